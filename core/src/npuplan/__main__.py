@@ -1,0 +1,3 @@
+from npuplan.cli import main
+
+main(prog_name="npuplan")

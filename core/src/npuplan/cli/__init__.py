@@ -1,0 +1,55 @@
+"""The `npuplan` command: a shell that imports each subcommand on use and turns refusals into exit status 2."""
+
+from __future__ import annotations
+
+import os
+import pkgutil
+import sys
+from typing import Any, cast
+
+import click
+
+from npuplan.errors import Error, PluginError
+from npuplan.registry import default_registry
+
+_OWN = {name: f"npuplan.cli.inventory:{name}" for name in ("check", "ops", "plugins", "socs")}
+_OWN["plan"] = "npuplan.cli.plan:command"
+
+
+class _Shell(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*_OWN, *default_registry().names("cmd")})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name in _OWN:
+            return cast(click.Command, pkgutil.resolve_name(_OWN[cmd_name]))
+        try:
+            return default_registry().command(cmd_name, others=_OWN)
+        except PluginError:
+            if cmd_name == ctx.meta.get("wanted"):
+                raise
+            return click.Command(cmd_name, help="Broken: see `npuplan plugins`.")
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        ctx.meta["wanted"] = None if ctx.resilient_parsing else args[0]
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except KeyboardInterrupt:
+            click.echo("npuplan: interrupted", err=True)
+            sys.exit(130)
+        except (Error, OSError) as error:
+            if not isinstance(error, BrokenPipeError):
+                click.echo(f"npuplan: {error}", err=True)
+            if not isinstance(error, Error) and sys.stdout is sys.__stdout__:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit fails again
+            sys.exit(141 if isinstance(error, BrokenPipeError) else 2)
+
+
+@click.group("npuplan", cls=_Shell, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="npuplan")
+def main() -> None:
+    """Tile, time, check and emit NPU kernels for an exact chip, with no NPU."""

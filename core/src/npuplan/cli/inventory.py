@@ -1,0 +1,128 @@
+"""Commands that show what is installed and check configs: plugins, socs, ops and check."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from npuplan.cli import options
+from npuplan.configs import load_json, read_json
+from npuplan.hardware import load_socs
+from npuplan.perf import read_layers
+from npuplan.registry import default_registry
+from npuplan.target import find_soc, resolve_target
+
+
+def _warn_of_broken(*kinds: str) -> None:
+    for message in dict.fromkeys(default_registry().failures(*kinds).values()):
+        click.echo(f"npuplan: left out: {message}", err=True)
+
+
+def _print_fields(fields: Mapping[str, Any], indent: str = "") -> None:
+    for key, value in fields.items():
+        if isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value):
+            value = dict(enumerate(value))
+        if isinstance(value, Mapping) and value:
+            click.echo(f"{indent}{key}:")
+            _print_fields(value, indent + "  ")
+        else:
+            text = ", ".join(map(str, value)) if isinstance(value, list | tuple | Mapping) else value
+            click.echo(f"{indent}{key}: {'-' if text in (None, '') else text}")
+
+
+@click.command()
+@options.json
+def plugins(as_json: bool) -> None:
+    """List the installed plugins, and say why any is broken."""
+    registry = default_registry()
+    failures = registry.failures()
+    rows = [
+        {
+            "distribution": plugin.distribution and plugin.distribution.name,
+            "version": plugin.distribution and plugin.distribution.version,
+            "status": "broken" if plugin in failures else "ok" if registry.enabled(plugin) else "disabled",
+            "entry_points": plugin.entry_points,
+            "module": plugin.module,
+            "error": failures.get(plugin),
+        }
+        for plugin in registry.plugins
+    ]
+    if as_json:
+        return options.print_json(rows)
+    header = ("distribution", "version", "status")
+    lines = ([*map(row.get, header), " ".join(p.entry_points)] for row, p in zip(rows, registry.plugins, strict=True))
+    options.print_table((*header, "entry points"), lines)
+    return click.echo("".join(f"\n{message}\n" for message in dict.fromkeys(failures.values())), nl=False)
+
+
+@click.command()
+@click.argument("name", required=False)
+@options.arch
+@options.json
+def socs(name: str | None, arch: str | None, as_json: bool) -> None:
+    """List the chips, or describe one."""
+    registry = default_registry()
+    if name:
+        return (options.print_json if as_json else _print_fields)(find_soc(name, arch).to_dict())
+    listed = registry.socs(arch and registry.arch(arch).npu_arch)
+    _warn_of_broken("arch", "soc")
+    if as_json:
+        return options.print_json([soc.to_dict() for soc in listed])
+    header = ("SoC", "arch", "series", "cube", "vector", "MHz", "GB/s", "UB bytes", "L2 bytes")
+    fields = ("name", "npu_arch", "series", "cube_cores", "vector_cores", "clock_mhz", "bandwidth_gbps")
+    rows = ([*(getattr(soc, key) for key in fields), *map(soc.memories.get, ("UB", "L2"))] for soc in listed)
+    return options.print_table(header, rows)
+
+
+@click.command()
+@click.argument("name", required=False)
+@options.soc
+@options.arch
+@click.option("--language", help="Route for a kernel written in this language.")
+@options.json
+def ops(name: str | None, soc: str | None, arch: str | None, language: str | None, as_json: bool) -> None:
+    """List the operators, or describe one and how a chip would run it."""
+    registry, target = default_registry(), resolve_target(soc, arch) if soc or arch else None
+    describe = pkgutil.resolve_name("npuplan.routing:describe")
+    if name:
+        return (options.print_json if as_json else _print_fields)(describe(registry.operator(name), target, language))
+    _warn_of_broken("op")
+    if as_json:
+        return options.print_json([describe(operator, target, language) for operator in registry.operators()])
+    rows = ((operator.name, " ".join(operator.aliases), operator.summary) for operator in registry.operators())
+    return options.print_table(("operator", "aliases", "computes"), rows)
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+@options.arch
+@options.json
+def check(files: tuple[Path, ...], arch: str | None, as_json: bool) -> None:
+    """Validate perf configs and plugins' JSON files."""
+    results = [{"file": str(file), "kind": _check(file, arch), "valid": True} for file in files]
+    if as_json:
+        return options.print_json(results)
+    return click.echo("\n".join(f"{result['file']}: a valid {result['kind']} file" for result in results))
+
+
+def _check(file: Path, arch: str | None) -> str:
+    """Check a file as the kind that its top-level keys show it to be, and name the kind."""
+    document, registry = read_json(file), default_registry()
+    marks = {"socs": "socs", "facts": "arch", "api": "baseline", "time_us": "plan", "inputs": "op"}
+    kind = next((kind for key, kind in marks.items() if isinstance(document, Mapping) and key in document), None)
+    if kind == "socs":
+        load_socs(file)
+    elif kind:
+        load_json(file, kind)
+    else:
+        for layer in read_layers(file):
+            if not (
+                npu_arch := layer.npu_arch or arch or (layer.soc_versions and find_soc(layer.soc_versions[0]).npu_arch)
+            ):
+                raise layer.error((), "names no npu_arch to check it against; add one, or give --arch")
+            layer.check(registry.arch(str(npu_arch)), registry.cost_function_names)
+    return kind or "perf-config"

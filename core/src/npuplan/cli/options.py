@@ -1,0 +1,76 @@
+"""Options and printers that the core's commands and the tool plugins' share."""
+
+from __future__ import annotations
+
+import functools
+import json as _json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import click
+
+from npuplan.configs import thaw
+from npuplan.errors import InputError
+from npuplan.target import resolve_target
+
+
+def pairs(items: Iterable[str]) -> dict[str, Any]:
+    """KEY=VALUE arguments as a dict. A value is JSON, a comma-separated list of JSON, or else text."""
+    values: dict[str, Any] = {}
+    for item in items:
+        key, equals, text = (part.strip() for part in item.partition("="))
+        if not (key and equals) or key in values:
+            raise InputError(f"{item!r:.80}: write KEY=VALUE, once for each key")
+        values[key] = text
+        listed = text.strip("()").rstrip(",")
+        for spelling in (text.lower() if text.isalpha() else text, f"[{listed}]" if text else ""):
+            try:
+                values[key] = _json.loads(spelling)
+                break
+            except (ValueError, RecursionError):
+                continue
+    return values
+
+
+def _pairs(flag: str, name: str, text: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option(flag, name, multiple=True, metavar="K=V", callback=lambda _, __, v: pairs(v), help=text)
+
+
+soc = click.option("--soc", metavar="NAME", help="The chip's full name; see `npuplan socs`.")
+arch = click.option("--arch", metavar="N", help="The NpuArch, alone or to settle an ambiguous name.")
+cores = click.option("--cores", type=int, help="Use this many vector cores.")
+ub_size = click.option("--ub-size", type=int, metavar="BYTES", help="Use this much of each core's UB.")
+config = click.option("--config", type=click.Path(dir_okay=False), help="A perf config to lay over the SoC's own.")
+attrs = _pairs("--attr", "attrs", "Set an attribute of the operator; repeatable.")
+tiling = _pairs("--tiling", "tiling", "Pin one tiling choice and search the rest; repeatable.")
+cache = click.option(
+    "--cache",
+    type=click.Choice(["cold", "warm"], case_sensitive=False),
+    default="cold",
+    show_default=True,
+    help="Whether the inputs may already be in L2.",
+)
+json = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
+
+
+def target(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add --soc, --arch, --cores, --ub-size and --config, and pass the `Target` that they name as `target`."""
+
+    @functools.wraps(command)
+    def resolved(*args: Any, **values: Any) -> Any:
+        named = {key: values.pop(key) for key in ("soc", "arch", "cores", "ub_size", "config")}
+        return command(*args, target=resolve_target(**named), **values)
+
+    return soc(arch(cores(ub_size(config(resolved)))))
+
+
+def print_json(value: Any) -> None:
+    click.echo(_json.dumps(thaw(value), indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns, with a dash for None and nothing that a terminal would take as a command."""
+    cells = [["-" if cell is None else str(cell) for cell in row] for row in (header, *rows)]
+    cells = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in cells]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    click.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
