@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from npuplan.hardware import Arch, Soc
     from npuplan.instruction import Instruction
     from npuplan.operator import Operator
-    from npuplan.schedule import Paradigm
+    from npuplan.paradigm import Paradigm
 
 hookimpl = pluggy.HookimplMarker("npuplan")
 hookspec = pluggy.HookspecMarker("npuplan")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from npuplan.hardware import Arch
 
 MAX_CORES = 4096
+_LARGEST_CALL = 1 << 18  # elements; a call's operands fit in UB
 _EMPTY: Json = MappingProxyType({})
 
 
@@ -116,7 +117,7 @@ def _record_fault(model_type: str, r: Mapping[str, float]) -> str | None:
         rows = [(r["ak"] * n + r["ab"]) * size + r["bk"] * n + r["bb"] for n in (1, MAX_CORES) for size in (1, 32)]
         lowest = min(rows) + min(r["h"], 0)
     elif model_type == "SimpleLinear":
-        lowest = min(r["k"], r["k"] + r["b"])
+        lowest = min(r["k"], r["k"] * _LARGEST_CALL) + r["b"]
     else:  # a stride term; a penalty_coeff below zero only turns the penalty off
         lowest = min(r.get("k", 0), r.get("u", 0))
     return "these coefficients make the cost of some calls negative; raise the negative one" if lowest < 0 else None

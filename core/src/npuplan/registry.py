@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from npuplan.calls import CostModel
     from npuplan.instruction import Instruction
     from npuplan.operator import Operator
-    from npuplan.schedule import Paradigm
+    from npuplan.paradigm import Paradigm
 
 T = TypeVar("T")
 Slots = Mapping[str, list[Any]]
@@ -36,7 +36,7 @@ Slots = Mapping[str, list[Any]]
 # hook -> (the kind of entry point that announces its records, their class)
 _HOOKS = {
     "ops": ("op", "npuplan.operator:Operator"),
-    "paradigms": ("paradigm", "npuplan.schedule:Paradigm"),
+    "paradigms": ("paradigm", "npuplan.paradigm:Paradigm"),
     "commands": ("cmd", "click:Command"),
     "instructions": ("instructions", "npuplan.instruction:Instruction"),
     "cost_models": ("model", "npuplan.calls:CostModel"),

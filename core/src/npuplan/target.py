@@ -101,7 +101,7 @@ def _bounded(name: str, value: Any, kind: type, most: int) -> Any:
         return None
     if isinstance(value, bool) or not isinstance(value, numbers.Integral if kind is int else numbers.Real):
         raise InputError(f"{name} must be {'an integer' if kind is int else 'a number'}, not {value!r:.40}")
-    if not 1 <= kind(min(value, most + 1)) <= most:
+    if not 1 <= float(min(value, most + 1)) <= most:
         raise TargetError(f"{name} must be from 1 to {most}, not {value!s:.40}")
     return kind(value)
 
@@ -190,7 +190,7 @@ def find_soc(
         choices = [*skus, *(f"{soc.name} with --arch {soc.npu_arch}" for soc in exact)]
         raise TargetError(f"{name} names more than one chip; choose {', '.join(choices)}. {_FIND_SKU}")
     if broken:
-        raise PluginError(f"cannot look up the SoC {name!r:.80}: " + "\n".join(dict.fromkeys(broken.values())))
+        raise PluginError(f"cannot look up the SoC {name!r:.80}: " + "\n".join(list(dict.fromkeys(broken.values()))[:3]))
     if npu_arch and (others := [soc for soc in registry.socs() if soc_key(str(soc.name)) == key]):
         raise TargetError(f"{others[0].name} is on NpuArch {others[0].npu_arch}, not {npu_arch}; drop --arch")
     names = [str(soc.name) for soc in known.values()]
