@@ -1,4 +1,4 @@
-"""The cost functions of ATT (CANN AutoFuse), under their registration names. docs/cost-model.md lists the departures."""
+"""The cost functions of ATT (CANN AutoFuse), by registration name. docs/cost-model.md lists the departures."""
 
 from __future__ import annotations
 

@@ -44,6 +44,11 @@ _SUMS = {
     "Max": ("WholeReduceMax",),
     "Min": ("WholeReduceMin",),
     "ZerosLike": ("Duplicate",),
+    # Single instructions that ATT only prices inside a composite node.
+    "Copy": ("Copy",),
+    "GatherBytes": ("Gather",),
+    "SelectBits": ("Select",),
+    **{f"Compare{mode.upper()}": (f"Compare{mode.upper()}Aligned",) for mode in COMPARISONS},
     # ATT has no record for these, and charges one cycle.
     "Ln": ("Exp",),
     "Mean": ("WholeReduceSum", "Muls"),

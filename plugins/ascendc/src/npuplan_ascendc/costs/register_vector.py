@@ -37,14 +37,15 @@ def timing(target: Target, name: str, dtype: str) -> tuple[Num, Num]:
     return 0, 0  # helpers on the mask registers, which issue beside the arithmetic
 
 
-def issue(target: Target, issues: Iterable[Issue]) -> Num:
+def issue(target: Target, issues: Iterable[Issue], side_by_side: Num = 1) -> Num:
+    """Cycles of one vector function that keeps `side_by_side` instructions in flight."""
     latencies: list[Num] = [0]
     costs: dict[int, tuple[Num, Num]] = {}  # by count, so that a trace multiplies once for each
     for name, dtype, count in issues:
         latency, cost = timing(target, name, dtype)
         latencies.append(latency)
         costs[id(count)] = (count, costs.get(id(count), (0, 0))[1] + cost)
-    return HEAD + reduce(maximum, latencies) + sum(count * cost for count, cost in costs.values())
+    return HEAD + reduce(maximum, latencies) + sum(count * (cost / side_by_side) for count, cost in costs.values())
 
 
 def _each(names: str, dtype: str, count: Num) -> list[Issue]:
@@ -79,9 +80,11 @@ _SEQUENCES = {
     "BitwiseAnd": ("UpdateMask, 2 Load, And, Store", "UpdateMask, 2 Load, And, Store"),
     "FloorDiv": ("2 Load, Div, Truncate, Eq, Mul, MulAddDst, Gt, Add, 2 Select, Store", "2 UpdateMask, 2 Duplicate"),
     "Pow": (
-        "4 UpdateMask, Abs, 4 CompareScalarLT, 7 CompareScalarEQ, 2 CompareScalarGE, 3 Select, 4 Sub, 7 Add, 2 Adds, "
-        "5 Mul, 4 Muls, 3 Neg, 4 VmAdd, 4 MulAddDst, Div, Exp, 2 And, 3 Or, 4 MaskOr, Cast, Truncate, 2 Duplicate, "
-        "8 Store",
+        (
+            "4 UpdateMask, Abs, 4 CompareScalarLT, 7 CompareScalarEQ, 2 CompareScalarGE, 3 Select, 4 Sub, 7 Add, 2 Adds, "
+            "5 Mul, 4 Muls, 3 Neg, 4 VmAdd, 4 MulAddDst, Div, Exp, 2 And, 3 Or, 4 MaskOr, Cast, Truncate, 2 Duplicate, "
+            "8 Store"
+        ),
         "",
     ),
 }
@@ -103,15 +106,15 @@ _RECORDS = {
 # Node type -> its instruction inside a fused function.
 _FUSED = {"Maximum": "Max", "Minimum": "Min", "TrueDiv": "Div", "Where": "Select", "Broadcast": "Duplicate"}
 _FUSED |= {"BitwiseNot": "Not", "BitwiseAnd": "And", "BitwiseOr": "Or", "LogicalOr": "MaskOr", "Round": "Truncate"}
+_LINEAR_ONLY = ("Gather", "Ub2ub")  # they have no row in the instruction table
 
 
 def by_record(target: Target, name: str, dtype: str, elements: Num, dtype_out: str | None = None) -> Num | None:
     """The price by a linear record that a config has set, which then outranks the instruction table."""
     for api in _RECORDS.get(name, (name,)):
-        table = target.params.api.get(api)
-        if (api, f"{dtype}to{dtype_out or dtype}") in target.params.overridden:
-            if table and table["model_type"] == "SimpleLinear":
-                return linear(target, api, dtype, elements, dtype_out)
+        is_set = (api, f"{dtype}to{dtype_out or dtype}") in target.params.overridden
+        if is_set and target.params.api[api]["model_type"] == "SimpleLinear":
+            return linear(target, api, dtype, elements, dtype_out)
     return None
 
 
@@ -143,7 +146,7 @@ def _compare(mode: str, target: Target, node: Node) -> Num:
     return issue(target, [*_each(compares, "float32", repeats), Issue(join, "uint8", repeats)])
 
 
-# Dtype pair -> the types its Casts pass through (None: no Cast), other instructions per register, and those issued once.
+# Dtype pair -> the types its Casts pass through (None: no Cast), other instructions per register, and once.
 _CASTS: dict[tuple[str, str], tuple[tuple[str, ...] | None, str, str]] = {
     ("int32", "float16"): (("float32",), "", ""),
     **dict.fromkeys(
@@ -195,6 +198,8 @@ def _fused(target: Target, node: Node) -> Num:
             apart += count * sum(node_cost(target, Node(name, dtype, node.dims, result or None)).values())
         elif (cycles := by_record(target, name, dtype, product(node.dims), result or None)) is not None:
             apart += count * cycles
+        elif name in _LINEAR_ONLY:
+            apart += count * linear(target, name, dtype, product(node.dims))
         else:
             widest = max(width(dtype), width(result or dtype))
             instructions = _FUSED.get(name, name)
@@ -203,7 +208,8 @@ def _fused(target: Target, node: Node) -> Num:
                     raise LookupError(f"{name} is not a register instruction")
                 instructions = _SEQUENCES[name][0]
             issues += count * _each(instructions, dtypes, repeats[widest])
-    return apart + issue(target, issues) if issues else apart
+    several = sum(each.name not in ("Load", "Store") for each in issues) > 1
+    return apart + issue(target, issues, target.params.chip["fused_issue_rate"] if several else 1) if issues else apart
 
 
 _CYCLES: dict[str, Callable[[Target, Node], Num]] = {

@@ -1,0 +1,89 @@
+"""The chip level of cost: launch, and the L2 and memory that all cores share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from npuplan.expr import Num, ceil_div, maximum, minimum, total, variables, where
+from npuplan.overlap import core_span
+from npuplan.program import Buffer, Kernel
+
+if TYPE_CHECKING:
+    from npuplan.target import Target
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Cycles of one kernel, as expressions of its sizes and knobs."""
+
+    cycles: Num
+    pipes: Mapping[str, Num]  # busy time on the slowest core
+    parts: Mapping[str, Num]  # "launch", "core" (the slowest core, had it the memory to itself), "memory", "L2"
+    traffic: Mapping[str, Num]  # bytes over the chip: "read", "written", and of those "memory", which miss L2
+
+
+def overheads(target: Target, scopes: tuple[str, ...]) -> dict[str, Num]:
+    """A stock kernel's overheads: the default's, then its paradigm's, then its operator's. Each only adds time."""
+    return {name: value for scope in ("default", *scopes) for name, value in target.params.stock.get(scope, {}).items()}
+
+
+def _misses(
+    kernel: Kernel, target: Target, moved: Mapping[tuple[Buffer, bool], Num], warm: bool, evicted: Num
+) -> tuple[Num, Num]:
+    """Bytes read from memory and written to it. `evicted` is the share of a warm kernel's data that L2 has lost."""
+    capacity = target.soc.memories.get("L2", 0)
+    distinct = {(each, write): minimum(size, each.bytes) for (each, write), size in moved.items()}
+
+    def cached(kind: str, write: bool) -> Num:
+        return total(where(each.bypass, 0, n) for (each, w), n in distinct.items() if (each.kind, w) == (kind, write))
+
+    def lost(working_set: Num) -> Num:
+        """The share of a working set that is gone when it is next read."""
+        held = capacity * target.params.chip["l2_resident_share"]
+        return minimum(maximum(working_set / held - 1, 0), 1) if capacity else 1
+
+    inputs, outputs, scratch = cached("input", False), cached("output", True), cached("workspace", True)
+    direct = [
+        total(where(each.bypass, n, 0) for (each, w), n in moved.items() if w == write) for write in (False, True)
+    ]
+    footprint = inputs + outputs + scratch
+    if warm:  # in a running model, each line brought in pushes out one that an earlier kernel wrote
+        missing = spilled = evicted + (1 - evicted) * lost(footprint)
+    else:  # what was written last is still in L2 when the kernel ends
+        missing, spilled = 1, maximum(1 - capacity / (footprint + 1), 0)
+    again = total((times - 1) * each.bytes * lost(distance) for each, times, distance in kernel.sweeps)
+    reads = direct[0] + inputs * missing + again + scratch * lost(footprint if kernel.core == "vector" else scratch)
+    return reads, direct[1] + (outputs + scratch) * spilled
+
+
+def estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Num]) -> Estimate:
+    """The cost of `kernel`. `stock` holds a stock kernel's overheads, and is empty for our own."""
+    span, soc, chip, blocks = core_span(kernel, target, stock), target.soc, target.params.chip, kernel.block_dim
+    moved = {key: size * blocks for key, size in span.traffic.items()}
+    read, written = (total(size for (_, w), size in moved.items() if w == write) for write in (False, True))
+    fetched, flushed = _misses(kernel, target, moved, warm, minimum(stock.get("evicted_share", 0), 1))
+
+    known = soc.bandwidth_gbps and soc.clock_mhz
+    peak = 1e3 * (soc.bandwidth_gbps or 0) / (soc.clock_mhz or 1) if known else chip["memory_bytes_per_cycle"]
+    memory = fetched / (peak * chip["read_efficiency"]) + flushed / (peak * chip["write_efficiency"])
+    on_bus = read + written + span.waste * blocks
+    if span.waste != 0:
+        memory *= on_bus / (read + written + 1)
+    memory *= 1 + stock.get("memory_extra", 0)
+    l2 = on_bus / chip["l2_bytes_per_cycle"]
+
+    core = span.alone
+    if not {knob.name for knob in kernel.knobs} & set(variables(blocks)):  # a search never launches more than fit
+        core *= ceil_div(blocks, soc.vector_cores if kernel.core == "vector" else soc.cube_cores)
+    # The memory idles while the last tile is finished, and in part whenever a core waits for a free buffer.
+    waiting = span.alone - maximum(*span.busy.values(), 0)
+    shared = maximum(memory, l2) + maximum(span.drain, chip["stall_share"] * waiting)
+    arithmetic = maximum(0, *(cycles for pipe, cycles in span.busy.items() if pipe.split()[-1] in ("V", "M")))
+    body = maximum(core, shared) + stock.get("serial_share", 0) * minimum(arithmetic, maximum(memory, l2))
+
+    launch = chip["launch_cycles"] + (0 if warm else chip["cold_start_cycles"]) + stock.get("setup_cycles", 0)
+    launch += (chip["block_cycles"] + stock.get("block_cycles", 0)) * blocks
+    parts = {"launch": launch, "core": core, "memory": memory, "L2": l2}
+    return Estimate(launch + body, span.busy, parts, {"read": read, "written": written, "memory": fetched + flushed})

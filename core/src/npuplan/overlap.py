@@ -1,0 +1,186 @@
+"""The core level of cost: how far one core's pipes overlap, given the buffers between them.
+
+In a steady loop each iteration takes the longest of: one pipe's work, and the time a buffer is held over its copies.
+The first iteration overlaps with nothing, which is the fill and the drain.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from npuplan.expr import Expr, Num, maximum, minimum, substitute, total
+from npuplan.program import Block, Buffer, Call, Kernel, Let, Loop, Section, View, When
+
+if TYPE_CHECKING:
+    from npuplan.target import Target
+
+
+Key = TypeVar("Key")
+
+
+class Transfer(NamedTuple):
+    """Bytes that one call moves to or from a GM tensor."""
+
+    tensor: Buffer
+    write: bool
+    bytes: Num
+    waste: Num = 0  # bytes that cross the bus with them, as misaligned rows take whole cache lines
+
+
+@dataclass(frozen=True)
+class Price:
+    """One call on one core, in cycles."""
+
+    busy: Num = 0  # on the call's own pipe
+    latency: Num = 0  # until the result can be used; the pipe is free meanwhile
+    issue: Num = 0  # on the scalar pipe
+    transfers: tuple[Transfer, ...] = ()
+    barrier: bool = False  # nothing overlaps across this call
+
+
+class Pricing:
+    """What a price function may ask. Arguments of a call vary between iterations, so it reads them through this."""
+
+    def __init__(self, kernel: Kernel, target: Target, overheads: Mapping[str, Num]) -> None:
+        self.kernel, self.target, self.overheads, self.block_dim = kernel, target, overheads, kernel.block_dim
+        self.means: dict[str, Num] = {"block_idx": 0, "sub_block_idx": 0}
+        self.mosts = dict(self.means)
+        self._done: tuple[dict[Expr, Num], dict[Expr, Num]] = ({}, {})
+
+    def mean(self, value: Num) -> Num:
+        """The value averaged over iterations, tails included."""
+        return substitute(value, self.means, self._done[0])
+
+    def most(self, value: Num) -> Num:
+        """The value in a full tile, for tests of alignment."""
+        return substitute(value, self.mosts, self._done[1])
+
+    def bind(self, variable: Expr, mean: Num, most: Num) -> None:
+        self.means[variable.args[0]], self.mosts[variable.args[0]] = self.mean(mean), self.most(most)
+
+
+@dataclass(frozen=True)
+class Span:
+    """A statement or block on the busiest core. Alone it takes `period` plus its `slack`; repeated, only `period`."""
+
+    period: Num
+    busy: Mapping[str, Num]
+    slack: Mapping[object, Num] = field(default_factory=dict)  # by cause: latencies on one pipe overlap
+    touches: Mapping[Buffer, frozenset[str]] = field(default_factory=dict)
+    traffic: Mapping[tuple[Buffer, bool], Num] = field(default_factory=dict)  # bytes on the average core
+    pipes: frozenset[str] = frozenset()
+    core: str = ""
+    barrier: bool = False
+    waste: Num = 0  # bytes, as the traffic
+    drain: Num = 0  # what is left to do once the last bytes have arrived from GM
+
+    @property
+    def alone(self) -> Num:
+        return self.period + total(self.slack.values())
+
+
+def core_span(kernel: Kernel, target: Target, overheads: Mapping[str, Num]) -> Span:
+    """The whole kernel on one core. `overheads` are a stock kernel's; they are empty for our own."""
+    return _block(kernel.body, Pricing(kernel, target, overheads), "")
+
+
+def _call(call: Call, pricing: Pricing, prefix: str) -> Span:
+    record = pricing.target.registry.instructions()[call.name]
+    price, own = record.price(call, pricing), record.pipe(call)
+    if call.result is not None:
+        pricing.bind(call.result, 1, 1)
+    pipe, busy = prefix + own, price.busy * (1 + pricing.overheads.get(f"{own.lower()}_extra", 0))
+    views = [arg for each in (call, *call.body) for arg in getattr(each, "args", {}).values() if isinstance(arg, View)]
+    pipes = frozenset({pipe})
+    return Span(
+        busy,
+        _summed([{pipe: busy}, {prefix + "S": price.issue}]),
+        {pipe: price.latency},
+        {view.buffer: pipes for view in views if view.buffer.memory not in ("GM", "REG")},
+        _summed({(each.tensor, each.write): each.bytes} for each in price.transfers),
+        pipes if busy != 0 else frozenset(),
+        barrier=price.barrier,
+        waste=total(each.waste for each in price.transfers),
+        drain=0 if any(not each.write for each in price.transfers) else busy,
+    )
+
+
+def _summed(maps: Iterable[Mapping[Key, Num]]) -> dict[Key, Num]:
+    parts: dict[Key, list[Num]] = {}
+    for each in maps:
+        for key, value in each.items():
+            parts.setdefault(key, []).append(value)
+    return {key: total(values) for key, values in parts.items()}
+
+
+def _repeated(span: Span, busiest: Num, mean: Num, slack: Num) -> Span:
+    busy = {pipe: busiest * cycles for pipe, cycles in span.busy.items()}
+    traffic = {key: mean * size for key, size in span.traffic.items()}
+    slacks = {cause: slack * cycles for cause, cycles in span.slack.items()}
+    drain = span.drain * (slack if traffic else busiest)
+    period, waste = busiest * span.period, mean * span.waste
+    return replace(span, period=period, busy=busy, traffic=traffic, slack=slacks, waste=waste, drain=drain)
+
+
+def _block(block: Block, pricing: Pricing, prefix: str) -> Span:
+    spans = []
+    for statement in block:
+        if isinstance(statement, Let):
+            pricing.bind(statement.var, statement.mean, statement.most)
+        elif isinstance(statement, Call):
+            spans.append(_call(statement, pricing, prefix))
+        elif isinstance(statement, Loop):
+            pricing.bind(statement.var, (statement.busiest - 1) / 2, 0)
+            body = _block(statement.body, pricing, prefix)
+            spans.append(_repeated(body, pricing.mean(statement.busiest), pricing.mean(statement.mean), 1))
+        elif isinstance(statement, When) and (share := pricing.mean(statement.share)) != 0:
+            spans.append(_repeated(_block(statement.body, pricing, prefix), share, share, minimum(share, 1)))
+        elif isinstance(statement, Section):
+            soc, apart = pricing.target.soc, statement.core == "vector" and pricing.kernel.core == "mix"
+            body = _block(statement.body, pricing, "AIV " if apart else "")
+            cores = max(soc.vector_cores // soc.cube_cores, 1) if apart else 1
+            spans.append(replace(_repeated(body, 1, cores, 1), core=statement.core))
+    return spans[0] if len(spans) == 1 else _sequence(spans)
+
+
+def _slack(spans: Iterable[Span]) -> dict[object, Num]:
+    slack: dict[object, Num] = {}
+    for span in spans:
+        for cause, cycles in span.slack.items():
+            slack[cause] = maximum(slack[cause], cycles) if cause in slack else cycles
+    return slack
+
+
+def _longest_chain(spans: list[Span]) -> Num:
+    """Cube and vector cores work side by side; everything else is in series."""
+    cores = dict.fromkeys(span.core for span in spans if span.core) or ("",)
+    return maximum(*(total(span.period for span in spans if span.core in ("", core)) for core in cores))
+
+
+def _sequence(spans: list[Span]) -> Span:
+    busy, slack, chain = _summed(span.busy for span in spans), _slack(spans), _longest_chain(spans)
+    pipes = frozenset().union(*(span.pipes for span in spans))
+    touches: dict[Buffer, frozenset[str]] = {}
+    for span in spans:
+        for buffer, users in span.touches.items():
+            touches[buffer] = touches.get(buffer, frozenset()) | users
+    limits = [*busy.values(), _longest_chain([span for span in spans if len(span.pipes) > 1])]
+    for buffer, users in touches.items():
+        places = [i for i, span in enumerate(spans) if buffer in span.touches]
+        if len(users) > 1 and len(places) > 1:
+            # A copy shares its pipe with the other copies of this iteration, and its consumer waits for them all.
+            holders = [span for span in spans[: places[-1] + 1] if span.pipes & users]
+            held = total(span.period for span in holders) + total(_slack(holders).values())
+            limits.append(held / buffer.copies)
+    traffic = _summed(span.traffic for span in spans)
+    last_read = max((i for i, span in enumerate(spans) if any(not write for _, write in span.traffic)), default=0)
+    waste, drain = total(span.waste for span in spans), total(span.drain for span in spans[last_read:])
+    if any(span.barrier for span in spans):
+        return Span(chain + total(slack.values()), busy, {}, touches, traffic, pipes, waste=waste, drain=drain)
+    period = (
+        maximum(*(limit for limit in limits if limit != 0), 0) if len(pipes) > 1 else maximum(chain, *busy.values())
+    )
+    fill = {object(): maximum(chain - period, 0)} if len(pipes) > 1 else {}
+    return Span(period, busy, {**slack, **fill}, touches, traffic, pipes, waste=waste, drain=drain)
