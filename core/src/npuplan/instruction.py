@@ -1,0 +1,90 @@
+"""One record per instruction: its pipe, operand rules, meaning in numpy, price and spelling in C++."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from numpy.typing import NDArray
+
+from npuplan.program import Block, Buffer, Call
+
+if TYPE_CHECKING:
+    from npuplan.overlap import Price, Pricing
+    from npuplan.target import Target
+
+Array = NDArray[Any]
+Dims = tuple[int, ...]
+
+
+class Printer(Protocol):
+    """Spells views, expressions and numbers as C++; `define` puts a definition or an include at file scope, once."""
+
+    npu_arch: str
+
+    def __call__(self, value: Any) -> str: ...
+    def block(self, body: Block) -> list[str]: ...
+    def define(self, text: str) -> None: ...
+
+
+class Operand(Protocol):
+    """A view while the kernel runs. Offsets, shapes, strides and indices count elements of `dtype`."""
+
+    buffer: Buffer
+    dtype: str
+    offset: int
+
+    def __getitem__(self, offset: int) -> Operand: ...
+    def reinterpret(self, dtype: str) -> Operand: ...
+
+
+class Machine(Protocol):
+    """One simulated core, as the instruction being executed sees it. Every access is checked.
+
+    `strides` default to dense. An on-chip operand must start on `align` bytes.
+    """
+
+    target: Target
+    kind: str  # vector or cube
+    index: int  # block_idx
+    cores: Sequence[Machine]  # all that this launch started
+    state: dict[str, Any]  # registers that outlive the kernel
+
+    def read(self, src: Operand, shape: Dims, strides: Dims | None = None, align: int = 32) -> Array: ...
+    def write(self, dst: Operand, values: Array, strides: Dims | None = None, align: int = 32) -> None: ...
+    def gather(self, src: Operand, index: Array) -> Array: ...
+    def scatter(self, dst: Operand, index: Array, values: Array, atomic: bool = False) -> None: ...
+
+    def undefine(self, dst: Operand, shape: Dims, strides: Dims | None = None, align: int = 32) -> None:
+        """Write arbitrary bytes."""
+
+    def fault(self, check: str, message: str) -> None:
+        """Report a finding at this call, and carry on."""
+
+    def post(self, key: Hashable, receivers: Sequence[Machine], pipe: str = "") -> int:
+        """Signal once the work issued on `pipe` (default: all) is done. Gives how many such signals now wait."""
+
+    def wait(self, key: Hashable, senders: Sequence[Machine], pipe: str = "") -> Iterator[None]:
+        """With `yield from`: hold `pipe` (default: all) until each sender has posted `key`."""
+
+    def value(self, value: Any) -> Any:
+        """For a call with a body: what a view or an expression of the enclosing code is now."""
+
+    def run_body(self) -> None:
+        """For a call with a body: execute it, as part of this call."""
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """`execute(machine, call, *arguments)` reads before it writes, and is a generator if it can block."""
+
+    name: str
+    params: tuple[str, ...]
+    pipe: Callable[[Call], str]  # S, V, MTE1, MTE2, MTE3, M or FIX
+    price: Callable[[Call, Pricing], Price]
+    execute: Callable[..., Any]
+    cpp: Callable[[Call, Printer], str]
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    returns: bool = False
+    strict: bool = False  # report an uninitialised read at once; else the call is rerun to see what the bytes reach
