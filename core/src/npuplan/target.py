@@ -6,7 +6,7 @@ import numbers
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 from npuplan.configs import Source
 from npuplan.errors import InputError, PluginError, TargetError, unknown
@@ -101,7 +101,7 @@ def _bounded(name: str, value: Any, kind: type, most: int) -> Any:
         return None
     if isinstance(value, bool) or not isinstance(value, numbers.Integral if kind is int else numbers.Real):
         raise InputError(f"{name} must be {'an integer' if kind is int else 'a number'}, not {value!r:.40}")
-    if not 1 <= float(min(value, most + 1)) <= most:
+    if not 1 <= cast(float, value) <= most:
         raise TargetError(f"{name} must be from 1 to {most}, not {value!s:.40}")
     return kind(value)
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import csv
 import functools
+import io
 import json as _json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,6 +15,8 @@ import click
 from npuplan.configs import thaw
 from npuplan.errors import InputError
 from npuplan.target import resolve_target
+
+_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "]*[-=+@])""")
 
 
 def pairs(items: Iterable[str]) -> dict[str, Any]:
@@ -68,9 +73,21 @@ def print_json(value: Any) -> None:
     click.echo(_json.dumps(thaw(value), indent=2))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print aligned columns, with a dash for None and nothing that a terminal would take as a command."""
+def print_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    click.echo(table_text(header, rows))
+
+
+def table_text(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    """Aligned columns, with a dash for None and nothing that a terminal would take as a command."""
     cells = [["-" if cell is None else str(cell) for cell in row] for row in (header, *rows)]
     cells = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in cells]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    click.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    """CSV in which no text can be a spreadsheet's formula, even where it splits cells at semicolons or tabs."""
+    text = io.StringIO()
+    safe = ([_FORMULA.sub("'", cell) if isinstance(cell, str) else cell for cell in row] for row in (header, *rows))
+    csv.writer(text).writerows(safe)
+    return text.getvalue()

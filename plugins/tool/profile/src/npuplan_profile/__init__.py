@@ -1,0 +1,16 @@
+"""Profiles of real runs: read them, and compare each kernel with its plan."""
+
+import pkgutil
+from typing import Any
+
+from npuplan_profile.analysis import Analysis, Finding, analyze
+from npuplan_profile.reader import Kernel, Profile, read_profile
+from npuplan_profile.runs import Run, read_runs
+
+__all__ = ["Analysis", "Finding", "Kernel", "Profile", "Run", "analyze", "read_profile", "read_runs"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "calibrate":  # which alone needs scipy
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return pkgutil.resolve_name(f"{__name__}.calibration:calibrate")

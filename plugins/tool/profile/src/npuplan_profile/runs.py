@@ -1,0 +1,137 @@
+"""Calls that can be planned, with their measured times: from a profile's kernels, or from a table of runs."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from npuplan.errors import Error, InputError, UnsupportedError, unknown
+from npuplan.registry import Registry, default_registry
+from npuplan.tensor import Tensor, as_tensor
+from npuplan_profile.reader import MARKS, Kernel, find_files, read_profile
+from npuplan_profile.sheet import Sheet, is_blank, open_sheet
+
+MAX_RUNS = 100_000
+_DENSE = frozenset({"", "ND", "NC", "NCL", "NLC", "NCHW", "NHWC", "HWCN", "NCDHW", "NDHWC"})
+
+
+@dataclass(frozen=True)
+class Run:
+    """The arguments of `npuplan.plan(..., stock=True)`, and the time that the stock kernel took."""
+
+    op: str
+    inputs: tuple[Tensor, ...]
+    attrs: Mapping[str, Any] = field(hash=False)
+    duration_us: float  # of a profile's calls, the median
+    cache: str = "warm"
+    soc: str | None = None
+    clock_mhz: float | None = None
+    calls: int = 1
+    source: str = ""
+    assumed: tuple[str, ...] = ()
+
+
+def slots(shapes: str, dtypes: str, formats: str, assumed: list[str]) -> list[Tensor | None]:
+    """The tensors in a profile's three cells; None for an absent one. What had to be assumed joins `assumed`."""
+    tensors: list[Tensor | None] = []
+    if dtypes and shapes.count(";") != dtypes.count(";"):
+        raise InputError(f"its shapes ({shapes[:60]}) and dtypes ({dtypes[:60]}) differ in number")
+    cells = (text.split(";") for text in (shapes, dtypes, formats.upper()))
+    for shape, dtype, layout in zip_longest(*cells, fillvalue="") if dtypes else ():
+        if is_blank(dtype) or "UNDEFINED" in dtype.upper():
+            tensors.append(None)
+            continue
+        tensor, layout = as_tensor(f"{dtype}:{shape}"), layout.strip().removeprefix("FORMAT_")
+        if tensor.dynamic:
+            raise InputError(f"the profile leaves an extent of {tensor} unknown")
+        if layout.startswith("FRACTAL_NZ") and len(tensor.shape) >= 4:
+            *batch, n1, m1, m0, n0 = tensor.shape
+            stored, tensor = tensor, Tensor(tensor.dtype, (*batch, m1 * m0, n1 * n0))
+            assumed.append(f"FRACTAL_NZ {stored} read as {tensor}")
+        elif layout not in _DENSE:
+            assumed.append(f"{layout} {tensor} read as dense")
+        tensors.append(tensor)
+    return tensors
+
+
+def interpret(kernel: Kernel, registry: Registry, clock_mhz: float | None = None) -> Run:
+    """The call that a kernel's operator reads in its row. Raises `Error`, with the reason, if there is none."""
+    if not registry.has(f"op.{kernel.type}"):
+        raise UnsupportedError("no plugin")
+    operator = registry.operator(kernel.type)
+    assumed: list[str] = []
+    ins = slots(kernel.input_shapes, kernel.input_dtypes, kernel.input_formats, assumed)
+    outs = slots(kernel.output_shapes, kernel.output_dtypes, kernel.output_formats, [])
+    try:
+        inputs, given = operator.read_row(ins, outs) if operator.read_row else ([t for t in ins if t], {})
+        attrs = operator.attributes(given)
+        graph = operator.graph(inputs, attrs)
+        made = [Tensor(graph.steps[i].dtype, graph.shapes[i]) for i in graph.outputs]
+    except Error:
+        raise
+    except Exception as error:  # a reader is written for the rows that its operator really has
+        raise InputError(f"{operator.name} cannot read this row ({type(error).__name__}: {error})") from error
+    if made and any(outs) and not any(t and (t.dtype, t.elements) == (made[0].dtype, made[0].elements) for t in outs):
+        raise InputError(f"as read, it would give {made[0]}, which is not among the profile's outputs")
+    assumed += [f"{name}={_show(value)}" + " (default)" * (name not in given) for name, value in attrs.items()]
+    return Run(
+        operator.name, tuple(inputs), attrs, kernel.median_us, "warm", None, clock_mhz, kernel.calls, "", tuple(assumed)
+    )
+
+
+def _show(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def read_runs(path: str | os.PathLike[str], registry: Registry | None = None) -> list[Run]:
+    """The rows of a table with the columns op, inputs and duration_us; or a profile's kernels that a plugin reads."""
+    registry = registry or default_registry()
+    expected = "a profile, or of a table with the columns op, inputs and duration_us"
+    with open_sheet(find_files(Path(path))[0], MARKS, expected) as sheet:
+        if sheet.column("op") is not None:
+            return _table(sheet)
+    profile, runs = read_profile(path), []
+    for kernel in profile.kernels:
+        if kernel.kind == "compute" and kernel.median_us:
+            try:
+                runs.append(interpret(kernel, registry, profile.clock_mhz))
+            except (InputError, UnsupportedError):
+                continue
+    return runs
+
+
+def _table(sheet: Sheet) -> list[Run]:
+    names = ("op", "inputs", "attrs", "cache", "soc", "source", "duration")
+    places = {name: sheet.column(name) for name in names}
+    if (timed := places["duration"]) is None or places["inputs"] is None:
+        raise InputError(f"{sheet.path} needs the columns op, inputs and duration_us")
+    runs: list[Run] = []
+    for row in sheet.records():
+        cells = {
+            name: "" if place is None or is_blank(row[place]) else row[place].strip() for name, place in places.items()
+        }
+        if not (time := sheet.time(row, timed)) or not cells["op"]:
+            raise sheet.error("give an operator, and a duration above zero")
+        if len(runs) == MAX_RUNS:
+            raise sheet.error(f"more than {MAX_RUNS:,} runs; give a sample of them")
+        if (cache := cells["cache"].lower() or "cold") not in ("cold", "warm"):
+            raise sheet.error(unknown("cache state", cache, ("cold", "warm")))
+        try:
+            attrs = json.loads(cells["attrs"] or "{}")
+        except (ValueError, RecursionError):
+            attrs = None
+        if not isinstance(attrs, dict):
+            raise sheet.error(f'attrs must be a JSON object, such as {{"axis": 1}}, not {cells["attrs"]!r:.60}')
+        try:
+            inputs = tuple(map(as_tensor, re.findall(r"[^\s;]+", cells["inputs"])))
+        except Error as error:
+            raise sheet.error(str(error)) from None
+        time *= sheet.scale(timed)
+        runs.append(Run(cells["op"], inputs, attrs, time, cache, cells["soc"] or None, source=cells["source"]))
+    return runs

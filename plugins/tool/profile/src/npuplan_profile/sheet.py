@@ -1,0 +1,146 @@
+"""CSV files as profilers write them and spreadsheets save them: the header, the separator and the decimal mark."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import TextIO
+
+from npuplan.errors import InputError
+
+MAX_TITLE_LINES = 50
+MAX_LINE = 1 << 20  # characters
+MAX_US = 1e12
+_HEAD_LINES = 2000
+_UNITS = {"us": 1.0, "µs": 1.0, "μs": 1.0, "ms": 1e3, "ns": 1e-3, "s": 1e6}
+_BLANKS = frozenset({"", "n/a", "na", "#n/a", "nan", "null", "none", "-"})
+_TOTALS = re.compile(r"(grand |sub)?totals?:?|sum|合计|总计", re.IGNORECASE)
+_DOT = re.compile(r"(\d+|\d{1,3}(,\d{3})+)(\.\d*)?([eE][-+]?\d+)?")
+_COMMA = re.compile(r"(\d+|\d{1,3}(\.\d{3})+)(,\d*)?([eE][-+]?\d+)?")
+
+
+def is_blank(cell: str) -> bool:
+    return cell.strip().lower() in _BLANKS
+
+
+def _heading(cell: str) -> tuple[str, float]:
+    """A column's name without case, spacing or unit, and the microseconds in that unit."""
+    *words, last = re.findall(r"[^\W_]+", cell.lower()) or [""]
+    return ("".join(words), _UNITS[last]) if words and last in _UNITS else ("".join([*words, last]), 1.0)
+
+
+class Sheet:
+    """The rows under the first line that has one of the `marks` among several columns."""
+
+    def __init__(self, path: Path, file: TextIO, marks: Collection[str], expected: str) -> None:
+        self.path, self.file = path, file
+        lines = self._lines()
+        head = list(islice(lines, _HEAD_LINES))
+        for skipped, line in enumerate(head[:MAX_TITLE_LINES]):
+            separator = max(",;\t|", key=line.count)
+            self.header = next(csv.reader([line.replace("\0", "?")], delimiter=separator, skipinitialspace=True), [])
+            self._headings = [_heading(cell) for cell in self.header]
+            if len(self.header) > 1 and any(name in marks for name, _ in self._headings):
+                self._skipped = skipped + 1
+                break
+        else:
+            wide = head and "\0" in head[0]
+            cause = "is not UTF-8 text; save it as CSV UTF-8" if wide else f"has no header row of {expected}"
+            raise InputError(f"{path} {cause if head else 'is empty'}")
+        body = head[self._skipped :]
+        self.rows = csv.reader(chain(body, lines), delimiter=separator, skipinitialspace=True)
+        timed = self.column("duration", "taskduration")
+        sample = csv.reader(body, delimiter=separator, skipinitialspace=True) if timed is not None else ()
+        self.decimal_comma = self._has_decimal_comma(
+            [row[timed] for row in sample if timed is not None and len(row) > timed], separator
+        )
+
+    def _lines(self) -> Iterator[str]:
+        while line := self.file.readline(MAX_LINE):
+            if len(line) == MAX_LINE:
+                raise InputError(f"{self.path} has a line of over {MAX_LINE:,} characters; is it a CSV file?")
+            yield line
+
+    def _has_decimal_comma(self, cells: list[str], separator: str) -> bool:
+        dots, commas = ([cell for cell in map(str.strip, cells) if mark.fullmatch(cell)] for mark in (_DOT, _COMMA))
+        if len(dots) != len(commas):
+            return len(commas) > len(dots)
+        # Every time reads either way, like 1,892. Profilers write three decimals on each, and never group thousands.
+        marked = [cell for cell in commas if not cell.isdigit()]
+        grouping = "." if separator == ";" else ","
+        if len(marked) < len(commas) and (cell := next((cell for cell in marked if grouping in cell), None)):
+            raise InputError(
+                f"{self.path}: the time {cell} could be thousands or have three decimals; "
+                "save the times with no thousands separator"
+            )
+        return any("," in cell for cell in marked)
+
+    def column(self, *names: str) -> int | None:
+        """The place of the column that has one of these names, in the form that `_heading` gives."""
+        places = [i for i, (name, _) in enumerate(self._headings) if name in names]
+        if len(places) > 1:
+            raise InputError(f"{self.path} has the column {self.header[places[1]]!r:.60} twice; keep one")
+        return places[0] if places else None
+
+    def scale(self, place: int) -> float:
+        """Microseconds per unit of a column of times."""
+        return self._headings[place][1]
+
+    def number(self, cell: str) -> float | None:
+        """A figure, zero or more, or None for a blank. Raises ValueError for anything else."""
+        if is_blank(cell):
+            return None
+        text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", cell.strip())
+        if not (_COMMA if self.decimal_comma else _DOT).fullmatch(text):
+            raise ValueError(cell)
+        return float(text.replace(".", "").replace(",", ".") if self.decimal_comma else text.replace(",", ""))
+
+    def time(self, row: list[str], place: int) -> float | None:
+        """The time in a cell, in its column's unit."""
+        try:
+            if (value := self.number(row[place])) is None or value < MAX_US:
+                return value
+        except ValueError:
+            pass
+        mark = "comma" if self.decimal_comma else "point"
+        raise self.error(f"{row[place]!r:.40} is not a time; this file's times are numbers with a decimal {mark}")
+
+    def is_filler(self, row: list[str]) -> bool:
+        """Whether a row is empty, a note, a row of totals or the header again."""
+        cells = [cell.strip() for cell in row if cell.strip()]
+        if len(cells) < 2 or _TOTALS.fullmatch(cells[0]) or cells[0].startswith("#"):
+            return True
+        return [_heading(cell) for cell in row[:3]] == self._headings[:3]
+
+    def records(self) -> Iterator[list[str]]:
+        """Every row of data, as wide as the header."""
+        for row in self.rows:
+            if not self.is_filler(row):
+                yield self.fitted(row, 0)
+
+    def fitted(self, row: list[str], least: int) -> list[str]:
+        """A row of at least `least` cells, padded or trimmed to the header's width."""
+        width = len(self.header)
+        if len(row) < least or any(cell.strip() for cell in row[width:]):
+            cause = "was the file cut short?" if len(row) < width else "put quotes round cells that hold the separator"
+            raise self.error(f"{len(row)} cells under a header of {width}; {cause}")
+        return (row + [""] * width)[:width]
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.path}, line {self._skipped + self.rows.line_num}: {message}")
+
+
+@contextmanager
+def open_sheet(path: Path, marks: Collection[str], expected: str) -> Iterator[Sheet]:
+    try:
+        # Only titles and kernels' own names can hold bytes that are not UTF-8, and nothing is computed from those.
+        with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            yield Sheet(path, file, marks, expected)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file, or has a quote that is never closed: {error}") from None
