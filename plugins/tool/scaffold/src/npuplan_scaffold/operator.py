@@ -1,0 +1,181 @@
+"""`npuplan new op`: an operator plugin with the right signature and a placeholder formula."""
+
+import json
+import keyword
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from npuplan import dtypes
+from npuplan.configs import load_json
+from npuplan.errors import InputError
+from npuplan.files import PathLike
+from npuplan.operator import Operator
+from npuplan.registry import Registry, default_registry
+from npuplan_scaffold.project import Project, assemble, checked, distribution_name, render
+from npuplan_scaffold.prototype import IDENTIFIER, Attribute, Parameter, Prototype, read_prototype
+
+_FLOATS = ("float16", "bfloat16", "float32")
+_X1, _X2, _Y = (Parameter(name, "required", _FLOATS, ("ND",) * len(_FLOATS)) for name in ("x1", "x2", "y"))
+_DEFAULT = Prototype((_X1, _X2), (_Y,))
+_DENSE = frozenset({"ND", "NC", "NCL", "NCHW", "NHWC", "NCDHW", "NDHWC"})
+# msopgen's type -> op.json's, its Python type, and a value for the example
+_ATTRIBUTES: dict[str, tuple[str, str, Any]] = {
+    "int": ("int", "int", 1),
+    "float": ("float", "float", 1.0),
+    "bool": ("bool", "bool", False),
+    "string": ("string", "str", ""),
+    "type": ("dtype", "str", "float32"),
+    "list_int": ("list_int", "tuple[int, ...]", [1]),
+}
+# What the generated functions use besides their parameters.
+_RESERVED = frozenset({*keyword.kwlist, "attrs", "result", "output_dtypes"})
+
+
+def new_op(name: str, *, prototype: PathLike | None = None, registry: Registry | None = None) -> Project:
+    """A plugin for the operator `name`. A prototype gives its signature; no file says what it computes."""
+    checked("an operator", name, IDENTIFIER, "use a letter followed by up to 63 letters, digits and _, such as MyGelu")
+    signature, notes = read_prototype(prototype, name) if prototype else _DEFAULT, list[str]()
+    registry, distribution = registry or default_registry(), distribution_name("op", _snake(name))
+    if registry.has(f"op.{name}"):
+        raise InputError(f"an operator named {name} is already installed; choose another name, such as {name}Custom")
+    if any(plugin.distribution and plugin.distribution.name == distribution for plugin in registry.plugins):
+        raise InputError(f"{distribution} is already installed, and this plugin would replace it; choose another name")
+    if not (signature.inputs and signature.outputs):
+        missing = "output_desc" if signature.inputs else "input_desc"
+        raise InputError(f"{prototype}: {missing} is empty; a graph operator computes outputs from inputs")
+
+    columns = _columns(signature, notes)
+    inputs, outputs = _inputs(signature.inputs, columns, notes), _outputs(signature, notes)
+    attrs = _attributes(signature.attributes, notes)
+    required = sum(not each.get("optional") for each in inputs)
+    example = next((c for first in _FLOATS for c in columns if c[0] == first), columns[0])
+    needed = [each for each in signature.attributes if each.name in attrs and "default" not in attrs[each.name]]
+    given = {each.name: _ATTRIBUTES[each.type][2] for each in needed}
+    spec = {
+        "format_version": 1,
+        "name": name,
+        "summary": "a placeholder: the sum of its required inputs",
+        "paradigms": ["Broadcast"],
+        "inputs": inputs,
+        "outputs": outputs,
+        **({"attrs": attrs} if attrs else {}),
+        "examples": [{"inputs": [f"{d}:37x1003" for d in example[:required]], **({"attrs": given} if given else {})}],
+    }
+    try:
+        Operator(load_json(spec, "op"), print, print).attributes(given)
+    except InputError as error:
+        raise InputError(f"{prototype}: a default_value is wrong: {error}") from None
+    package = distribution.replace("-", "_")
+    notes.insert(0, f"It adds up its inputs for now: write build and golden in src/{package}/__init__.py.")
+    table = {column[:required]: column[len(inputs) :] for column in reversed(columns)}
+    return assemble(
+        distribution,
+        f"op.{name}",
+        f"the operator {name}",
+        source=_source(name, inputs, signature.attributes, attrs, dict(reversed(table.items()))),
+        data={"op.json": spec},
+        tests=render("test_op", name=name, outputs=json.dumps(example[len(inputs) :])),
+        notes=notes,
+    )
+
+
+def _snake(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def _unique(name: str, taken: Collection[str], suffix: str) -> str:
+    return _unique(name + suffix, taken, suffix) if name in taken else name
+
+
+def _columns(signature: Prototype, notes: list[str]) -> list[tuple[str, ...]]:
+    """The supported combinations, each the dtypes of the inputs and then of the outputs."""
+    tensors = (*signature.inputs, *signature.outputs)
+    columns = list(dict.fromkeys(zip(*(tensor.dtypes for tensor in tensors), strict=True)))
+    foreign = sorted({dtype for column in columns for dtype in column} - dtypes.BITS.keys())
+    kept = [column for column in columns if set(column).isdisjoint(foreign)]
+    if not kept:
+        raise InputError(f"every combination of types has one that npuplan lacks: {', '.join(foreign)}")
+    if foreign:
+        notes.append(f"Combinations with {', '.join(foreign)} are left out: npuplan has no such dtype.")
+    if blocked := sorted({each for tensor in tensors for each in tensor.formats} - _DENSE):
+        notes.append(f"npuplan plans dense tensors: give those in {', '.join(blocked)} by their stored shapes.")
+    return kept
+
+
+def _inputs(given: Sequence[Parameter], columns: list[tuple[str, ...]], notes: list[str]) -> list[dict[str, Any]]:
+    """Inputs are passed by position, so only the last ones can be optional or dynamic."""
+    inputs = []
+    for i, tensor in enumerate(given):
+        entry: dict[str, Any] = {"name": tensor.name, "dtypes": list(dict.fromkeys(column[i] for column in columns))}
+        if tensor.kind == "optional" and i and all(later.kind == "optional" for later in given[i:]):
+            entry["optional"] = True
+        elif tensor.kind == "dynamic" and i == len(given) - 1:
+            entry["variadic"] = True
+        elif tensor.kind != "required":
+            notes.append(f"The {tensor.kind} input {tensor.name} is one required tensor here: inputs go by position.")
+        inputs.append(entry)
+    return inputs
+
+
+def _outputs(signature: Prototype, notes: list[str]) -> list[dict[str, Any]]:
+    inputs, outputs = {tensor.name for tensor in signature.inputs}, list[str]()
+    for tensor in signature.outputs:
+        name = tensor.name
+        if name in inputs:
+            name = _unique(name[:56], {*inputs, *outputs, *(each.name for each in signature.outputs)}, "_out")
+            notes.append(f"The output {tensor.name} is a tensor of its own here, named {name}.")
+        if tensor.kind != "required":
+            notes.append(f"The {tensor.kind} output {tensor.name} is one required tensor here.")
+        outputs.append(name)
+    return [{"name": name} for name in outputs]
+
+
+def _attributes(given: Sequence[Attribute], notes: list[str]) -> dict[str, dict[str, Any]]:
+    attrs: dict[str, dict[str, Any]] = {}
+    for each in given:
+        if each.type not in _ATTRIBUTES:
+            notes.append(f"The attribute {each.name} is left out: op.json has no type {each.type}.")
+        else:
+            needed = each.required and each.default is None
+            attrs[each.name] = {"type": _ATTRIBUTES[each.type][0], **({} if needed else {"default": each.default})}
+    return attrs
+
+
+def _source(
+    name: str,
+    inputs: list[dict[str, Any]],
+    attributes: Sequence[Attribute],
+    attrs: dict[str, dict[str, Any]],
+    table: dict[tuple[str, ...], tuple[str, ...]],
+) -> str:
+    taken, parameters, operands = {*_RESERVED, *attrs}, [], []
+    for entry in inputs:
+        taken.add(python := _unique(entry["name"], taken, "_"))
+        if entry.get("optional"):
+            parameters.append(f"{python}: {{0}} | None = None")
+        else:
+            parameters.append(f"{'*' * entry.get('variadic', False)}{python}: {{0}}")
+            operands.append(python + "[0]" * entry.get("variadic", False))
+    named = [each for each in attributes if each.name in attrs and each.name not in _RESERVED]
+    parameters += ["*"] * (bool(named) and not inputs[-1].get("variadic"))
+    for each in named:
+        parameters.append(f"{each.name}: {_ATTRIBUTES[each.type][1]}" + " | None" * (None in attrs[each.name].values()))
+    parameters += ["**attrs: Any"] * (len(named) < len(attrs))
+
+    count = len(next(iter(table.values())))
+    values = {
+        "name": name,
+        "build_parameters": ", ".join(parameters).format("Value"),
+        "golden_parameters": ", ".join(parameters).format("Any"),
+        "total": " + ".join(operands),
+    }
+    if count == 1 and all(len({*given, *result}) == 1 for given, result in table.items()):
+        return render("op", **values)
+    return render(
+        "op_columns",
+        **values,
+        table="\n".join(f"    {given!r}: {result!r},".replace("'", '"') for given, result in table.items()),
+        operands=", ".join(operands),
+        results=", ".join(["result"] * count),
+    )

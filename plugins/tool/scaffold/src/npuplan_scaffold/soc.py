@@ -1,0 +1,204 @@
+"""`npuplan new soc`: a plugin that describes a SoC and binds its perf config."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from npuplan.configs import Source, load_json, thaw
+from npuplan.errors import ConfigError, InputError, TargetError
+from npuplan.files import PathLike
+from npuplan.hardware import Arch, Soc
+from npuplan.perf import Layer, read_layers
+from npuplan.registry import Registry, default_registry, soc_key
+from npuplan.target import find_soc
+from npuplan_scaffold.platform_file import PlatformFile
+from npuplan_scaffold.project import Project, assemble, checked, distribution_name, render
+
+_IDENTITY = ("name", "npu_arch", "series", "products", "production")
+
+
+def new_soc(
+    name: str,
+    *,
+    ini: PathLike | None = None,
+    like: str | None = None,
+    arch: str | None = None,
+    cores: int | None = None,
+    ub_size: int | None = None,
+    clock_mhz: float | None = None,
+    bandwidth_gbps: float | None = None,
+    config: Source | None = None,
+    registry: Registry | None = None,
+) -> Project:
+    """A plugin for the SoC `name`. If that SoC is already described, the plugin only binds `config` to it."""
+    registry, key = registry or default_registry(), soc_key(checked_soc_name(name))
+    file, layer = PlatformFile(ini) if ini else None, _one_layer(config) if config else None
+    existing = [soc for soc in registry.socs() if soc_key(str(soc.name)) == key]
+    model = find_soc(like, arch, registry) if like else None
+    architecture = _architecture(registry, arch, file, model, layer, existing)
+    fitted_on = _fitted_on(layer, registry, architecture) if layer else None
+    model = model or next(iter(existing), None) or fitted_on
+    name, distribution = str(existing[0].name) if existing else name, distribution_name("soc", key)
+    stated = {"vector_cores": cores, "UB": ub_size, "clock_mhz": clock_mhz, "bandwidth_gbps": bandwidth_gbps}
+    stated = {figure: value for figure, value in stated.items() if value is not None}
+
+    # pip replaces a distribution of the same name, so a plugin made again must hold all that the first one did.
+    previous = [p.load() for p in registry.plugins if p.distribution and p.distribution.name == distribution]
+    describes = not existing or any(hasattr(module, "npuplan_register_platforms") for module in previous)
+    own, added = registry.bindings(architecture.npu_arch)
+    if not describes and (file or like or stated or not layer):
+        raise InputError(f"{name} is already described; choose another name, or give only --config to recalibrate it")
+    if key in added and not previous:
+        raise InputError(f"another plugin binds {name} (see `npuplan plugins`); uninstall it, or choose another name")
+    if any(key in map(soc_key, soc.products) for soc in registry.socs()) and not existing:
+        raise InputError(f"{name} is the name of a product with several SoCs; give the full name of yours")
+
+    notes: list[str] = []
+    data: dict[str, Any] = {}
+    if describes:
+        figures = _figures(architecture, registry, file, model, stated, notes)
+        data["socs.json"] = socs_document(architecture.npu_arch, name, figures)
+    # A config is a difference from the bindings of the SoC that it was fitted on, so those come along.
+    base = fitted_on or (None if file and not like and not existing else model)
+    base_key = soc_key(str(base.name)) if base else key
+    below = [table[base_key] for table in (own, added) if base_key in table and (describes or table is added)]
+    data["perf.json"] = _binding(architecture, name, below, layer, borrowed=base_key != key)
+    next(read_layers(data["perf.json"])).check(architecture, registry.cost_function_names)
+    if not layer:
+        notes.append(f"Costs are NpuArch {architecture.npu_arch}'s; `npuplan calibrate` fits them to your chip.")
+    return assemble(
+        distribution,
+        f"soc.{architecture.npu_arch}.{distribution.removeprefix('npuplan-soc-')}",
+        f"the SoC {name} on NpuArch {architecture.npu_arch}",
+        source=render("soc" if describes else "binding", name=name),
+        data=data,
+        tests=render("test_soc", name=name, npu_arch=architecture.npu_arch),
+        notes=notes,
+    )
+
+
+def checked_soc_name(name: object) -> str:
+    pattern = r"(?!(?i:ascend)[_.-]*$)[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+    return checked("a SoC", name, pattern, "use up to 64 letters, digits, _, . and -, such as Acme910X1")
+
+
+def copied_figures(soc: Soc) -> dict[str, Any]:
+    """Another chip's figures as an entry of socs.json. With no provenance, they count as assumed."""
+    return {key: value for key, value in soc.to_dict().items() if value and key not in (*_IDENTITY, "provenance")}
+
+
+def socs_document(npu_arch: str, name: str, figures: Mapping[str, Any]) -> dict[str, Any]:
+    """A valid socs.json of one SoC."""
+    if not (figures.get("vector_cores") and figures.get("memories", {}).get("UB")):
+        raise InputError(f"{name} needs vector cores and a UB; give --from-ini, --like, or --cores and --ub-size")
+    document = {"format_version": 1, "npu_arch": npu_arch, "socs": {name: figures}}
+    try:
+        load_json(document, "socs")
+    except ConfigError as error:
+        raise InputError(str(error).replace("config: $.socs.", "", 1)) from None
+    return document
+
+
+def _one_layer(config: Source) -> Layer:
+    first, *others = read_layers(config)
+    if others:
+        raise first.error((), "this file holds several configs; give the one for your SoC")
+    return first
+
+
+def _architecture(
+    registry: Registry,
+    given: str | None,
+    file: PlatformFile | None,
+    model: Soc | None,
+    layer: Layer | None,
+    existing: list[Soc],
+) -> Arch:
+    """The one architecture that every input agrees on."""
+    claims = {"--arch": given, "--like": model and model.npu_arch, "--config": layer and layer.npu_arch}
+    if file:
+        # Older files have no NpuArch, but their short name is that of one product.
+        short = (file.text("version", "Short_SoC_version") or "").lower()
+        named = (soc.npu_arch for soc in registry.socs() if soc.opdef_soc == short)
+        claims["--from-ini"] = file.npu_arch or next(named, None)
+        if file.npu_arch and not registry.has(f"arch.{file.npu_arch}"):
+            raise TargetError(
+                f"{file.path} is for NpuArch {file.npu_arch!r:.20}, an architecture with no plugin installed "
+                f"(there are {', '.join(registry.names('arch')) or 'none'}); install one, or write it with `npuplan new arch`"
+            )
+    claims |= {f"the installed SoC {soc.name}": soc.npu_arch for soc in existing}
+    made = {source: str(npu_arch) for source, npu_arch in claims.items() if npu_arch}
+    if not made:
+        raise InputError("the SoC's NpuArch is unknown; give --from-ini with its platform file, --like SOC, or --arch")
+    if len(set(made.values())) > 1:
+        raise InputError("the inputs disagree on the NpuArch: " + ", ".join(f"{k} has {v}" for k, v in made.items()))
+    return registry.arch(next(iter(made.values())))
+
+
+def _fitted_on(layer: Layer, registry: Registry, arch: Arch) -> Soc | None:
+    """The installed SoC that a config names, after checking the config so that errors point into the user's file."""
+    layer.check(arch, registry.cost_function_names)
+    keys = {soc_key(name) for name in layer.soc_versions}
+    return next((soc for soc in registry.socs(arch.npu_arch) if {soc_key(str(soc.name))} == keys), None)
+
+
+def _figures(
+    arch: Arch,
+    registry: Registry,
+    file: PlatformFile | None,
+    model: Soc | None,
+    stated: Mapping[str, Any],
+    notes: list[str],
+) -> dict[str, Any]:
+    """The file's figures, else the model's, else the architecture's; then the stated ones over them."""
+    siblings = registry.socs(arch.npu_arch)
+    if file:
+        figures = file.figures(arch.facts["split_cores"])
+        described = soc_key(file.text("version", "SoC_version") or "")
+        model = model or next((soc for soc in siblings if soc_key(str(soc.name)) == described), None)
+    else:
+        figures = copied_figures(model or arch.generic or Soc(None, arch.npu_arch))
+        notes += [f"Figures that you did not give are {model.name}'s."] if model else []
+    if "vector_cores" in stated:
+        ratio = 2 if arch.facts["split_cores"] else 1
+        stated = {**stated, "cube_cores": max(1, stated["vector_cores"] // ratio)}
+    for figure, value in stated.items():
+        if figure == "UB":
+            figure, value = "memories", figures.get("memories", {}) | {"UB": value}
+        figures[figure] = value
+        figures.get("provenance", {}).pop(figure, None)
+    model = model or min(siblings, key=lambda soc: _distance(soc, figures), default=None)
+    if model:
+        figures |= {key: value for key in ("soc_version", "opdef_soc") if (value := getattr(model, key))}
+    if "bandwidth_gbps" not in figures and model and model.bandwidth_gbps:
+        figures["bandwidth_gbps"] = model.bandwidth_gbps
+        notes.append(f"The bandwidth is assumed to be {model.name}'s {model.bandwidth_gbps} GB/s; see --bandwidth.")
+    elif "bandwidth_gbps" not in figures:
+        notes.append("The memory bandwidth is unknown; see --bandwidth.")
+    if "clock_mhz" not in figures:
+        notes.append("The clock is unknown, so plans will give cycles but no time; see --clock.")
+    return figures
+
+
+def _distance(soc: Soc, figures: Mapping[str, Any]) -> float:
+    """How unlike two chips' memory systems are, which follow their sizes."""
+    pairs = [(soc.memories.get(name), figures.get("memories", {}).get(name)) for name in ("L2", "GM")]
+    pairs.append((soc.vector_cores, figures.get("vector_cores")))
+    return sum(abs(math.log(a) - math.log(b)) for a, b in pairs if a and b and b > 0)
+
+
+def _binding(arch: Arch, name: str, below: list[Layer], layer: Layer | None, borrowed: bool) -> dict[str, Any]:
+    identity = {"format_version": 1, "npu_arch": arch.npu_arch, "soc_versions": [name]}
+    config: dict[str, Any] = dict(identity)
+    for each in below:
+        config = _merged(config, thaw(each.config))
+    config.pop("description", None)
+    if borrowed:
+        config.pop("error_band", None)
+        if config.get("calibration") == "measured":
+            config["calibration"] = "architecture"
+    return _merged(config, thaw(layer.config) if layer else {}) | identity
+
+
+def _merged(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    return below | {k: _merged(below.get(k, {}), v) if isinstance(v, dict) else v for k, v in above.items()}
