@@ -29,21 +29,19 @@ class Printer(Protocol):
 
 
 class Operand(Protocol):
-    """A view while the kernel runs. Offsets, shapes, strides and indices count elements of `dtype`."""
+    """A view while the kernel runs. Shapes, strides and indices count elements of `dtype`."""
 
     buffer: Buffer
     dtype: str
-    offset: int
+    address: int  # bytes, in the buffer's memory
+    length: int  # from here to the tensor's end
 
     def __getitem__(self, offset: int) -> Operand: ...
     def reinterpret(self, dtype: str) -> Operand: ...
 
 
 class Machine(Protocol):
-    """One simulated core, as the instruction being executed sees it. Every access is checked.
-
-    `strides` default to dense. An on-chip operand must start on `align` bytes.
-    """
+    """One simulated core, as an instruction sees it. Accesses are checked; on chip they start on `align` bytes."""
 
     target: Target
     kind: str  # vector or cube
@@ -55,12 +53,16 @@ class Machine(Protocol):
     def write(self, dst: Operand, values: Array, strides: Dims | None = None, align: int = 32) -> None: ...
     def gather(self, src: Operand, index: Array) -> Array: ...
     def scatter(self, dst: Operand, index: Array, values: Array, atomic: bool = False) -> None: ...
+    def written(self, src: Operand, index: Array) -> Array: ...
+    def undefine(self, dst: Operand, shape: Dims, strides: Dims | None = None, align: int = 32) -> None: ...
+    def reset_state(self) -> None: ...
+    def run_body(self) -> None: ...
 
-    def undefine(self, dst: Operand, shape: Dims, strides: Dims | None = None, align: int = 32) -> None:
-        """Write arbitrary bytes."""
+    def first(self, call: Call) -> bool:
+        """Whether this launch has yet to run `call`: rules that cannot vary need one check."""
 
-    def fault(self, check: str, message: str) -> None:
-        """Report a finding at this call, and carry on."""
+    def fault(self, check: str, message: str, source: str = "", stop: bool = False) -> None:
+        """Report a finding at this call, or at `source`."""
 
     def post(self, key: Hashable, receivers: Sequence[Machine], pipe: str = "") -> int:
         """Signal once the work issued on `pipe` (default: all) is done. Gives how many such signals now wait."""
@@ -69,10 +71,7 @@ class Machine(Protocol):
         """With `yield from`: hold `pipe` (default: all) until each sender has posted `key`."""
 
     def value(self, value: Any) -> Any:
-        """For a call with a body: what a view or an expression of the enclosing code is now."""
-
-    def run_body(self) -> None:
-        """For a call with a body: execute it, as part of this call."""
+        """For a call with a body, which it may also `run_body`: what a view or an expression around it is now."""
 
 
 @dataclass(frozen=True)

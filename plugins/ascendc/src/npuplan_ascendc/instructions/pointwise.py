@@ -1,0 +1,181 @@
+"""Vector calls that map each lane on its own, in count form and in repeat form."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npuplan import dtypes
+from npuplan.instruction import Array, Instruction, Machine, Operand, Printer
+from npuplan.program import BLOCK, Call, View
+from npuplan_ascendc.costs import prices
+from npuplan_ascendc.instructions import lanes, numerics, rules
+
+Formula = Callable[..., Array]
+
+
+def _divide(a: Array, b: Array) -> Array:
+    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b  # type: ignore[no-any-return]
+
+
+BINARY: Mapping[str, Formula] = {
+    "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Max": np.maximum, "Min": np.minimum,
+    "And": np.bitwise_and, "Or": np.bitwise_or, "MulAddDst": lambda a, b, old: a * b + old,
+}  # fmt: skip
+WITH_SCALAR: Mapping[str, Formula] = {
+    "Adds": np.add, "Muls": np.multiply, "Maxs": np.maximum, "Mins": np.minimum,
+    "LeakyRelu": lambda x, slope: np.where(x < 0, x * slope, x), "ShiftLeft": np.left_shift,
+    "ShiftRight": np.right_shift, "Axpy": lambda x, factor, old: x * factor + old,
+}  # fmt: skip
+UNARY: Mapping[str, Formula] = {
+    "Exp": np.exp, "Ln": np.log, "Abs": np.abs, "Sqrt": np.sqrt, "Rsqrt": lambda x: 1 / np.sqrt(x),
+    "Reciprocal": np.reciprocal, "Relu": lambda x: np.maximum(x, 0), "Not": np.invert,
+}  # fmt: skip
+ACCUMULATING = ("MulAddDst", "Axpy")
+_FORMULAS = {**BINARY, **WITH_SCALAR, **UNARY}
+_BITWISE = ("And", "Or", "Not")
+_EXACT = ("Max", "Min", "Maxs", "Mins", "Abs", "Relu")  # these cannot overflow
+_FOLDING = ("Add", "Sub", "Mul", "Max", "Min")  # these may accumulate into their second source
+_REPEAT_FORM = {"repeats": None, "blk": None, "rep": None, "set_mask": True}
+
+
+def _compute(core: Machine, name: str, dtype: str, extra: Any, values: list[Array]) -> Array:
+    """The results from each source's values. `extra` is the scalar, or Cast's mode."""
+    if name == "Cast":
+        return numerics.convert(core, values[0], dtype, extra)
+    if name in _BITWISE:
+        return _FORMULAS[name](*(each.view(f"u{each.itemsize}") for each in values)).view(values[0].dtype)
+    if extra is not None:
+        values = [values[0], np.asarray(extra).astype(values[0].dtype), *values[1:]]
+    if "int" in dtype:
+        if core.state["ctrl"] & numerics.SATURATE_INTEGERS and name[:3] in ("Add", "Sub", "Mul"):
+            return numerics.saturate(_FORMULAS[name](*(each.astype(np.longdouble) for each in values)), dtype)
+        return _FORMULAS[name](*values)
+    values = values if dtype == "float32" and name not in ACCUMULATING else [*map(numerics.wide, values)]
+    result = _FORMULAS[name](*values)
+    return result if name in _EXACT else numerics.narrow(core, result, dtype, values)
+
+
+def _check(core: Machine, call: Call, dst: Operand, sources: Sequence[Operand], extra: Any, repeat: bool) -> None:
+    rules.in_ub(core, dst, *sources)
+    if call.name == "Cast":
+        arch, pair = core.target.arch, f"{sources[0].dtype} to {dst.dtype}"
+        modes = arch.cast_modes(sources[0].dtype, dst.dtype)
+        if extra not in modes:
+            fix = f"its modes are {', '.join(modes)}" if modes else "go through another dtype"
+            core.fault("dtype", f"{arch.npu_arch} has no Cast from {pair} in mode {extra}; {fix}")
+        return
+    widens = call.name in ACCUMULATING and (sources[0].dtype, dst.dtype) == ("float16", "float32")
+    rules.same_dtype(core, *sources, *(() if widens else (dst,)))
+    rules.supported(core, call.name, dst.dtype, repeat)
+
+
+def _execute(core: Machine, call: Call, dst: Operand, *args: Any) -> None:
+    name = call.name
+    *given, count, repeats, blk, rep, set_mask = args
+    sources, extra = (given, None) if name in BINARY or name in UNARY else (given[:-1], given[-1])
+    if core.first(call):
+        _check(core, call, dst, sources, extra, repeats is not None)
+    if repeats is not None:
+        return _repeat(core, call, dst, sources, extra, count, repeats, blk, rep, set_mask)
+    if count <= 0:
+        _check_empty(core, "the count", count)
+    shape = (count,)
+    values = [core.read(source, shape) for source in sources]
+    for source in sources:
+        if source.buffer is dst.buffer or source.buffer.kind == "static":
+            lanes.check_overlap(core, dst, source, count)
+    if name in ACCUMULATING:
+        values.append(core.read(dst, shape))
+    rules.reset_mask(core)
+    result = _compute(core, name, dst.dtype, extra, values) if values else _filled(extra, dst, shape)
+    return core.write(dst, result)
+
+
+def _check_empty(core: Machine, what: str, count: int) -> None:
+    # Chips that emulate these calls on registers do not promise that an empty one does nothing.
+    rules.within(core, what, count, int(core.target.arch.facts["register_vector"]), 2**31 - 1)
+
+
+def _filled(value: Any, dst: Operand, shape: tuple[int, ...]) -> Array:
+    return np.full(shape, numerics.scalar(value, dst.dtype))
+
+
+def default_strides(widths: Sequence[int], blk: Any, rep: Any) -> tuple[Any, Any]:
+    """Block and repeat strides, those of contiguous data where none are given."""
+    return blk or (1,) * len(widths), rep or tuple(rules.REPEAT // BLOCK * width // max(widths) for width in widths)
+
+
+def _repeat(
+    core: Machine, call: Call, dst: Operand, sources: Sequence[Operand], extra: Any, mask: Any, repeats: int,
+    blk: Any, rep: Any, set_mask: bool,
+) -> None:  # fmt: skip
+    name, widths = call.name, [dtypes.size(each.dtype) for each in (dst, *sources)]
+    blk, rep = default_strides(widths, blk, rep)
+    if not len(blk) == len(rep) == len(widths):
+        core.fault("operand", f"blk and rep each take {len(widths)} strides, the destination's first", stop=True)
+    for i, (block_stride, repeat_stride) in enumerate(zip(blk, rep, strict=True)):
+        rules.within(core, "a block stride", block_stride, int(i == 0), 255 if name in BINARY else 65535)
+        rules.within(core, "a repeat stride", repeat_stride, 0, 255)
+    repeats, bits, total = lanes.active(core, mask, repeats, rules.REPEAT // max(widths), set_mask)
+    if not repeats or not bits:
+        return _check_empty(core, "the number of repeats", repeats)
+    operands = tuple(zip(widths, blk, rep, strict=True))
+    into, *out_of = lanes.layouts(operands, repeats, bits, total)
+    values = [layout.read(core, source) for layout, source in zip(out_of, sources, strict=True)]
+    folds = name in _FOLDING and sources[1].address == dst.address and rep[0] == rep[2] == 0
+    for source, operand in zip(sources[:1] if folds else sources, operands[1:], strict=False):
+        shared = source.buffer is dst.buffer or source.buffer.kind == "static"
+        if shared and lanes.clobbers(operands[0], operand, source.address - dst.address, repeats, bits):
+            lanes.overlap_fault(core, dst)
+    if name in ACCUMULATING:
+        values.append(into.read(core, dst))
+    if folds:
+        result = values[1][0]
+        for row in values[0]:
+            result = _compute(core, name, dst.dtype, None, [row, result])
+        result = np.broadcast_to(result, into.shape)
+    else:
+        result = _compute(core, name, dst.dtype, extra, values) if values else _filled(extra, dst, into.shape)
+    return into.write(core, dst, result)
+
+
+def _cpp(call: Call, cpp: Printer) -> str:
+    name, args = call.name, call.args
+    views = [value for value in args.values() if isinstance(value, View)]
+    parts = [*map(cpp, views)]
+    if "scalar" in args:
+        parts.append(rules.cast(cpp, views[-1].dtype, args["scalar"]))
+    if "mode" in args:
+        parts.append(f"AscendC::RoundMode::CAST_{args['mode']}")
+    if args["repeats"] is None:
+        return rules.statement(name, *parts, cpp(args["count"]))
+    blk, rep = default_strides([dtypes.size(view.dtype) for view in views], args["blk"], args["rep"])
+    if name == "Duplicate":
+        strides = [cpp(blk[0]), cpp(rep[0])]
+    else:
+        struct, wide = ("BinaryRepeatParams", "uint8") if name in BINARY else ("UnaryRepeatParams", "uint16")
+        strides = [rules.braces(cpp, struct, *((wide, each) for each in blk), *(("uint8", each) for each in rep))]
+    if not args["set_mask"]:
+        typed = (views[0], views[-1]) if name in ("Cast", *ACCUMULATING) else views[:1]
+        name += f"<{', '.join(dtypes.CPP[view.dtype] for view in typed)}, false>"
+    if not isinstance(args["count"], tuple | list):
+        return rules.statement(name, *parts, rules.cast(cpp, "uint64", args["count"]), cpp(args["repeats"]), *strides)
+    words = ", ".join(f"{word:#x}" if isinstance(word, int) else cpp(word) for word in args["count"])
+    line = rules.statement(name, *parts, "maskBits", cpp(args["repeats"]), *strides)
+    return f"{{\n    uint64_t maskBits[2] = {{{words}}};\n    {line}\n}}"
+
+
+def records() -> Iterator[Instruction]:
+    record = functools.partial(
+        Instruction, pipe=rules.on("V"), price=prices.vector, execute=_execute, cpp=_cpp, defaults=_REPEAT_FORM
+    )
+    for names, operands in (
+        (BINARY, ("a", "b")), (WITH_SCALAR, ("src", "scalar")), (UNARY, ("src",)),
+        (("Duplicate",), ("scalar",)), (("Cast",), ("src", "mode")),
+    ):  # fmt: skip
+        for name in names:
+            yield record(name, ("dst", *operands, "count", *_REPEAT_FORM))

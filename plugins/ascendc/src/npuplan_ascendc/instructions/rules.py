@@ -1,0 +1,73 @@
+"""Operand rules and spellings that records share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from npuplan import dtypes
+from npuplan.instruction import Machine, Operand, Printer
+from npuplan.program import Call
+
+REPEAT = 256  # bytes that a vector call handles at a time
+MAX_REPEATS = 255
+ALL_LANES = 2**128 - 1
+
+
+def on(pipe: str) -> Callable[[Call], str]:
+    return lambda call: pipe
+
+
+def within(core: Machine, what: str, value: int, low: int, high: int) -> None:
+    if not low <= value <= high:
+        core.fault("operand", f"{what} is {value}, and must be from {low} to {high}", stop=value < 0)
+
+
+def supported(core: Machine, name: str, dtype: str, repeat: bool = False) -> None:
+    arch = core.target.arch
+    if not arch.supports(name, dtype, repeat):
+        legal = ", ".join(each for each in arch.dtypes(name) if arch.supports(name, each, repeat)) or "nothing"
+        form = " in repeat form" * repeat
+        core.fault("dtype", f"{name}{form} does not take {dtype} on {arch.npu_arch}; it takes {legal}")
+
+
+def same_dtype(core: Machine, *operands: Operand) -> None:
+    if len({operand.dtype for operand in operands}) > 1:
+        found = " and ".join(dict.fromkeys(operand.dtype for operand in operands))
+        core.fault("dtype", f"the operands are {found}, and must be of one dtype; Cast or reinterpret first", stop=True)
+
+
+def path(core: Machine, src: Operand, dst: Operand) -> None:
+    arch, start, end = core.target.arch, src.buffer.memory, dst.buffer.memory
+    if not arch.has_path(start, end):
+        ends = ", ".join(arch.facts["paths"].get(start, ())) or "nowhere"
+        core.fault("path", f"{arch.npu_arch} has no path from {start} to {end}; {start} goes to {ends}")
+
+
+def in_ub(core: Machine, *operands: Operand) -> None:
+    for operand in operands:
+        if operand.buffer.memory not in ("UB", "REG"):
+            where = f"{operand.buffer.name} is in {operand.buffer.memory}"
+            core.fault("path", f"{where}, and vector calls work only in UB; copy it there first", stop=True)
+
+
+def reset_mask(core: Machine) -> None:
+    """What every count-form call leaves behind."""
+    core.state["mask_mode"], core.state["mask"] = "normal", ALL_LANES
+
+
+def cast(cpp: Printer, dtype: str, value: Any) -> str:
+    """A scalar as C++ of exactly `dtype`, since templates deduce from it and braces refuse to narrow."""
+    if isinstance(value, int) and not dtypes.is_float(dtype) and 0 <= value < 2 ** min(dtypes.BITS[dtype] - 1, 31):
+        return f"{dtypes.CPP[dtype]}({value})"
+    return f"static_cast<{dtypes.CPP[dtype]}>({cpp(value)})"
+
+
+def braces(cpp: Printer, struct: str, *fields: tuple[str, Any]) -> str:
+    """A parameter struct from (dtype, value) pairs."""
+    values = (str(value) if isinstance(value, int) else cast(cpp, dtype, value) for dtype, value in fields)
+    return f"AscendC::{struct}{{{', '.join(values)}}}"
+
+
+def statement(name: str, *arguments: str) -> str:
+    return f"AscendC::{name}({', '.join(arguments)});"
