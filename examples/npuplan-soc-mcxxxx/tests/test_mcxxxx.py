@@ -17,3 +17,8 @@ def test_the_chip_can_be_planned_for():
     assert (plan.soc, plan.npu_arch) == ("MCXXXX", "5102")
     assert plan.time_us > 0
     assert plan.block_dim <= 16
+
+
+@pytest.mark.npuplan("npuplan-soc-mcxxxx")
+def test_conformance(conformance):
+    conformance()

@@ -63,7 +63,7 @@ def assemble(
         "README.md": render("readme", **names),
         f"src/{package}/__init__.py": source,
         **{f"src/{package}/{name}": _json(thaw(content)) + "\n" for name, content in data.items()},
-        f"tests/test_{package.removeprefix('npuplan_')}.py": tests,
+        f"tests/test_{package.removeprefix('npuplan_')}.py": tests + render("conformance", **names),
     }
     return Project(distribution, entry_point, files, tuple(notes))
 
