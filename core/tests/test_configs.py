@@ -101,7 +101,9 @@ RULES = st.recursive(
 @given(st.lists(VALUES, min_size=4, max_size=4), RULES)
 def test_the_quick_check_accepts_nothing_that_jsonschema_refuses(values, schema):
     for value in values:
-        assert not surely_valid(freeze(value), schema, schema) or jsonschema.Draft202012Validator(schema).is_valid(value)
+        assert not surely_valid(freeze(value), schema, schema) or jsonschema.Draft202012Validator(schema).is_valid(
+            value
+        )
 
 
 @given(st.sampled_from(sorted(json.loads((SCHEMAS / "perf-config.json").read_text())["properties"])), VALUES)

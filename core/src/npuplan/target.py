@@ -190,7 +190,9 @@ def find_soc(
         choices = [*skus, *(f"{soc.name} with --arch {soc.npu_arch}" for soc in exact)]
         raise TargetError(f"{name} names more than one chip; choose {', '.join(choices)}. {_FIND_SKU}")
     if broken:
-        raise PluginError(f"cannot look up the SoC {name!r:.80}: " + "\n".join(list(dict.fromkeys(broken.values()))[:3]))
+        raise PluginError(
+            f"cannot look up the SoC {name!r:.80}: " + "\n".join(list(dict.fromkeys(broken.values()))[:3])
+        )
     if npu_arch and (others := [soc for soc in registry.socs() if soc_key(str(soc.name)) == key]):
         raise TargetError(f"{others[0].name} is on NpuArch {others[0].npu_arch}, not {npu_arch}; drop --arch")
     names = [str(soc.name) for soc in known.values()]

@@ -93,7 +93,9 @@ def ops(name: str | None, soc: str | None, arch: str | None, language: str | Non
     _warn_of_broken("op")
     if as_json:
         return options.print_json([describe(operator, target, language) for operator in registry.operators()])
-    rows = ((operator.name, " ".join(operator.aliases), operator.spec.get("summary")) for operator in registry.operators())
+    rows = (
+        (operator.name, " ".join(operator.aliases), operator.spec.get("summary")) for operator in registry.operators()
+    )
     return options.print_table(("operator", "aliases", "computes"), rows)
 
 

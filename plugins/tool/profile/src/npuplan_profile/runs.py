@@ -134,4 +134,6 @@ def _table(sheet: Sheet) -> list[Run]:
             raise sheet.error(str(error)) from None
         time *= sheet.scale(timed)
         runs.append(Run(cells["op"], inputs, attrs, time, cache, cells["soc"] or None, source=cells["source"]))
+    if not runs:
+        raise InputError(f"{sheet.path} has a header but no runs")
     return runs

@@ -110,9 +110,11 @@ class Sheet:
         raise self.error(f"{row[place]!r:.40} is not a time; this file's times are numbers with a decimal {mark}")
 
     def is_filler(self, row: list[str]) -> bool:
-        """Whether a row is empty, a note, a row of totals or the header again."""
+        """Whether a row is empty, a note, a row of totals or of units, or the header again."""
         cells = [cell.strip() for cell in row if cell.strip()]
         if len(cells) < 2 or _TOTALS.fullmatch(cells[0]) or cells[0].startswith("#"):
+            return True
+        if all(cell.strip("()[]") in ("us", "µs", "μs", "%", "-") for cell in cells):
             return True
         return [_heading(cell) for cell in row[:3]] == self._headings[:3]
 
