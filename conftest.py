@@ -1,0 +1,18 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=30, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of measurements, samples and reference values that may lie beside a checkout."""
+    folder = Path(__file__).resolve().parent.parent / "shared"
+    if not (folder / "measurements").is_dir():
+        pytest.skip("needs the folder ../shared, which is not distributed")
+    return folder

@@ -1,0 +1,45 @@
+"""Tiling, timing and checking of Ascend NPU operators, with no NPU and no CANN."""
+
+from typing import Any
+
+from npuplan.builder import Builder
+from npuplan.calls import api_cost
+from npuplan.errors import (
+    ConfigError,
+    CostError,
+    Error,
+    InputError,
+    PluginError,
+    TargetError,
+    TilingError,
+    UnsupportedError,
+)
+from npuplan.hookspecs import hookimpl
+from npuplan.operator import Operator
+from npuplan.planner import plan, top
+from npuplan.registry import default_registry
+from npuplan.result import Plan
+from npuplan.target import (
+    Target,
+    get_platform_target,
+    requires_full_soc_version,
+    reset_platform,
+    resolve_target,
+    set_platform,
+)
+from npuplan.tensor import Tensor
+
+__all__ = [
+    "Builder", "ConfigError", "CostError", "Error", "InputError", "Operator", "Plan", "PluginError", "Target",
+    "TargetError", "Tensor", "TilingError", "UnsupportedError", "api_cost", "default_registry", "get_platform_target",
+    "hookimpl", "plan", "requires_full_soc_version", "reset_platform", "resolve_target", "set_platform", "top",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """A tool plugin's API, such as `npuplan.sim`, loaded on first use."""
+    if name.startswith("_") or not default_registry().has(f"tool.{name}"):
+        raise AttributeError(
+            f"module 'npuplan' has no attribute {name!r}, and no installed plugin provides tool.{name}"
+        )
+    return default_registry().tool(name)

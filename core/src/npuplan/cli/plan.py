@@ -1,0 +1,55 @@
+"""`npuplan plan`."""
+
+from typing import Any
+
+import click
+
+from npuplan import planner
+from npuplan.cli import options
+from npuplan.errors import InputError
+from npuplan.target import Target
+
+
+def problem(arguments: tuple[str, ...], expr: str | None) -> tuple[str | None, Any]:
+    """The operator and inputs in a command's arguments: OP TENSOR..., or NAME=TENSOR... beside an expression."""
+    if expr is None:
+        if not arguments:
+            raise InputError("name an operator and its inputs, or give --expr; `npuplan ops` lists the operators")
+        return arguments[0], arguments[1:]
+    named = {name.strip(): tensor for name, _, tensor in (argument.partition("=") for argument in arguments)}
+    if len(named) < len(arguments) or not all(named.values()):
+        raise InputError("with --expr, give each input once as NAME=TENSOR, such as x=float16:128x256")
+    return None, named
+
+
+@click.command("plan")
+@click.argument("arguments", nargs=-1, metavar="OP TENSOR...")
+@click.option("--expr", help="Plan a formula; the arguments are then NAME=TENSOR.")
+@options.target
+@options.attrs
+@options.tiling
+@options.cache
+@click.option("--stock", is_flag=True, help="Predict the vendor's stock kernel instead of the best tiling.")
+@click.option("--top", type=click.IntRange(1, 1000), help="List this many distinct good tilings.")
+@click.option("--html", metavar="FILE", help="Also write a self-contained report page.")
+@click.option("--trace", metavar="FILE", help="Also write a Chrome trace of the pipes.")
+@options.json
+def command(
+    arguments: tuple[str, ...],
+    top: int | None,
+    html: str | None,
+    trace: str | None,
+    as_json: bool,
+    target: Target,
+    **more: Any,
+) -> None:
+    """Find the best tiling of an operator, its time, and what bounds it."""
+    plans = planner.top(*problem(arguments, more["expr"]), top or 1, target=target, **more)
+    if html:
+        target.registry.tool("report").write_html(plans[0], html)
+    if trace:
+        target.registry.tool("report").write_trace(plans[0], trace)
+    if as_json:
+        options.print_json([plan.to_json() for plan in plans] if top else plans[0].to_json())
+    else:
+        click.echo(target.registry.tool("text").plan_text(plans[0], plans if top else ()))

@@ -1,0 +1,299 @@
+"""The one expression type behind costs, constraints, addresses and candidate tilings.
+
+Every function here takes plain numbers too, and folds what it can, so formulas are written once.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Union
+from weakref import WeakValueDictionary
+
+Num = Union[int, float, "Expr"]
+
+# What each operation does to plain numbers. `evaluate` holds the same table as source text.
+_FOLD: Mapping[str, Callable[..., Any]] = {
+    "div": lambda a, b: a / b,
+    "floordiv": lambda a, b: int(a // b),
+    "ceildiv": lambda a, b: int(-(-a // b)),
+    "mod": lambda a, b: a % b,
+    "min": min,
+    "max": max,
+    "lt": lambda a, b: int(a < b),
+    "le": lambda a, b: int(a <= b),
+    "eq": lambda a, b: int(a == b),
+    "log2": math.log2,
+    "pow": lambda a, b: float(a) ** b,
+}
+CONDITIONS = frozenset({"lt", "le", "eq", "and", "or"})
+
+
+class Expr:
+    """An immutable node. Equal expressions are one object, so `is` compares them and common parts are shared.
+
+    `op` is "var" (args: name, real, multiple), "sum" (constant, weight, term, weight, term, ...), "mul", "where",
+    "and", "or" or a key of `_FOLD`. `real` is false when the value is always whole.
+    """
+
+    __slots__ = ("__weakref__", "args", "op", "real")
+    op: str
+    args: tuple[Any, ...]
+    real: bool
+
+    def __add__(self, other: Num) -> Num:
+        return total((self, other))
+
+    def __radd__(self, other: Num) -> Num:
+        return total((other, self))
+
+    def __sub__(self, other: Num) -> Num:
+        return total((self, other * -1))
+
+    def __rsub__(self, other: Num) -> Num:
+        return total((other, self * -1))
+
+    def __neg__(self) -> Num:
+        return self * -1
+
+    def __mul__(self, other: Num) -> Num:
+        return _multiply(self, other)
+
+    def __rmul__(self, other: Num) -> Num:
+        return _multiply(other, self)
+
+    def __truediv__(self, other: Num) -> Num:
+        return _apply("div", self, other)
+
+    def __rtruediv__(self, other: Num) -> Num:
+        return _apply("div", other, self)
+
+    def __floordiv__(self, other: Num) -> Num:
+        return _apply("floordiv", self, other)
+
+    def __rfloordiv__(self, other: Num) -> Num:
+        return _apply("floordiv", other, self)
+
+    def __mod__(self, other: Num) -> Num:
+        return _apply("mod", self, other)
+
+    def __rmod__(self, other: Num) -> Num:
+        return _apply("mod", other, self)
+
+    def __lt__(self, other: Num) -> Num:
+        return _apply("lt", self, other)
+
+    def __le__(self, other: Num) -> Num:
+        return _apply("le", self, other)
+
+    def __gt__(self, other: Num) -> Num:
+        return _apply("lt", other, self)
+
+    def __ge__(self, other: Num) -> Num:
+        return _apply("le", other, self)
+
+    def __and__(self, other: Num) -> Num:
+        return every(self, other)
+
+    def __rand__(self, other: Num) -> Num:
+        return every(other, self)
+
+    def __or__(self, other: Num) -> Num:
+        return either(self, other)
+
+    def __ror__(self, other: Num) -> Num: return either(other, self)  # fmt: skip
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"{self!r:.80} is not known yet; use where() or the builder's when()")
+
+    def __repr__(self) -> str:
+        return str(self.args[0]) if self.op == "var" else f"{self.op}{self.args}"
+
+
+_NODES: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+
+
+def is_real(value: Num) -> bool:
+    return value.real if isinstance(value, Expr) else not isinstance(value, int)
+
+
+def _node(op: str, args: tuple[Any, ...], real: bool) -> Expr:
+    node = Expr()
+    node.op, node.args, node.real = op, args, real
+    return _NODES.setdefault((op, args, *map(type, args)), node)
+
+
+def var(name: str, real: bool = False, multiple: int = 1) -> Expr:
+    """A named unknown. Saying what it is a `multiple` of lets rounding fold away."""
+    return _node("var", (name, real, multiple), real)
+
+
+def _scaled(value: Num) -> tuple[Any, Any]:
+    """Split into a constant factor and the rest, which is None for a plain number."""
+    if not isinstance(value, Expr):
+        return value, None
+    return value.args[1:] if value.op == "sum" and len(value.args) == 3 and not value.args[0] else (1, value)
+
+
+def total(values: Iterable[Num]) -> Num:
+    """A sum with like terms collected, so that a chain of linear costs stays one multiply and one add."""
+    constant: Any = 0
+    weights: dict[Expr, Any] = {}
+    for value in values:
+        first, *rest = (value,) if not isinstance(value, Expr) else value.args if value.op == "sum" else (0, 1, value)
+        constant += first
+        for weight, term in zip(rest[::2], rest[1::2], strict=True):
+            weights[term] = weights.get(term, 0) + weight
+    args = tuple(part for term, weight in weights.items() if weight for part in (weight, term))
+    if not args or (not constant and len(args) == 2 and args[0] == 1):
+        return args[1] if args else constant  # type: ignore[no-any-return]
+    return _node("sum", (constant or 0, *args), any(map(is_real, (constant or 0, *args))))
+
+
+def _multiply(a: Num, b: Num) -> Num:
+    (p, x), (q, y) = _scaled(a), _scaled(b)
+    term = y if x is None else x
+    if x is not None and y is not None:
+        # A count of chunks times their mean length is the whole.
+        whole = [u.args[0] for u, v in ((x, y), (y, x)) if u.op == "div" and u.args[1] is v]
+        if whole:
+            return whole[0] * (p * q)  # type: ignore[no-any-return]
+        term = _node("mul", (x, y), x.real or y.real)
+    weight = p * q
+    return 0 if not weight else term if weight == 1 else _node("sum", (0, weight, term), term.real or is_real(weight))
+
+
+def multiple_of(value: Num) -> int:
+    """A number that the whole `value` is certainly a multiple of; 0 for zero."""
+    if not isinstance(value, Expr):
+        return abs(value) if isinstance(value, int) else 1
+    args = value.args
+    if value.op == "var" or value.real:
+        return 1 if value.real else int(args[2])
+    if value.op == "sum":
+        return math.gcd(args[0], *(w * multiple_of(t) for w, t in zip(args[1::2], args[2::2], strict=True)))
+    if value.op == "mul":
+        return multiple_of(args[0]) * multiple_of(args[1])
+    return math.gcd(*map(multiple_of, args[-2:])) if value.op in ("min", "max", "where", "mod") else 1
+
+
+def _apply(op: str, *args: Num) -> Num:
+    a, b = args[0], args[-1]
+    if not isinstance(a, Expr) and not isinstance(b, Expr):
+        return _FOLD[op](*args)  # type: ignore[no-any-return]
+    if a is b and op in ("min", "max", "lt", "le", "eq", "div", "floordiv", "ceildiv"):
+        return a if op in ("min", "max") else int(op != "lt")
+    if op in ("div", "floordiv", "ceildiv", "mod") and a == 0:
+        return 0
+    if op in ("div", "pow") and not isinstance(b, Expr) and (op == "div" or b == 1):
+        return a * (1 / b)
+    if op in ("floordiv", "ceildiv", "mod") and isinstance(b, int) and b > 0 and not is_real(a):
+        weight, term = _scaled(a)
+        if op == "mod" and multiple_of(a) % b == 0:
+            return 0
+        if op != "mod" and weight % b == 0:
+            return term * (weight // b)  # type: ignore[no-any-return]
+    whole = op in ("floordiv", "ceildiv") or op in CONDITIONS
+    return _node(op, args, op in ("div", "log2", "pow") or (not whole and any(map(is_real, args))))
+
+
+def ceil_div(a: Num, b: Num) -> Num:
+    return _apply("ceildiv", a, b)
+
+
+def ceil(a: Num) -> Num:
+    return _apply("ceildiv", a, 1)
+
+
+def floor(a: Num) -> Num:
+    return _apply("floordiv", a, 1)
+
+
+def eq(a: Num, b: Num) -> Num:
+    return _apply("eq", a, b)
+
+
+def negate(condition: Num) -> Num:
+    return _apply("eq", condition, 0)
+
+
+def log2(a: Num) -> Num:
+    return _apply("log2", a)
+
+
+def power(a: Num, b: Num) -> Num:
+    return _apply("pow", a, b)
+
+
+def minimum(*values: Num) -> Num:
+    return functools.reduce(functools.partial(_apply, "min"), dict.fromkeys(values))
+
+
+def maximum(*values: Num) -> Num:
+    return functools.reduce(functools.partial(_apply, "max"), dict.fromkeys(values))
+
+
+def align_up(a: Num, unit: Num) -> Num:
+    return a if a % unit == 0 and not is_real(a) else ceil_div(a, unit) * unit
+
+
+def align_down(a: Num, unit: Num) -> Num:
+    return a if a % unit == 0 and not is_real(a) else a // unit * unit
+
+
+def where(condition: Num, then: Num, otherwise: Num) -> Num:
+    if not isinstance(condition, Expr):
+        return then if condition else otherwise
+    same = then == otherwise
+    return then if same else _node("where", (condition, then, otherwise), is_real(then) or is_real(otherwise))
+
+
+def _logic(op: str, conditions: Iterable[Num], decisive: bool) -> Num:
+    open_ones = []
+    for condition in dict.fromkeys(conditions):
+        if isinstance(condition, Expr):
+            open_ones.append(condition)
+        elif bool(condition) == decisive:
+            return int(decisive)
+    return functools.reduce(lambda a, b: _node(op, (a, b), False), open_ones) if open_ones else int(not decisive)
+
+
+def every(*conditions: Num) -> Num:
+    return _logic("and", conditions, False)
+
+
+def either(*conditions: Num) -> Num:
+    return _logic("or", conditions, True)
+
+
+def substitute(value: Num, values: Mapping[str, Num], done: dict[Expr, Num] | None = None) -> Num:
+    """`value` with variables replaced by name. With every variable given, this evaluates it."""
+    if not isinstance(value, Expr):
+        return value
+    done = {} if done is None else done
+    if value not in done:
+        if value.op == "var":
+            return values.get(value.args[0], value)
+        args = [substitute(arg, values, done) for arg in value.args]
+        if value.op == "sum":
+            done[value] = total([args[0], *(w * t for w, t in zip(args[1::2], args[2::2], strict=True))])
+        else:
+            rebuild: Mapping[str, Callable[..., Num]] = {"where": where, "and": every, "or": either}
+            build = rebuild.get(value.op, functools.partial(_apply, value.op))
+            done[value] = args[0] * args[1] if value.op == "mul" else build(*args)
+    return done[value]
+
+
+def nodes(values: Iterable[Num], seen: dict[Expr, None] | None = None) -> dict[Expr, None]:
+    """Every node under `values` once, operands before their users."""
+    seen = {} if seen is None else seen
+    for value in values:
+        if isinstance(value, Expr) and value not in seen:
+            nodes(value.args, seen)
+            seen[value] = None
+    return seen
+
+
+def variables(*values: Num) -> list[str]:
+    return [node.args[0] for node in nodes(values) if node.op == "var"]

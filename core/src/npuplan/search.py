@@ -1,0 +1,141 @@
+"""The search: every candidate tiling of one kernel, priced at once."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from npuplan.chip import Estimate
+from npuplan.errors import TilingError, UnsupportedError
+from npuplan.evaluate import Function, compile_exprs
+from npuplan.expr import Num, eq, every, substitute, var, where
+from npuplan.program import Kernel, Knob
+
+if TYPE_CHECKING:
+    from npuplan.hardware import Soc
+
+IS_STOCK = var("is_stock")
+Values = Mapping[str, Any]
+
+
+def conditions(kernel: Kernel, soc: Soc) -> list[tuple[Num, str]]:
+    """What a tiling must meet beside its knobs' own ranges."""
+    fits = [(used <= soc.memories.get(memory, 0), memory) for memory, used in kernel.used().items()]
+    return [*kernel.requires, *fits]
+
+
+class Space:
+    """The candidates of one kernel: a grid over the knobs' steps, and the stock tiling beside it.
+
+    `tiling`, `legal` and `cycles` are expressions of the sizes, the pinned knobs, the steps and `IS_STOCK`;
+    `grids` gives the range of each step when `IS_STOCK` is 0 and 1. Host code prints the same.
+    """
+
+    def __init__(self, kernel: Kernel, soc: Soc, cycles: Num, pinned: Collection[str] = (), stock: bool = False):
+        free = [knob for knob in kernel.knobs if knob.name not in pinned]
+        self.tiling: dict[str, Num] = {}
+        for knob in free:
+            chosen = where(
+                1 if stock else IS_STOCK, knob.candidate if knob.stock is None else knob.stock, knob.candidate
+            )
+            self.tiling[knob.name] = substitute(chosen, self.tiling)
+        ranges = [every(knob.low <= _value(knob), _value(knob) <= knob.high) for knob in kernel.knobs]
+        ranges += [eq(var(knob.name) % knob.multiple, 0) for knob in kernel.knobs if knob.name in pinned]
+        self.legal = substitute(every(*ranges, *(met for met, _ in conditions(kernel, soc))), self.tiling)
+        self.cycles = substitute(cycles, self.tiling)
+        self.grids = {1: {knob.step.args[0]: knob.steps if knob.stock is None else 1 for knob in free}}
+        if not stock:
+            own = {0: {knob.step.args[0]: knob.steps for knob in free}}
+            self.grids = own | self.grids if any(knob.stock is not None for knob in free) and kernel.stock != 0 else own
+
+    @functools.cached_property
+    def _steps(self) -> dict[str, Any]:
+        parts = [np.indices((1, *grid.values()), float).reshape(len(grid) + 1, -1) for grid in self.grids.values()]
+        for is_stock, part in zip(self.grids, parts, strict=True):
+            part[0] = is_stock
+        names, rows = ["is_stock", *next(iter(self.grids.values()))], np.hstack(parts)
+        return dict(zip(names, rows if rows.shape[1] > 1 else map(int, rows[:, 0]), strict=True))
+
+    @functools.cached_property
+    def _price(self) -> Function:
+        arrays = [name for name, steps in self._steps.items() if isinstance(steps, np.ndarray)]
+        return compile_exprs([where(self.legal, self.cycles, math.inf), *self.tiling.values()], arrays)
+
+    def price(self, values: Values) -> tuple[Any, ...]:
+        """Cycles of every candidate (infinite where illegal), then each free knob's values."""
+        with np.errstate(all="ignore"):
+            return self._price({**values, **self._steps})
+
+    def best(self, values: Values, count: int = 1) -> list[tuple[float, dict[str, int]]]:
+        """Up to `count` legal candidates, the fastest first, with their free knobs."""
+        cycles, *knobs = self.price(values)
+        cycles = np.atleast_1d(cycles)
+        order = [cycles.argmin()] if count == 1 else cycles.argsort(kind="stable")[:count]
+        return [
+            (
+                float(cycles[i]),
+                {n: int(v[i] if isinstance(v, np.ndarray) else v) for n, v in zip(self.tiling, knobs, strict=True)},
+            )
+            for i in order
+            if cycles[i] < math.inf
+        ]
+
+
+def _value(knob: Knob) -> Num:
+    return var(knob.name, multiple=knob.multiple)
+
+
+def report(kernel: Kernel, estimate: Estimate) -> tuple[list[tuple[str, Any]], Function]:
+    """Everything that a plan says of one tiling: (group, name) of each figure, and a function that gives them."""
+    groups: Mapping[str, Mapping[Any, Num]] = {
+        "whole": {"cycles": estimate.cycles, "block_dim": kernel.block_dim, "workspace": kernel.workspace},
+        "pipes": {pipe: cycles for pipe, cycles in estimate.pipes.items() if cycles != 0},
+        "parts": estimate.parts,
+        "traffic": estimate.traffic,
+        "used": kernel.used(),
+        "bytes": {each: each.bytes for each in kernel.buffers if each.memory not in ("GM", "REG")},
+        "copies": {each: each.copies for each in kernel.buffers if each.memory not in ("GM", "REG")},
+    }
+    names = [(group, name) for group, figures in groups.items() for name in figures]
+    return names, compile_exprs([groups[group][name] for group, name in names])
+
+
+def refusal(kernel: Kernel, soc: Soc, sizes: Values, pins: Mapping[str, int]) -> TilingError | UnsupportedError:
+    """Why no candidate is legal, told of the candidate that is nearest to fitting."""
+    used, checks = kernel.used(), conditions(kernel, soc)
+    space = Space(kernel, soc, 0, pins)
+    space.legal, space.cycles = (
+        1,
+        substitute(sum(where(met, 0, 1e12) for met, _ in kernel.requires) + sum(used.values()), space.tiling),
+    )
+    for knob in kernel.knobs:
+        if knob.name in pins:
+            low, high = (substitute(bound, {**sizes, **pins}) for bound in (knob.low, knob.high))
+            low, high = (bound if isinstance(bound, int) else default for bound, default in ((low, 0), (high, 2**48)))
+            if not low <= pins[knob.name] <= high or pins[knob.name] % knob.multiple:
+                step = f" and a multiple of {knob.multiple}" * (knob.multiple > 1)
+                return TilingError(f"{knob.name}={pins[knob.name]} is not legal; it must be from {low} to {high}{step}")
+    values = {**sizes, **pins, **space.best({**sizes, **pins})[0][1]}
+    failed = next((what for met, what in checks if not substitute(met, values)), "its choices to agree")
+    if failed not in used:
+        message = f"the {kernel.name} schedule on {soc.name or soc.npu_arch} needs {failed}"
+        return TilingError(f"this tiling is not legal: {message}") if pins else UnsupportedError(message)
+    capacity = soc.memories.get(failed, 0)
+    lines = [f"the tiling needs {substitute(used[failed], values):,} bytes of {failed}, which holds {capacity:,}:"]
+    lines += [
+        f"  {each.name}: {substitute(each.copies, values)} x {substitute(each.bytes, values):,} bytes"
+        for each in kernel.buffers
+        if each.memory == failed
+    ]
+    for knob in (knob for knob in kernel.knobs if knob.name in pins):
+        low, high = 0, pins[knob.name] // knob.multiple
+        while high - low > 1:
+            middle = (low + high) // 2
+            fits = substitute(used[failed], {**values, knob.name: middle * knob.multiple}) <= capacity
+            low, high = (middle, high) if fits else (low, middle)
+        lines += [f"the largest {knob.name} that fits is {knob.name}={low * knob.multiple}"] * bool(low)
+    return TilingError("\n".join(lines))
