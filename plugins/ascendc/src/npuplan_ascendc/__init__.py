@@ -1,0 +1,1 @@
+"""Ascend C for npuplan: instruction records, cost functions, lowering and paradigms."""

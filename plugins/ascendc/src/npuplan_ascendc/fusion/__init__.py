@@ -1,0 +1,109 @@
+"""Operators made on the spot: from a formula, a Python function over tensors, or a hand-written kernel."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from npuplan import InputError, Operator, Plan, Tensor, graph
+from npuplan.errors import unknown
+from npuplan.paradigm import Paradigm, Problem
+from npuplan.planner import Job
+from npuplan.program import Kernel
+from npuplan.result import Frozen
+from npuplan.tensor import as_tensor
+from npuplan_ascendc.fusion.formula import parse
+from npuplan_ascendc.fusion.reference import evaluate
+from npuplan_ascendc.lowering import needed
+
+__all__ = ["operator", "saving"]
+
+
+def operator(what: Any, inputs: Any) -> tuple[Operator, list[Tensor]]:
+    """The operator that computes `what`, and its inputs in order. `inputs` is a list, or a mapping by name."""
+    if isinstance(what, Kernel):
+        return _hand_written(what)
+    if isinstance(what, str):
+        names, function = parse(what)
+    elif callable(what):
+        names, function = tuple(inspect.signature(what).parameters), what
+    else:
+        raise InputError(f"{what!r:.80} is no operator; give its name, a function over tensors or a kernel")
+    given = dict(inputs) if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=False))
+    for name in given:
+        if name not in names:
+            raise InputError(unknown("input", name, names))
+    if len(given) != len(inputs) or given.keys() != set(names):
+        wanted = " ".join(f"{name}=DTYPE:SHAPE" for name in names)
+        raise InputError(f"the expression has {len(names)} inputs and {len(inputs)} were given; give {wanted}")
+    order = tuple(given)
+    tensors = [as_tensor(given[name]) for name in order]
+    summary = what if isinstance(what, str) else getattr(what, "__name__", "a function")
+
+    def build(*values: graph.Value) -> Any:
+        by_name = dict(zip(order, values, strict=True))
+        return function(*(by_name[name] for name in names))
+
+    return _fused(summary, order, build, tensors), tensors
+
+
+def _spec(name: str, summary: str, inputs: Sequence[str], outputs: Sequence[str]) -> dict[str, Any]:
+    tensors = {"inputs": [{"name": each} for each in inputs], "outputs": [{"name": each} for each in outputs]}
+    return {"name": name, "summary": summary, "paradigms": ("Broadcast", "Reduction"), **tensors}
+
+
+def _fused(summary: str, names: Sequence[str], build: Callable[..., Any], tensors: Sequence[Tensor]) -> Operator:
+    def golden(*arrays: Any) -> tuple[Any, ...]:
+        inputs = [(name, tensor.dtype, array.shape) for name, tensor, array in zip(names, tensors, arrays, strict=True)]
+        return evaluate(graph.trace(build, inputs, ()), arrays)
+
+    output = next(name for name in ("out", "result", "fused_out", "_".join(names) + "_out") if name not in names)
+    return Operator({**_spec("Fused", summary, names, [output]), "fused": True}, build, golden)
+
+
+@functools.lru_cache(maxsize=64)
+def _hand_written(kernel: Kernel) -> tuple[Operator, list[Tensor]]:
+    ends = [[each for each in kernel.buffers if each.kind == kind] for kind in ("input", "output")]
+    for buffer in ends[0] + ends[1]:
+        if not isinstance(buffer.elements, int):
+            raise InputError(f"{buffer.name} has a symbolic size; give the kernel plain sizes, or make it an operator")
+    inputs, outputs = ([Tensor(each.dtype, (each.elements,)) for each in end] for end in ends)  # type: ignore[arg-type]
+
+    def kernels(_: object, target: Any) -> list[Kernel]:
+        if target.arch.npu_arch != kernel.npu_arch:
+            raise InputError(f"{kernel.name} was built for architecture {kernel.npu_arch}; build it for this target")
+        return [kernel]
+
+    def golden(*_: Any) -> None:
+        raise InputError(f"{kernel.name} has no golden; launch it on a sim.Device and compare the outputs yourself")
+
+    spec = _spec(kernel.name, "a hand-written kernel", *([each.name for each in end] for end in ends))
+    paradigm = Paradigm("HandWritten", lambda _: Problem((), {}), kernels)
+    return Operator(spec, lambda *_: outputs, golden, paradigm=paradigm), inputs
+
+
+def saving(plan: Plan) -> Mapping[str, Any]:
+    """Each step of a fused plan as a kernel of its own, at its best tiling, with its inputs in L2 where they fit."""
+    whole, parts = plan.job.graph, []
+    for i in needed(whole.steps, whole.outputs):
+        step = whole.steps[i]
+        if step.kind in ("input", "const", "reshape"):
+            continue
+        reads = [j for j in dict.fromkeys(step.inputs) if whole.steps[j].kind != "const"]
+        tensors = [Tensor(whole.steps[j].dtype, whole.shapes[j]) for j in reads]
+
+        def build(*values: graph.Value, i: int = i, reads: list[int] = reads) -> graph.Value:
+            trace, step = values[0].trace, whole.steps[i]
+            inputs = tuple(reads.index(j) if j in reads else trace.add(whole.steps[j], ()).index for j in step.inputs)
+            return trace.add(step._replace(inputs=inputs), whole.shapes[i])
+
+        alone = _fused(step.kind, [f"x{j}" for j in range(len(reads))], build, tensors)
+        fresh = any(whole.steps[j].kind == "input" for j in reads)
+        cycles = Job.of(alone, tensors, {}, plan.job.target).plans({}, plan.cache if fresh else "warm")[0].cycles
+        parts.append(Frozen(step=step.kind, cycles=cycles))
+    separate = sum(part["cycles"] for part in parts) or plan.cycles
+    saved = {
+        "saved_cycles": separate - plan.cycles,
+        "saved_us": plan.clock_mhz and (separate - plan.cycles) / plan.clock_mhz,
+    }
+    return Frozen(kernels=len(parts), steps=tuple(parts), separate_cycles=separate, **saved)

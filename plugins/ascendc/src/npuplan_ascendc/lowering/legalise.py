@@ -1,0 +1,195 @@
+"""Graph steps as calls that the architecture has, in dtypes that it has."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from npuplan import dtypes
+from npuplan.errors import UnsupportedError
+from npuplan.expr import Expr
+from npuplan.graph import Step
+from npuplan.hardware import Arch
+from npuplan_ascendc.lowering import int64
+from npuplan_ascendc.lowering.functions import FUNCTIONS
+from npuplan_ascendc.lowering.int64 import Pair
+from npuplan_ascendc.lowering.tape import Operand, Tape, Temp, holds
+
+_BINARY = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "max": "Max", "min": "Min"}
+_UNARY = {"exp": "Exp", "log": "Ln", "sqrt": "Sqrt", "abs": "Abs", "relu": "Relu"}
+COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
+POINTWISE = frozenset({*_BINARY, *_UNARY, *FUNCTIONS, *COMPARISONS, "neg", "where", "cast", "const", "fill"})
+_SAME_BITS = {"int16": "float16", "int32": "float32"}
+
+
+class Mask(NamedTuple):
+    """A condition, one bit per element."""
+
+    bits: Temp
+    inverted: bool = False
+
+
+Held = Operand | Pair | Mask
+
+
+def needed(steps: Sequence[Step], results: Iterable[int], sources: Collection[int] = ()) -> list[int]:
+    """The steps that `results` depend on, in order, stopping at `sources`."""
+    wanted = set(results)
+    for i in reversed(range(len(steps))):
+        if i in wanted and i not in sources and steps[i].kind != "fill":
+            wanted.update(steps[i].inputs)
+    return sorted(wanted)
+
+
+def _wrapped(value: int, dtype: str) -> int:
+    low = 0 if dtype.startswith("u") else -(2 ** (dtypes.BITS[dtype] - 1))
+    return int((value - low) % 2 ** dtypes.BITS[dtype] + low)
+
+
+class Legaliser:
+    """A value is held in whatever type it was last computed in, so a chain of steps converts once at each end."""
+
+    def __init__(self, arch: Arch, steps: Sequence[Step]) -> None:
+        self.arch, self.steps, self.tape = arch, steps, Tape(arch)
+        # Rounding to 16 bits after each of several steps would miss the precision standard.
+        self.chained = sum(step.kind not in ("input", "const", "cast") for step in steps) > 1
+
+    def run(self, sources: Mapping[int, Operand], results: Mapping[int, str]) -> dict[int, Temp]:
+        """A temp of its own for each result, in the dtype asked for."""
+        held: dict[int, Held] = dict(sources)
+        for i in needed(self.steps, results, sources):
+            if i not in held:
+                step = self.steps[i]
+                held[i] = self._step(step, [held[j] for j in step.inputs if step.kind != "fill"])
+        taken = {each.storage for each in sources.values() if isinstance(each, Temp)}
+        finals = {}
+        for i, dtype in results.items():
+            temp = self._tile(held[i], dtype)
+            finals[i] = self.tape.copy(temp) if temp.storage in taken else temp
+            taken.add(finals[i].storage)
+        return finals
+
+    def _step(self, step: Step, args: list[Held]) -> Held:
+        kind, dtype = step.kind, step.dtype
+        if kind in ("const", "fill"):
+            value = step.attrs[0]
+            return float(value) if dtypes.is_float(dtype) else _wrapped(int(value), dtype)
+        if kind == "cast":
+            source = self.steps[step.inputs[0]].dtype
+            if dtype == "bool":
+                return self._compare("ne", args[0], 0, source)
+            # Widening changes no value, so it waits until a call needs it.
+            return args[0] if source == "bool" or holds(dtype, source) else self._tile(args[0], dtype)
+        if kind in COMPARISONS:
+            return self._compare(kind, args[0], args[1], self.steps[step.inputs[0]].dtype)
+        if kind == "where":
+            condition = self._compare("ne", args[0], 0, self.steps[step.inputs[0]].dtype)
+            return self._select(condition, args[1], args[2], dtype)
+        if kind == "rint" and not dtypes.is_float(dtype):
+            return args[0]
+        if kind in FUNCTIONS:
+            return FUNCTIONS[kind](self.tape, self._tile(args[0], self._working("Exp", "float32", args)))
+        if kind in _BINARY:
+            return self._binary(_BINARY[kind], args[0], args[1], dtype)
+        if kind == "neg":
+            return (
+                self._binary("Mul", args[0], -1, dtype)
+                if dtypes.is_float(dtype)
+                else self._binary("Sub", 0, args[0], dtype)
+            )
+        if kind not in _UNARY:
+            raise UnsupportedError(f"no vector call computes the step {kind!r}")
+        if dtypes.is_float(dtype) or self.arch.supports(_UNARY[kind], dtype):
+            return self.tape.unary(_UNARY[kind], self._tile(args[0], self._working(_UNARY[kind], dtype, args)))
+        if dtype.startswith("u") or dtype == "bool":
+            return args[0]
+        return self._binary("Max", args[0], 0 if kind == "relu" else self._binary("Sub", 0, args[0], dtype), dtype)
+
+    def _working(self, call: str, dtype: str, args: Sequence[Held], choices: Sequence[str] = ()) -> str:
+        """The narrowest type that holds `dtype` and that `call` takes."""
+        if dtype in ("float16", "bfloat16"):
+            with np.errstate(over="ignore"):
+                inexact = any(isinstance(x, float) and float(np.float16(x)) != x for x in args)
+            wide = any(isinstance(x, Temp) and x.dtype == "float32" for x in args)
+            scalar = any(isinstance(x, Expr) or (isinstance(x, float) and dtype == "bfloat16") for x in args)
+            dtype = "float32" if self.chained or wide or inexact or scalar else dtype
+        dtype = "uint8" if dtype == "bool" else dtype
+        for each in (dtype, *(choices or ("float16", "int32", "float32", "int64"))):
+            if (each == dtype or holds(each, dtype)) and self.arch.supports(call, each):
+                return each
+        raise UnsupportedError(f"architecture {self.arch.npu_arch} has no {call} on {dtype} or any wider type")
+
+    def _emulated(self, dtype: str) -> bool:
+        return dtype == "int64" and not self.arch.supports("Add", dtype)
+
+    def _operand(self, value: Held, dtype: str) -> Operand:
+        return self._tile(value, dtype) if isinstance(value, Temp | Pair | Mask) else value
+
+    def _pair(self, value: Held) -> Pair:
+        if isinstance(value, Pair):
+            return value
+        return int64.split(self.tape, value if isinstance(value, int) else self._tile(value, "int64"))
+
+    def _tile(self, value: Held, dtype: str) -> Temp:
+        if isinstance(value, Mask):
+            value = self._select(value, 1.0, 0.0, "float16")
+        if isinstance(value, int) and self._emulated(dtype):
+            value = self._pair(value)
+        if isinstance(value, Pair):
+            value = int64.join(self.tape, value)
+        if not isinstance(value, Temp):
+            assert not isinstance(value, Mask)
+            value = self.tape.filled(value, self._working("Duplicate", dtype, [value]))
+        return self.tape.cast(value, "uint8").seen_as("bool") if dtype == "bool" else self.tape.cast(value, dtype)
+
+    def _binary(self, call: str, a: Held, b: Held, dtype: str) -> Held:
+        tape = self.tape
+        if dtype == "bool":
+            if call == "Sub":
+                raise UnsupportedError("booleans cannot be subtracted or negated; cast them to an integer first")
+            call = {"Add": "Max", "Mul": "Min"}.get(call, call)
+        if self._emulated(dtype):
+            return int64.binary(tape, call, self._pair(a), self._pair(b))
+        wraps = call in ("Add", "Sub", "Mul") and not dtypes.is_float(dtype)
+        working = self._working(call, dtype, [a, b], ("int16", "int32") if wraps else ())
+        result = tape.binary(call, self._operand(a, working), self._operand(b, working), working)
+        if not wraps or working == dtype:
+            return result
+        # A cast back would saturate, and integer arithmetic wraps.
+        low, ones = _wrapped(2 ** (dtypes.BITS[dtype] - 1), dtype) * dtype.startswith("i"), 2 ** dtypes.BITS[dtype] - 1
+        kept = tape.bitwise("And", tape.binary("Sub", result, low) if low else result, tape.filled(ones, working))
+        return tape.binary("Add", kept, low) if low else kept
+
+    def _compare(self, kind: str, a: Held, b: Held, dtype: str) -> Mask:
+        tape = self.tape
+        if isinstance(a, Mask) and (kind, b) == ("ne", 0):
+            return a
+        if self._emulated(dtype):
+            x, y = map(self._pair, (b, a) if kind in ("gt", "le") else (a, b))
+            marks = int64.differ(tape, x, y) if kind in ("eq", "ne") else int64.less(tape, x, y)
+            return Mask(tape.emit("Compares", "uint8", marks, 0, "EQ"), kind in ("ne", "lt", "gt"))
+        working = self._working("CompareEQ", dtype, [a, b], ("float16", "float32", "int32"))
+        left, right, mode, inverted = self._tile(a, working), self._operand(b, working), kind.upper(), False
+        if not self.arch.supports("Compare", working):
+            # Only equality: a <= b exactly where a is their minimum.
+            if kind not in ("eq", "ne"):
+                right = tape.binary("Min" if kind in ("le", "gt") else "Max", left, right)
+            mode, inverted = "EQ", kind in ("ne", "lt", "gt")
+        return Mask(
+            tape.emit("Compare" if isinstance(right, Temp) else "Compares", "uint8", left, right, mode), inverted
+        )
+
+    def _select(self, mask: Mask, a: Held, b: Held, dtype: str) -> Temp | Pair:
+        if mask.inverted:
+            a, b = b, a
+        if self._emulated(dtype):
+            low, high = (
+                self._select(Mask(mask.bits), x, y, "int32") for x, y in zip(self._pair(a), self._pair(b), strict=True)
+            )
+            return Pair(self._tile(low, "int32"), self._tile(high, "int32"))
+        by_bits = dtype in _SAME_BITS and not self.arch.supports("Select", dtype)
+        working = dtype if by_bits else self._working("Select", dtype, [a, b])
+        moved = _SAME_BITS[dtype] if by_bits else working
+        second = self._tile(b, working) if by_bits else self._operand(b, working)
+        choices = (x.seen_as(moved) if isinstance(x, Temp) else x for x in (self._tile(a, working), second))
+        return self.tape.emit("Select", moved, mask.bits, *choices).seen_as(working)

@@ -1,0 +1,79 @@
+"""Inputs of the output's shape, or single values: each core takes one run of elements, a tile at a time."""
+
+from npuplan import dtypes
+from npuplan.expr import Expr, Num, align_down, align_up, ceil_div, maximum, minimum
+from npuplan.program import BLOCK_IDX, Kernel, View
+from npuplan.target import Target
+from npuplan_ascendc import knobs, lowering
+from npuplan_ascendc.pointwise import spread
+from npuplan_ascendc.pointwise.form import Form, Source
+from npuplan_ascendc.pointwise.tile import Frame
+from npuplan_ascendc.transfer import copy_in, copy_out
+
+CORE_GRANULE = 512  # elements; each core then starts on a cache line whatever the dtype
+_TILE_STEPS = 9
+
+
+def empty(form: Form, target: Target) -> Kernel:
+    frame = Frame("empty", form, target)
+    frame.declare(0)
+    return frame.k.finish()
+
+
+def flat(form: Form, target: Target) -> Kernel:
+    frame = Frame("flat", form, target)
+    k, total, granule = frame.k, frame.total, frame.granule
+    buffers = knobs.buffers(k)
+    cores = knobs.cores(k, 22, ceil_div(total, CORE_GRANULE), frame.stock_cores)
+    per_core = align_up(ceil_div(total, cores), CORE_GRANULE)
+    k.block_dim = ceil_div(total, per_core)
+    largest = knobs.largest("tile")
+
+    def even_tile(step: Expr) -> Num:
+        # More tiles cost calls and fewer cost overlap; the balance lies within a few doublings of the fewest.
+        fewest = ceil_div(per_core, largest)
+        return align_up(ceil_div(per_core, knobs.ladder(step, _TILE_STEPS, fewest, fewest * 8 + 12)), granule)
+
+    repeat = max(granule, 256 // min(dtypes.size(step.dtype) for step in form.steps))
+    stock = minimum(maximum(align_down(largest, repeat), granule), per_core)
+    tile = k.knob(
+        "tile", granule, 2**31, (_TILE_STEPS, even_tile), multiple=granule, stock=stock, help="elements per tile"
+    )
+    frame.declare(knobs.l2_bypass(k))
+    whole = [source for source in form.sources if source.varies[0]]
+    queues = [frame.queue(source, tile, buffers) for source in whole]
+    frame.output_queues(tile, buffers)
+    scratch = lowering.Scratch(k, tile)
+    values = {source.step: _single(frame, scratch, source, tile) for source in form.sources if not source.varies[0]}
+
+    first, mine = k.chunk("core", BLOCK_IDX, total, per_core)
+    with k.loop("i", ceil_div(mine, tile)) as i:
+        start, count = k.chunk("tile", i, mine, tile)
+        at = k.let("offset", first + start)
+        for source, queue in zip(whole, queues, strict=True):
+            frame.load(queue, lambda ub, gm=frame.inputs[source.input]: copy_in(k, ub, gm[at], count))  # type: ignore[misc]
+        loaded = [k.deque(queue) for queue in queues]
+        values |= {source.step: view for source, view in zip(whole, loaded, strict=True)}
+        frame.compute(scratch, values, loaded, count, lambda gm, ub: copy_out(k, gm[at], ub, count))
+    return knobs.finish(k)
+
+
+def _single(frame: Frame, scratch: lowering.Scratch, source: Source, tile: Num) -> View | Num:
+    """A one-element input, as a scalar operand or as a tile filled once."""
+    k, dtype, name = frame.k, frame.dtype(source), frame.name(source)
+    queue = frame.queue(source, 1, 1)
+    frame.load(queue, lambda ub: copy_in(k, ub, frame.inputs[source.input], 1))
+    loaded = k.deque(queue)
+    value: View | Num
+    if dtype in ("float16", "float32"):
+        value = k.GetValue(loaded)
+    elif spread.can_fill(k.target.arch, dtype):
+        value = k.buf(f"{name}_tile", spread.held_as(k.target.arch, "Duplicate", dtype), tile)
+        spread.fill(k, value, spread.movable(k, "Duplicate", loaded, 1, 1), tile)
+    else:
+        value = k.buf(f"{name}_tile", dtype, tile)
+        spread.Table(k, scratch, name, dtype, [tile], [False], tile).spread(
+            value, spread.movable(k, "Gather", loaded, 1, 1), tile
+        )
+    k.free(loaded)
+    return value

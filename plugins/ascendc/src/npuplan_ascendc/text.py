@@ -1,0 +1,84 @@
+"""A plan as text that a person can act on."""
+
+from collections.abc import Sequence
+
+from npuplan import Plan
+
+_BAR = 30
+_PIPES = {
+    "MTE2": "copies in from global memory",
+    "MTE3": "copies out to global memory",
+    "MTE1": "copies from L1 to L0",
+    "V": "vector arithmetic",
+    "M": "cube arithmetic",
+    "FIX": "copies out of L0C",
+    "S": "scalar work",
+}
+_BOUNDS = {
+    "memory": "the cores wait for global memory; move fewer bytes, by fusing or a narrower dtype",
+    "L2": "the cores wait for L2; reuse more of each tile on the core",
+    "launch": "starting the kernel takes longer than its work; fuse it with a neighbour",
+    "latency": "the pipes mostly wait for each other; use larger tiles or more buffers",
+}
+_CALIBRATIONS = {
+    "measured": "fitted on published timings of this SoC",
+    "architecture": "fitted on sibling SoCs of this architecture",
+    "none": "not fitted on any timing; use it to compare tilings, not as a time",
+}
+
+
+def _time(plan: Plan, cycles: float) -> str:
+    return f"{cycles / plan.clock_mhz:,.2f} us" if plan.clock_mhz else f"{cycles:,.0f} cycles"
+
+
+def _bar(share: float) -> str:
+    # ASCII, so that it survives any terminal and any log.
+    filled = min(round(share * _BAR), _BAR)
+    return "#" * filled + "." * (_BAR - filled)
+
+
+def _tiling(plan: Plan) -> str:
+    return " ".join(
+        [f"schedule={plan.schedule}", *(f"{name}={str(value).lower()}" for name, value in plan.tiling.items())]
+    )
+
+
+def explain_bound(bound: str) -> str:
+    return _BOUNDS.get(bound) or f"the busiest pipe, doing {_PIPES.get(bound.split()[-1], 'its work')}"
+
+
+def plan_text(plan: Plan, ranked: Sequence[Plan] = ()) -> str:
+    """The report of `plan`, and a line for each of the `ranked` plans."""
+    call = " ".join([plan.op, *map(str, plan.inputs), "->", *map(str, plan.outputs or ["nothing"])])
+    band = f" (80% band {plan.band_us[0]:,.2f} to {plan.band_us[1]:,.2f})" if plan.band_us else ""
+    rows = [
+        ("Target", f"{plan.soc or 'no SoC name'}, architecture {plan.npu_arch}, {plan.cache} L2"),
+        ("Time", f"{_time(plan, plan.cycles)} predicted{' for the stock kernel' * plan.stock}{band}"),
+        ("Bound", f"{plan.bound}: {explain_bound(plan.bound)}"),
+        ("Tiling", _tiling(plan)),
+        (
+            "Launch",
+            f"block dim {plan.block_dim}, tiling key {plan.tiling_key}, workspace {plan.workspace_bytes:,} bytes",
+        ),
+        ("Calibration", f"{plan.calibration}: {_CALIBRATIONS[plan.calibration]}"),
+    ]
+    if plan.attrs:
+        rows.insert(0, ("Attributes", " ".join(f"{name}={value}" for name, value in plan.attrs.items())))
+    if plan.stock:
+        rows.append(
+            ("Overhead", f"{_time(plan, plan.overhead_cycles)} of it is fitted overhead, which no tiling saves")
+        )
+    if plan.fusion:
+        apart, saved = (_time(plan, plan.fusion[name]) for name in ("separate_cycles", "saved_cycles"))
+        rows.append(("Fusion", f"saves {saved} of the {apart} that {plan.fusion['kernels']} separate kernels take"))
+    lines = [call, *(f"  {name:<12}{value}" for name, value in rows), "", "Busy time, which overlaps"]
+    busy = {**plan.pipes, **{name: cycles for name, cycles in plan.parts.items() if name != "core" and cycles}}
+    lines += [f"  {name:<9}{_bar(cycles / plan.cycles)} {_time(plan, cycles):>14}" for name, cycles in busy.items()]
+    for memory, use in plan.buffers.items():
+        lines += ["", f"{memory}: {use['used']:,} of {use['capacity']:,} bytes"]
+        width = max(len(each["name"]) for each in use["buffers"])
+        lines += [f"  {each['name']:<{width}}  {each['copies']} x {each['bytes']:,}" for each in use["buffers"]]
+    if ranked:
+        lines += ["", "Distinct good tilings"]
+        lines += [f"  {i:>2} {_time(each, each.cycles):>14}  {_tiling(each)}" for i, each in enumerate(ranked, 1)]
+    return "\n".join(lines)
