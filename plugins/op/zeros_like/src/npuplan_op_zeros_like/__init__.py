@@ -1,0 +1,19 @@
+from typing import Any
+
+import numpy as np
+
+from npuplan import Operator, hookimpl
+from npuplan.graph import Value
+
+
+def build(x: Value) -> Value:
+    return x.apply("fill", attrs=(0,))
+
+
+def golden(x: Any) -> Any:
+    return np.zeros_like(x)
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden)]
