@@ -120,6 +120,26 @@ def test_a_known_soc_is_only_bound(registry_with):
     assert not any(name.endswith("socs.json") for name in project.files)
 
 
+def test_a_config_alone_binds_a_name_that_callers_describe(registry_with):
+    config = {"format_version": 1, "npu_arch": "5102", "soc_versions": ["Mine"], "api_param_overrides": ABS}
+    registry = registry_with(new_soc("Mine", config=config))
+    target = npuplan.resolve_target("Mine", cores=8, ub_size=65536, registry=registry)
+    assert ("Abs", "float16tofloat16") in target.params.overridden
+
+
+def test_a_name_alone_gives_a_placeholder_that_says_so():
+    project = new_soc("Mine", clock_mhz=1000)
+    assert "placeholder" in project.notes[0]
+    assert described(project)["clock_mhz"] == 1000
+
+
+def test_a_file_of_no_known_product_needs_an_architecture(save, ini_text):
+    path = save(ini_text.replace("NpuArch=2201", "").replace("Ascend910B", "Acme"))
+    with pytest.raises(npuplan.InputError, match="NpuArch is unknown"):
+        new_soc("Mine", ini=path)
+    assert new_soc("Mine", ini=path, arch="3510").entry_point == "soc.3510.mine"
+
+
 def test_stated_figures_win(registry_with):
     project = new_soc("Mine", like="950PR_9589", cores=8, ub_size=65536, clock_mhz=1000)
     soc = npuplan.resolve_target("Mine", registry=registry_with(project)).soc
@@ -131,7 +151,6 @@ def test_stated_figures_win(registry_with):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("soc Mine", "NpuArch is unknown"),
         ("soc Mine --arch 5102", "needs vector cores and a UB"),
         ("soc Mine --like 910B2 --clock 1.8", "in MHz"),
         ("soc Mine --like 910B2 --bandwidth nan", "finite"),

@@ -15,6 +15,7 @@ from npuplan_scaffold.platform_file import PlatformFile
 from npuplan_scaffold.project import Project, assemble, checked, distribution_name, render
 
 _IDENTITY = ("name", "npu_arch", "series", "products", "production")
+_PLACEHOLDER = "Ascend910B2"
 
 
 def new_soc(
@@ -30,34 +31,47 @@ def new_soc(
     config: Source | None = None,
     registry: Registry | None = None,
 ) -> Project:
-    """A plugin for the SoC `name`. If that SoC is already described, the plugin only binds `config` to it."""
+    """A plugin for the SoC `name`. Given `config` and nothing to take figures from, it only binds the config."""
     registry, key = registry or default_registry(), soc_key(checked_soc_name(name))
     file, layer = PlatformFile(ini) if ini else None, _one_layer(config) if config else None
-    existing = [soc for soc in registry.socs() if soc_key(str(soc.name)) == key]
+    existing = next((soc for soc in registry.socs() if soc_key(str(soc.name)) == key), None)
+    notes: list[str] = []
+    if not (file or like or arch or existing or (layer and layer.npu_arch)) and registry.has("arch.2201"):
+        like = _PLACEHOLDER
+        notes.append("Nothing gave the NpuArch, so this is a placeholder on 2201; see --from-ini, --like and --arch.")
     model = find_soc(like, arch, registry) if like else None
     architecture = _architecture(registry, arch, file, model, layer, existing)
     fitted_on = _fitted_on(layer, registry, architecture) if layer else None
-    model = model or next(iter(existing), None) or fitted_on
-    name, distribution = str(existing[0].name) if existing else name, distribution_name("soc", key)
+    model = model or existing or fitted_on
+    name, distribution = str(existing.name) if existing else name, distribution_name("soc", key)
     stated = {"vector_cores": cores, "UB": ub_size, "clock_mhz": clock_mhz, "bandwidth_gbps": bandwidth_gbps}
     stated = {figure: value for figure, value in stated.items() if value is not None}
 
     # pip replaces a distribution of the same name, so a plugin made again must hold all that the first one did.
     previous = [p.load() for p in registry.plugins if p.distribution and p.distribution.name == distribution]
-    describes = not existing or any(hasattr(module, "npuplan_register_platforms") for module in previous)
     own, added = registry.bindings(architecture.npu_arch)
+    if existing:
+        describes = any(hasattr(module, "npuplan_register_platforms") for module in previous)
+    else:
+        describes = bool(file or model or arch or stated or not layer)
     if not describes and (file or like or stated or not layer):
         raise InputError(f"{name} is already described; choose another name, or give only --config to recalibrate it")
     if key in added and not previous:
         raise InputError(f"another plugin binds {name} (see `npuplan plugins`); uninstall it, or choose another name")
-    if any(key in map(soc_key, soc.products) for soc in registry.socs()) and not existing:
+    if previous and key not in added:
+        raise InputError(f"{distribution} is installed for another chip, and would be replaced; choose another name")
+    if not existing and any(key in map(soc_key, soc.products) for soc in registry.socs()):
         raise InputError(f"{name} is the name of a product with several SoCs; give the full name of yours")
 
-    notes: list[str] = []
     data: dict[str, Any] = {}
     if describes:
         figures = _figures(architecture, registry, file, model, stated, notes)
+        if existing and not (file or like):
+            old = existing.to_dict()
+            figures["provenance"] = {k: label for k, label in old["provenance"].items() if figures.get(k) == old[k]}
         data["socs.json"] = socs_document(architecture.npu_arch, name, figures)
+    elif not existing:
+        notes.append(f"{name} is bound but not described, so plans for it need --cores and perhaps --ub-size.")
     # A config is a difference from the bindings of the SoC that it was fitted on, so those come along.
     base = fitted_on or (None if file and not like and not existing else model)
     base_key = soc_key(str(base.name)) if base else key
@@ -112,7 +126,7 @@ def _architecture(
     file: PlatformFile | None,
     model: Soc | None,
     layer: Layer | None,
-    existing: list[Soc],
+    existing: Soc | None,
 ) -> Arch:
     """The one architecture that every input agrees on."""
     claims = {"--arch": given, "--like": model and model.npu_arch, "--config": layer and layer.npu_arch}
@@ -122,14 +136,16 @@ def _architecture(
         named = (soc.npu_arch for soc in registry.socs() if soc.opdef_soc == short)
         claims["--from-ini"] = file.npu_arch or next(named, None)
         if file.npu_arch and not registry.has(f"arch.{file.npu_arch}"):
+            installed = ", ".join(registry.names("arch")) or "none"
             raise TargetError(
-                f"{file.path} is for NpuArch {file.npu_arch!r:.20}, an architecture with no plugin installed "
-                f"(there are {', '.join(registry.names('arch')) or 'none'}); install one, or write it with `npuplan new arch`"
+                f"{file.path} is for NpuArch {file.npu_arch!r:.20}, an architecture with no plugin (installed: "
+                f"{installed}); install one, or start one with `npuplan new arch`"
             )
-    claims |= {f"the installed SoC {soc.name}": soc.npu_arch for soc in existing}
+    if existing:
+        claims[f"the installed SoC {existing.name}"] = existing.npu_arch
     made = {source: str(npu_arch) for source, npu_arch in claims.items() if npu_arch}
     if not made:
-        raise InputError("the SoC's NpuArch is unknown; give --from-ini with its platform file, --like SOC, or --arch")
+        raise InputError("the SoC's NpuArch is unknown; give --arch, --like SOC, or a platform file that has it")
     if len(set(made.values())) > 1:
         raise InputError("the inputs disagree on the NpuArch: " + ", ".join(f"{k} has {v}" for k, v in made.items()))
     return registry.arch(next(iter(made.values())))
