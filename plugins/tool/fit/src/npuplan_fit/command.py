@@ -1,0 +1,42 @@
+"""`npuplan fit`."""
+
+import click
+
+from npuplan import Target, hookimpl
+from npuplan.cli import options
+from npuplan_fit import fit
+
+
+@click.command("fit")
+@click.argument("tiles", nargs=-1, required=True, metavar="NAME=DTYPE:DIMxDIM[@MEMORY]...")
+@options.target
+@click.option(
+    "--buffers", multiple=True, metavar="[NAME=]N", help="Copies of every tile, or of one; 2 is double buffering."
+)
+@click.option(
+    "--reserve", type=int, default=0, metavar="BYTES", help="UB to leave free, such as for a compiler's scratch."
+)
+@options.json
+def command(tiles: tuple[str, ...], target: Target, buffers: tuple[str, ...], reserve: int, as_json: bool) -> None:
+    """Say whether these tiles fit one core's memories, and what would.
+
+    MEMORY is UB (the default), L1, L0A, L0B or L0C. An extent may be a name in capitals, given a value beside the
+    tiles. Exits with 1 if they do not fit.
+
+    \b
+      npuplan fit x=float16:128x256 y=float32:128 --soc Ascend910B2 --buffers 2
+      npuplan fit a=half:MxK@L0A b=half:KxN@L0B M=128 N=256 K=64 --soc Ascend910B2
+    """
+    copies = options.pairs(each if "=" in each else f"*={each}" for each in buffers)
+    result = fit(tiles, buffers=copies, reserve=reserve, target=target)
+    if as_json:
+        options.print_json(result.to_json())
+    else:
+        click.echo(result)
+    if not result.fits:
+        raise SystemExit(1)
+
+
+@hookimpl
+def npuplan_register_commands() -> list[click.Command]:
+    return [command]

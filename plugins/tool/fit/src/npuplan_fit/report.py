@@ -1,0 +1,92 @@
+"""What `fit` gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """`bytes` is one padded copy. A tile is `aligned` if its rows are whole 32-byte blocks."""
+
+    name: str
+    tile: str
+    memory: str
+    padded_shape: tuple[int, ...]
+    bytes: int
+    copies: int
+    total_bytes: int
+    aligned: bool
+
+
+@dataclass(frozen=True)
+class Size:
+    """How large one extent may be while the others stay; None if no value of it fits."""
+
+    name: str
+    value: int
+    largest: int | None
+    largest_power_of_two: int | None
+
+
+@dataclass(frozen=True)
+class Fit:
+    """True if the tiles fit. `largest` is the largest set of tiles found that does, or None if none can."""
+
+    soc: str | None
+    npu_arch: str
+    fits: bool
+    reason: str | None
+    warnings: tuple[str, ...]
+    tiles: tuple[Buffer, ...]
+    buffers: Mapping[str, Mapping[str, int]]  # per memory: used and capacity, in bytes, as in a plan
+    sizes: tuple[Size, ...]
+    largest: Mapping[str, str] | None
+
+    def __bool__(self) -> bool:
+        return self.fits
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain data, as `fit --json` prints it."""
+        plain = {**vars(self), "tiles": [*map(asdict, self.tiles)], "sizes": [*map(asdict, self.sizes)]}
+        return {"format_version": 1, **plain}
+
+    def __str__(self) -> str:
+        rows = [("tile", "memory", "shape", "padded to", "bytes", "copies", "total")]
+        rows += [
+            (
+                t.name,
+                t.memory,
+                t.tile,
+                "x".join(map(str, t.padded_shape)),
+                f"{t.bytes:,}",
+                str(t.copies),
+                f"{t.total_bytes:,}",
+            )
+            for t in self.tiles
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            "  ".join(
+                cell.rjust(n) if i > 3 else cell.ljust(n) for i, (cell, n) in enumerate(zip(row, widths, strict=True))
+            )
+            for row in rows
+        ]
+        lines += [""] + [
+            f"{memory}: {use['used']:,} of {use['capacity']:,} bytes ({use['used'] / use['capacity']:.0%})"
+            for memory, use in self.buffers.items()
+        ]
+        lines += [f"warning: {warning}" for warning in self.warnings]
+        chip = self.soc or f"architecture {self.npu_arch}"
+        lines += [f"Fits {chip}." if self.fits else f"Does not fit {chip}: {self.reason}."]
+        if self.largest:
+            lines += ["", "Largest that fits: " + " ".join(f"{name}={tile}" for name, tile in self.largest.items())]
+        lines += [
+            f"  {size.name if size.name.isdigit() else f'{size.name}={size.value}'} alone may be up to {size.largest}"
+            f" ({size.largest_power_of_two} as a power of two)"
+            for size in self.sizes
+            if size.largest
+        ]
+        return "\n".join(lines)

@@ -1,0 +1,146 @@
+"""Tiles as users write them, and the bytes that each takes in its memory."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from npuplan import InputError, dtypes
+from npuplan.errors import unknown
+from npuplan.hardware import Soc
+from npuplan.tensor import MAX_EXTENT, as_tensor
+
+BLOCK_BITS = 256
+MAX_TILES = 256
+MAX_COPIES = 64
+MEMORIES = ("UB", "L1", "L0A", "L0B", "L0C")
+_POSITIONS = {
+    "VECIN": "UB",
+    "VECOUT": "UB",
+    "VECCALC": "UB",
+    "A1": "L1",
+    "B1": "L1",
+    "A2": "L0A",
+    "B2": "L0B",
+    "CO1": "L0C",
+}
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,63}")
+_SIZE_NAME = re.compile(r"[A-WYZ_][A-Z0-9_]*")  # capitals, so that the x between extents is never part of one
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Each extent is the name of a size. A plain number is its own name, so equal numbers change together."""
+
+    name: str
+    dtype: str
+    extents: tuple[str, ...]
+    memory: str
+    copies: int
+
+    def shape(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(sizes[name] for name in self.extents)
+
+    def padded(self, sizes: Mapping[str, int], soc: Soc) -> tuple[int, ...]:
+        """Rows are whole 32-byte blocks, and the cube's memories hold whole fractals."""
+        shape, units = self.shape(sizes) or (1,), [BLOCK_BITS // dtypes.BITS[self.dtype]]
+        if self.memory != "UB" and (len(shape) > 1 or self.memory != "L1"):
+            m, _, n = soc.cube_shape(self.dtype) or (16, 0, 16)
+            shape = (1, *shape) if len(shape) == 1 else shape
+            units = {"L0B": [units[0], n], "L0C": [m, n]}.get(self.memory, [m, units[0]])
+        units = [1] * (len(shape) - len(units)) + units
+        return tuple(-(-extent // unit) * unit for extent, unit in zip(shape, units, strict=True))
+
+    def bytes(self, sizes: Mapping[str, int], soc: Soc) -> int:
+        """Of one copy."""
+        return math.prod(self.padded(sizes, soc)) * dtypes.BITS[self.dtype] // 8
+
+
+def whole(what: str, value: Any, low: int, high: int) -> int:
+    if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,20}\s*", value):
+        value = int(value)
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not low <= value <= high:
+        raise InputError(f"{what} must be a whole number from {low} to {high:,}, not {value!r:.40}")
+    return int(value)
+
+
+def _named(given: Any) -> dict[str, Any]:
+    if isinstance(given, Mapping):
+        items = list(given.items())
+    else:
+        items = []
+        for i, item in enumerate(
+            given
+            if isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "dtype")
+            else [given]
+        ):
+            name, equals, text = item.partition("=") if isinstance(item, str) else ("", "", "")
+            items.append((name.strip(), text) if equals else (f"tile{i}", item))
+    for name, _ in items:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise InputError(f"{name!r:.40} is no name; write NAME=DTYPE:DIMxDIM, such as x=float16:128x256")
+    if len(named := dict(items)) < len(items):
+        names = [name for name, _ in items]
+        raise InputError(f"{next(name for name in named if names.count(name) > 1)} is given twice; name each tile once")
+    return named
+
+
+def _memory(spelling: Any) -> str:
+    word = str(spelling).strip().upper()
+    if word not in MEMORIES and word not in _POSITIONS:
+        raise InputError(unknown("memory", spelling, MEMORIES))
+    return _POSITIONS.get(word, word)
+
+
+def _tile(name: str, given: Any, memory: Any, copies: Any, sizes: dict[str, int]) -> Tile:
+    """Adds the tile's plain extents to `sizes`."""
+    words: dict[int, str] = {}
+    if isinstance(given, str):
+        given, at, place = given.partition("@")
+        memory = place if at else memory
+        dtype, colon, extents = given.replace("::", ".").partition(":")
+        parts = [part.strip() for part in re.split(r"[x\u00d7*,]|(?<=[0-9])X(?=[0-9])", extents.strip().strip("[]()"))]
+        words = {i: part for i, part in enumerate(parts) if _SIZE_NAME.fullmatch(part)}
+        for word in words.values():
+            if word not in sizes:
+                raise InputError(
+                    f"{name} has the extent {word:.40}, which has no value; give it, such as {word:.40}=128"
+                )
+        given = dtype + colon + "x".join(str(sizes.get(words.get(i, ""), part)) for i, part in enumerate(parts))
+    tensor = as_tensor(given)
+    if min(tensor.shape, default=1) < 1:
+        raise InputError(f"{name} is {tensor}; every extent of a tile must be at least 1")
+    sizes |= {str(extent): extent for i, extent in enumerate(tensor.shape) if i not in words}
+    extent_names = tuple(words.get(i, str(extent)) for i, extent in enumerate(tensor.shape))
+    return Tile(name, tensor.dtype, extent_names, _memory(memory), whole(f"buffers of {name}", copies, 1, MAX_COPIES))
+
+
+def read(given: Any, sizes: Mapping[str, Any], buffers: Any, memory: Any) -> tuple[list[Tile], dict[str, int]]:
+    """The tiles, and the value of each size that they use."""
+    named = _named(given)
+    numbers = {
+        name: n for name, n in named.items() if isinstance(n, int) or (isinstance(n, str) and n.strip().isdigit())
+    }
+    named = {name: tile for name, tile in named.items() if name not in numbers}
+    if not 1 <= len(named) <= MAX_TILES:
+        raise InputError(f"give 1 to {MAX_TILES} tiles, such as x=float16:128x256, not {len(named)}")
+    used = {
+        word for tile in named.values() if isinstance(tile, str) for word in _SIZE_NAME.findall(tile.partition(":")[2])
+    }
+    for name in numbers:
+        if name not in used:
+            raise InputError(f"no tile has the extent {name}; a size is named in capitals, and a tile is DTYPE:DIMxDIM")
+    values = {name: whole(name, n, 1, MAX_EXTENT) for name, n in {**sizes, **numbers}.items() if name in used}
+
+    def each(option: Any, default: Any) -> dict[str, Any]:
+        chosen = option if isinstance(option, Mapping) else {"*": option}
+        for name in chosen:
+            if name != "*" and name not in named:
+                raise InputError(unknown("tile", name, named))
+        return {name: chosen.get(name, chosen.get("*", default)) for name in named}
+
+    copies, places = each(buffers, 1), each(memory, "UB")
+    return [_tile(name, tile, places[name], copies[name], values) for name, tile in named.items()], values
