@@ -13,6 +13,7 @@ from npuplan.configs import freeze, thaw
 from npuplan.errors import ConfigError, Error, InputError, PluginError, TargetError
 from npuplan.hardware import Arch, Soc
 from npuplan.hookspecs import hookimpl
+from npuplan.operator import Operator
 from npuplan.registry import Registry
 from npuplan.target import get_platform_target, reset_platform, resolve_target, set_platform
 
@@ -341,3 +342,30 @@ def test_a_disabled_plugin_is_skipped_and_said_to_be(monkeypatch):
 def test_a_missing_plugin_is_named(ask, message):
     with pytest.raises(Error, match=message):
         ask(make_registry())
+
+
+def operator_plugin(name, *aliases):
+    return plugin(ops=[Operator({"name": name, "aliases": aliases}, print, print)])
+
+
+def test_operators_load_alone_by_any_spelling_of_name_or_alias():
+    mine, loads = operator_plugin("MyOp", "MyOpV2"), []
+    registry = make_registry(**{"op.MyOp": mine, "op.MyOpV2": mine, "op.Other": plugin(ops=lambda: loads.append(1))})
+    assert registry.operator("myopv2") is registry.operator("MYOP")
+    assert not loads
+    assert [each.name for each in registry.operators()] == ["MyOp"]
+    with pytest.raises(InputError, match="nearest: MyOp"):
+        registry.operator("MyOpp")
+
+
+def test_an_operator_cannot_take_a_name_that_it_does_not_announce():
+    with pytest.raises(PluginError, match='lacks the entry point "op.Add"'):
+        make_registry(**{"op.MyOp": operator_plugin("MyOp", "Add")}).operator("MyOp")
+
+
+def test_an_alias_that_is_another_operator_names_both():
+    mine = operator_plugin("MyOp", "Add")
+    registry = make_registry(**{"op.MyOp": mine, "op.add": mine, "op.Add": operator_plugin("Add")})
+    with pytest.raises(PluginError, match="both op.Add .* and op.MyOp"):
+        registry.operator("Add")
+    assert registry.operator("MyOp").name == "MyOp"

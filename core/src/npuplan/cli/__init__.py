@@ -21,10 +21,13 @@ class _Shell(click.Group):
         return sorted({*_OWN, *default_registry().names("cmd")})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        if cmd_name in _OWN:
-            return cast(click.Command, pkgutil.resolve_name(_OWN[cmd_name]))
+        registry = default_registry()
         try:
-            return default_registry().command(cmd_name, others=_OWN)
+            if cmd_name not in _OWN:
+                return registry.command(cmd_name, others=_OWN)
+            if rivals := [plugin for plugin in registry.plugins if f"cmd.{cmd_name}" in registry.enabled(plugin)]:
+                raise PluginError(f"the command {cmd_name} comes from both npuplan and {rivals[0]}; uninstall that")
+            return cast(click.Command, pkgutil.resolve_name(_OWN[cmd_name]))
         except PluginError:
             if cmd_name == ctx.meta.get("wanted"):
                 raise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,10 @@ import click
 from npuplan.cli import options
 from npuplan.configs import load_json, read_json
 from npuplan.hardware import load_socs
+from npuplan.operator import Operator
 from npuplan.perf import read_layers
 from npuplan.registry import default_registry
+from npuplan.routing import describe
 from npuplan.target import find_soc, resolve_target
 
 
@@ -87,7 +88,6 @@ def socs(name: str | None, arch: str | None, as_json: bool) -> None:
 def ops(name: str | None, soc: str | None, arch: str | None, language: str | None, as_json: bool) -> None:
     """List the operators, or describe one and how a chip would run it."""
     registry, target = default_registry(), resolve_target(soc, arch) if soc or arch else None
-    describe = pkgutil.resolve_name("npuplan.routing:describe")
     if name:
         return (options.print_json if as_json else _print_fields)(describe(registry.operator(name), target, language))
     _warn_of_broken("op")
@@ -118,6 +118,8 @@ def _check(file: Path, arch: str | None) -> str:
     kind = next((kind for key, kind in marks.items() if isinstance(document, Mapping) and key in document), None)
     if kind == "socs":
         load_socs(file)
+    elif kind == "op" and file.name == "op.json":
+        Operator.load(str(file), build=print, golden=print)  # the two functions are not called
     elif kind:
         load_json(file, kind)
     else:

@@ -192,6 +192,7 @@ def test_planned_kernels_agree_with_plan_and_the_rest_follow_them(tmp_path):
         stock, best = (npuplan.plan("Add", each.inputs, "910B2", cache="warm", stock=flag) for flag in (True, False))
         assert (each.stock_us, each.best_us, each.tiling) == (stock.time_us, best.time_us, best.tiling)
         assert 0 <= each.saving_us <= each.calls * (each.stock_us - each.overhead_us - each.best_us) + 1e-9
+        assert each.saving_us <= max(0, each.total_us - each.calls * each.best_us) + 1e-9
     assert (mystery.reason, mystery.bound, mystery.saving_us) == ("no plugin", "MTE2", None)
 
 

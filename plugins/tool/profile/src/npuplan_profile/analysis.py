@@ -178,9 +178,10 @@ def _planned(finding: Finding, run: Run, target: Target) -> Finding:
     stock, best = _plan(run, target, stock=True), _plan(run, target, stock=False)
     stock_us, best_us = stock.time_us or 0, best.time_us or 0
     headroom = max(0.0, stock.cycles - stock.overhead_cycles - best.cycles) / (stock.cycles or 1)
+    # Promise no more than the model's saving, that share of the measurement, or the gap from measurement to best plan.
+    saving_us = max(0.0, min(headroom * stock_us, headroom * finding.measured_us, finding.measured_us - best_us))
     return replace(
         finding, op=run.op, inputs=tuple(map(str, run.inputs)), attrs=run.attrs, assumed=run.assumed, bound=stock.bound,
         stock_us=stock_us, overhead_us=stock_us * stock.overhead_cycles / (stock.cycles or 1), best_us=best_us,
-        tiling=best.tiling, headroom=headroom,
-        saving_us=headroom * min(finding.total_us, stock_us * finding.calls),  # never more than model or measurement
+        tiling=best.tiling, headroom=headroom, saving_us=saving_us * finding.calls,
     )  # fmt: skip
