@@ -1,0 +1,16 @@
+"""The Reduction paradigm: pointwise steps, broadcasts and reductions over one set of axes, in one kernel."""
+
+from npuplan import hookimpl
+from npuplan.paradigm import Paradigm
+from npuplan_ascendc.reduction.formula import normalise
+from npuplan_ascendc.reduction.schedules import kernels
+
+UNVERIFIED = (
+    "every core of a launch is resident at once, so that SyncAll returns",
+    "cores may store neighbouring results, less than a block apart, with DataCopyPad",
+)
+
+
+@hookimpl
+def npuplan_register_paradigms() -> list[Paradigm]:
+    return [Paradigm("Reduction", normalise, kernels, unverified=UNVERIFIED)]

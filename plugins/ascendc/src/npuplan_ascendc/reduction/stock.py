@@ -1,0 +1,108 @@
+"""Which schedule and tiling the vendor's stock kernels use. docs/reductions.md gives the source of each rule."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from npuplan import dtypes
+from npuplan.expr import Num, align_up, ceil_div, maximum, minimum, negate
+from npuplan.target import Target
+from npuplan_ascendc.reduction.formula import Formula
+from npuplan_ascendc.reduction.tile import LANES, MAX_PITCH
+from npuplan_ascendc.reduction.windows import pieces
+
+MOST = 2**16  # stands for as many as there are, or as fit
+
+
+class Rule(NamedTuple):
+    """`tile` and `chunk` are a tile's extents along the kept and the reduced axis. The first legal rule is taken."""
+
+    applies: Num
+    buffers: Num = 1
+    tile: Num = MOST
+    chunk: Num = MOST
+    cores: Num = MOST
+
+
+def rules(formula: Formula, target: Target) -> Mapping[str, Rule]:
+    """By schedule. The family of kernels is told from the formula, so an expression is priced as its nearest operator."""
+    if not formula.reductions:
+        return {"pointwise": Rule(1, 2, cores=ceil_div(formula.elements(formula.kept), 1024))}
+    if not any(map(formula.streams, formula.results)):
+        return _plain(formula, target)
+    if target.arch.facts["register_vector"]:
+        return _on_registers(formula, target)
+    kinds = {step.kind for step in formula.steps}
+    if not formula.across or "exp" in kinds:
+        return _softmax(formula, target)
+    if any(output.dtype == "int8" for output in formula.outputs):
+        rows = minimum(target.soc.memories["UB"] // (11 * formula.extent(formula.r)), 255)
+        return {"row_by_row": Rule(1, 2, rows), "streamed_row": Rule(1, 2), "streamed_rows": Rule(1, 2)}
+    return _norm(formula, target)
+
+
+def _width(formula: Formula) -> int:
+    return dtypes.size(formula.steps[formula.tensors[0]].dtype)
+
+
+def _plain(formula: Formula, target: Target) -> Mapping[str, Rule]:
+    """Sums, means and extremes: single buffers, and the reduced axis split when half the cores would idle."""
+    cores, row = target.soc.vector_cores, formula.extent(formula.r)
+    line = target.arch.facts["cache_line"] // _width(formula)
+    tile = maximum(line // row, 1) if formula.across else line
+    in_ub = minimum(tile, formula.extent(formula.a)) * formula.elements(formula.reduced) * 8
+    chunked = in_ub > target.soc.memories["UB"] - 16384
+    split = (2 * pieces(formula, formula.a, tile) <= cores) & chunked
+    alone, short = negate(split), row <= MAX_PITCH
+    return {
+        "rows": Rule(alone),
+        "row_by_row": Rule(alone),
+        "columns": Rule(negate(chunked)),
+        "streamed_row": Rule(alone & negate(short)),
+        "split_row": Rule(split & negate(short)),
+        "streamed_rows": Rule(alone),
+        "split_rows": Rule(split, tile=tile),
+        "streamed_columns": Rule(alone, tile=tile),
+        "split_columns": Rule(split, tile=tile),
+    }
+
+
+def _on_registers(formula: Formula, target: Target) -> Mapping[str, Rule]:
+    """Double buffers and as many rows as fit; a row never spans cores."""
+    row, cores = formula.extent(formula.r), target.soc.vector_cores
+    line = 256 // _width(formula)
+    softmax = any(step.kind == "exp" for step in formula.steps)
+    return {
+        "packed": Rule((row <= 16) & softmax & (formula.elements(formula.kept) > 160 * cores), 2),
+        "rows": Rule(1, 2),
+        "row_by_row": Rule(1, 2),
+        "streamed_row": Rule(1, 2),
+        "streamed_rows": Rule(1, 2),
+        "columns": Rule(20 * line * row <= target.soc.memories["UB"], 2),
+        "streamed_columns": Rule(1, 2, LANES * 2, 128),
+    }
+
+
+def _softmax(formula: Formula, target: Target) -> Mapping[str, Rule]:
+    row = formula.extent(formula.r)
+    return {
+        "rows": Rule(1),
+        "row_by_row": Rule(1),
+        "streamed_row": Rule(1),
+        "streamed_rows": Rule(1),
+        "columns": Rule(row * 16 * 16 <= target.soc.memories["UB"]),
+        "streamed_columns": Rule(1, tile=LANES),
+    }
+
+
+def _norm(formula: Formula, target: Target) -> Mapping[str, Rule]:
+    """Single buffers. Rows of up to 2,000 elements go many to a tile, and longer ones singly."""
+    pitch = align_up(formula.extent(formula.r), 32 // _width(formula))
+    many = maximum((target.soc.memories["UB"] - 1024) // (16 * pitch + 260), 1)
+    return {
+        "rows": Rule(pitch <= 2000, tile=many),
+        "row_by_row": Rule(1, tile=1),
+        "streamed_row": Rule(1, chunk=12288),
+        "streamed_rows": Rule(1),
+    }

@@ -1,0 +1,175 @@
+"""A tile in UB: how it is reduced to a vector, and how a vector is spread back over it."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from npuplan.builder import Builder
+from npuplan.errors import UnsupportedError
+from npuplan.expr import Num, ceil, ceil_div, floor, log2, maximum, minimum, power
+from npuplan.program import View
+from npuplan_ascendc.lowering import Scratch, granule
+from npuplan_ascendc.reduction.formula import WIDE, Formula
+
+BLOCK = 8  # float32 elements in a block
+LANES = 64  # and in a repeat
+MAX_REPEATS = 255
+MAX_PITCH = 2016  # a repeat's stride is at most 255 blocks, and int8 rows are padded to 32 elements
+COMBINE = {"sum": "Add", "max": "Max", "min": "Min"}
+
+
+class Form(enum.Flag):
+    """The directions of a tile along which a value varies."""
+
+    ONE = 0
+    PER_ROW = 1
+    PER_COLUMN = 2
+    FULL = 3
+
+
+def copy(k: Builder, dst: View, src: View, count: Num) -> None:
+    """Unlike DataCopy, this takes any count."""
+    k.Muls(dst, src, 1.0, count)
+
+
+def need(k: Builder, call: str) -> str:
+    if not k.target.arch.supports(call, WIDE):
+        raise UnsupportedError(f"architecture {k.target.arch.npu_arch} has no {call} on {WIDE}")
+    return call
+
+
+@contextlib.contextmanager
+def _doublings(k: Builder, rows: Num) -> Iterator[tuple[Num, Num]]:
+    """Each power of two below `rows`, and the mean over them of rows that are handled when all but one are."""
+    levels = ceil(log2(rows))
+    with k.loop("level", levels) as level:
+        yield k.let("width", floor(power(2, level)), 1), (rows - 1) / maximum(levels, 1)
+
+
+def fold_rows(k: Builder, how: str, tile: View, rows: Num, pitch: Num) -> None:
+    """Combine the rows pairwise, in place, into the first."""
+    with _doublings(k, rows) as (width, mean):
+        live = k.let("live_rows", ceil_div(rows, width))
+        pairs = k.let("pairs", live // 2, mean)
+        k.call(COMBINE[how], tile, tile, tile[(live - pairs) * pitch], pairs * pitch)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`rows` x `columns` of the groups `row_group` and `column_group`, the rows `pitch` apart.
+
+    A tile with no row group is one row, whose per-row values reach the vector calls as scalars. Padding is computed
+    on like any element, but is never reduced or stored.
+    """
+
+    k: Builder
+    formula: Formula
+    row_group: int | None
+    column_group: int
+    rows: Num
+    columns: Num
+    pitch: Num
+    room: dict[object, Scratch]
+
+    @classmethod
+    def of(
+        cls, k: Builder, formula: Formula, groups: tuple[int | None, int], rows: Num, columns: Num, pitch: Num
+    ) -> Tile:
+        tile = cls(k, formula, *groups, rows, columns, pitch, {"blocks": Scratch(k, (rows + BLOCK) * BLOCK)})
+        tile.room["partials"] = Scratch(k, 2 * ceil_div(pitch, LANES) + BLOCK)
+        tile.room.update({form: Scratch(k, tile.capacity(form)) for form in map(Form, range(4))})
+        return tile
+
+    def cut(self, counts: dict[int, Num]) -> Tile:
+        """The same buffers, with these extents in use."""
+        rows = self.rows if self.row_group is None else counts.get(self.row_group, self.rows)
+        return replace(self, rows=rows, columns=counts.get(self.column_group, self.columns))
+
+    @property
+    def full(self) -> Form:
+        return Form.PER_COLUMN if self.row_group is None else Form.FULL
+
+    def form(self, step: int) -> Form:
+        span = self.formula.spans[step]
+        return Form((self.row_group in span) + 2 * (self.column_group in span))
+
+    def count(self, form: Form) -> Num:
+        return (1, self.rows, self.columns, self.rows * self.pitch)[form.value]
+
+    def capacity(self, form: Form) -> Num:
+        """A comparison rounds its count up to whole repeats, so it needs that much slack."""
+        unit = granule(self.formula.steps)
+        return (1, self.rows, self.pitch, self.rows * self.pitch)[form.value] + unit * (unit > LANES)
+
+    def spread(self, src: View, form: Form) -> View:
+        """A full tile of the vector `src`."""
+        k, dst = self.k, self.room[Form.FULL].take(WIDE)
+        if form == Form.PER_COLUMN:
+            k.comment("Repeat one row down the tile, doubling each time.")
+            copy(k, dst, src, self.columns)
+            with _doublings(k, self.rows) as (done, mean):
+                more = k.let("more_rows", minimum(done, self.rows - done), mean)
+                copy(k, dst[done * self.pitch], dst, more * self.pitch)
+        elif self.in_strips and k.target.arch.supports("Brcb", WIDE):
+            k.comment("Fill each row with its value: first one block per row, then strips of 64 columns.")
+            blocks = self.room["blocks"].take(WIDE)
+            k.Brcb(blocks, src, ceil_div(self.rows, BLOCK))
+            with self._strips(0) as (start, lanes):
+                k.Muls(dst[start], blocks, 1.0, lanes, repeats=self.rows, blk=(1, 0), rep=(self.pitch // BLOCK, 1))
+            self.room["blocks"].give(blocks)
+        else:
+            with k.loop("row", self.rows) as row:
+                k.Duplicate(dst[row * self.pitch], k.GetValue(src[row]), self.columns)
+        return dst
+
+    @property
+    def in_strips(self) -> bool:
+        """Whether calls take one repeat per row, which limits the tile to MAX_REPEATS x MAX_PITCH."""
+        formula = self.formula
+        if formula.across:
+            return self.row_group == formula.a
+        return any(self.form(step) == Form.PER_ROW for step in formula.tensors)
+
+    @contextlib.contextmanager
+    def _strips(self, first: int) -> Iterator[tuple[Num, Num]]:
+        with self.k.loop("strip", ceil_div(self.columns, LANES) - first) as strip:
+            yield self.k.chunk("strip", strip + first, self.columns, LANES)
+
+    def reduce(self, how: str, src: View, spent: bool) -> View:
+        """One value for each kept element of the tile. A `spent` source may be overwritten."""
+        form = self.form(self.formula.reductions[0])
+        room = self.room["partials" if self.row_group is None else Form.FULL]
+        in_place = spent and self.row_group is not None
+        k, dst, work = self.k, self.room[form].take(WIDE), src if in_place else room.take(WIDE)
+        if self.row_group is None:
+            k.call(need(k, f"Reduce{how.title()}"), dst, src, work, self.columns)
+        elif form == Form.PER_ROW:
+            self._reduce_rows(how, dst, src, work)
+        else:
+            self._reduce_columns(how, dst, src, work)
+        if not in_place:
+            room.give(work)
+        return dst
+
+    def _reduce_rows(self, how: str, dst: View, src: View, work: View) -> None:
+        k, stride, whole = self.k, self.pitch // BLOCK, need(self.k, f"WholeReduce{how.title()}")
+        k.comment(f"The {how} of each row: fold it into 64 lanes, then reduce those.")
+        if work != src:
+            k.Muls(work, src, 1.0, minimum(self.columns, LANES), repeats=self.rows, rep=(stride,) * 2)
+        with self._strips(1) as (start, lanes):
+            k.call(COMBINE[how], work, src[start], work, lanes, repeats=self.rows, rep=(stride,) * 3)
+        k.call(whole, dst, work, minimum(self.columns, LANES), self.rows, src_rep=stride)
+
+    def _reduce_columns(self, how: str, dst: View, src: View, work: View) -> None:
+        k, rows, pitch = self.k, self.rows, self.pitch
+        k.comment(f"The {how} of each column: fold the tile in half until one row is left.")
+        if work != src:
+            rows = k.let("half_rows", ceil_div(self.rows, 2))
+            copy(k, work[(rows - 1) * pitch], src[(rows - 1) * pitch], self.columns)
+            with k.when(self.rows > 1, 1):
+                k.call(COMBINE[how], work, src, src[rows * pitch], (self.rows - rows) * pitch)
+        fold_rows(k, how, work, rows, pitch)
+        copy(k, dst, work, self.columns)

@@ -1,0 +1,28 @@
+from typing import Any
+
+from npuplan import InputError, Operator, hookimpl
+from npuplan.graph import Value, reduce, rsqrt
+from npuplan.operator import Row, Slots
+
+
+def build(x1: Value, x2: Value, gamma: Value, epsilon: float) -> tuple[Value, Value, Value]:
+    x = x1.astype("float32") + x2
+    if not 0 < len(gamma.shape) <= len(x.shape) or not all(map(x.agree, x.shape[::-1], gamma.shape[::-1])):
+        raise InputError(f"gamma's shape {gamma.shape} must be the last axes of x1's, {x.shape}")
+    rstd = rsqrt(reduce("mean", x * x, range(-len(gamma.shape), 0)) + epsilon)
+    return (x * rstd * gamma).astype(x1.dtype), rstd, x.astype(x1.dtype)
+
+
+def golden(x1: Any, x2: Any, gamma: Any, epsilon: float) -> Any:
+    x = x1 + x2
+    rstd = ((x**2).mean(tuple(range(-gamma.ndim, 0)), keepdims=True) + epsilon) ** -0.5
+    return x * rstd * gamma, rstd, x
+
+
+def read_row(inputs: Slots, outputs: Slots) -> Row:
+    return [each for each in inputs[:3] if each], {}
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, read_row=read_row)]

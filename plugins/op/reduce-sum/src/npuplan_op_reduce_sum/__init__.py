@@ -1,0 +1,19 @@
+from typing import Any
+
+from npuplan import Operator, hookimpl
+from npuplan.graph import Value, reduce
+from npuplan.rows import reduced_axes
+
+
+def build(x: Value, axes: tuple[int, ...], keep_dims: bool) -> Value:
+    return reduce("sum", x, axes or range(len(x.shape)), keep_dims)
+
+
+def golden(x: Any, axes: tuple[int, ...], keep_dims: bool) -> Any:
+    axes = tuple({axis % x.ndim for axis in axes}) if x.ndim else ()
+    return x.sum(axes or None, keepdims=keep_dims)
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, read_row=reduced_axes)]

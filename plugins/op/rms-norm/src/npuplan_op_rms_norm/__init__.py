@@ -1,0 +1,27 @@
+from typing import Any
+
+from npuplan import InputError, Operator, hookimpl
+from npuplan.graph import Value, reduce, rsqrt
+from npuplan.operator import Row, Slots
+
+
+def build(x: Value, gamma: Value, epsilon: float) -> tuple[Value, Value]:
+    if not 0 < len(gamma.shape) <= len(x.shape) or not all(map(x.agree, x.shape[::-1], gamma.shape[::-1])):
+        raise InputError(f"gamma's shape {gamma.shape} must be the last axes of x's, {x.shape}")
+    wide = x.astype("float32")
+    rstd = rsqrt(reduce("mean", wide * wide, range(-len(gamma.shape), 0)) + epsilon)
+    return (wide * rstd * gamma).astype(x.dtype), rstd
+
+
+def golden(x: Any, gamma: Any, epsilon: float) -> Any:
+    rstd = ((x**2).mean(tuple(range(-gamma.ndim, 0)), keepdims=True) + epsilon) ** -0.5
+    return x * rstd * gamma, rstd
+
+
+def read_row(inputs: Slots, outputs: Slots) -> Row:
+    return [each for each in inputs[:2] if each], {}
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, read_row=read_row)]
