@@ -25,8 +25,9 @@ class Estimate:
 
 
 def overheads(target: Target, scopes: tuple[str, ...]) -> dict[str, Num]:
-    """A stock kernel's overheads: the default's, then its paradigm's, then its operator's. Each only adds time."""
-    return {name: value for scope in ("default", *scopes) for name, value in target.params.stock.get(scope, {}).items()}
+    """A stock kernel's overheads: the sum over the default scope and its own. Each only adds time."""
+    tables = [target.params.stock.get(scope, {}) for scope in dict.fromkeys(("default", *scopes))]
+    return {name: total(table.get(name, 0) for table in tables) for name in tables[0]}
 
 
 def _misses(
@@ -81,9 +82,12 @@ def estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Num
     waiting = span.alone - maximum(*span.busy.values(), 0)
     shared = maximum(memory, l2) + maximum(span.drain, chip["stall_share"] * waiting)
     arithmetic = maximum(0, *(cycles for pipe, cycles in span.busy.items() if pipe.split()[-1] in ("V", "M")))
-    body = maximum(core, shared) + stock.get("serial_share", 0) * minimum(arithmetic, maximum(memory, l2))
+    serial = stock.get("serial_share", 0) * minimum(arithmetic, maximum(memory, l2))
 
-    launch = chip["launch_cycles"] + (0 if warm else chip["cold_start_cycles"]) + stock.get("setup_cycles", 0)
-    launch += (chip["block_cycles"] + stock.get("block_cycles", 0)) * blocks
-    parts = {"launch": launch, "core": core, "memory": memory, "L2": l2}
-    return Estimate(launch + body, span.busy, parts, {"read": read, "written": written, "memory": fetched + flushed})
+    # Blocks start one after another, and the first ones keep the memory busy meanwhile.
+    dispatch = chip["block_cycles"] * blocks
+    fixed = chip["launch_cycles"] + (0 if warm else chip["cold_start_cycles"])
+    fixed += stock.get("setup_cycles", 0) + stock.get("block_cycles", 0) * blocks
+    cycles = fixed + maximum(dispatch + core, shared) + serial
+    parts = {"launch": fixed + dispatch, "core": core, "memory": memory, "L2": l2}
+    return Estimate(cycles, span.busy, parts, {"read": read, "written": written, "memory": fetched + flushed})

@@ -8,7 +8,7 @@ from functools import partial
 
 from npuplan.calls import Node, node_cost
 from npuplan.dtypes import size as width
-from npuplan.expr import Expr, Num, eq, maximum, where
+from npuplan.expr import Expr, Num, eq, every, maximum, where
 from npuplan.target import Target
 from npuplan_ascendc.costs.memory_vector import cast
 from npuplan_ascendc.costs.records import (
@@ -44,7 +44,7 @@ def _load(target: Target, node: Node) -> Cost:
     cycles = _either(target, node, size, size >= _LARGE_LOAD, ("Load", "LoadSmallBlk"))
     cycles += gap_penalty(target, "LoadStride", node, node.dims)
     if not same(node.ub_gap, 0):
-        scattered = (row < BLOCK) & (node.ub_gap > 0) & (size < _LARGE_LOAD)
+        scattered = every(row < BLOCK, node.ub_gap > 0, size < _LARGE_LOAD)
         cycles = where(scattered, transfer(target, "LoadUbStride", node, 512 * rows), cycles)
     return {"MTE2": cycles}
 

@@ -1,4 +1,4 @@
-"""The `price` of each vector, DMA and scalar instruction record. Tables are read through `node_cost`, overrides and all."""
+"""The `price` of each vector, DMA and scalar instruction record. All tables are read through `node_cost`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 from npuplan.calls import Node, node_cost
 from npuplan.dtypes import size as width
-from npuplan.expr import Num, align_up, eq, maximum, total, where
+from npuplan.expr import Num, align_up, eq, every, maximum, total, where
 from npuplan.overlap import Price, Pricing, Transfer
 from npuplan.program import Call, View, walk
 from npuplan.target import Target
@@ -15,7 +15,11 @@ from npuplan_ascendc.costs.records import BLOCK, lanes, same
 # Instruction -> its node type, where ATT has one.
 _NODES = {
     **{name: name for name in ("Add", "Sub", "Mul", "Div", "Exp", "Ln", "Abs", "Sqrt", "Rsqrt", "Reciprocal", "Relu")},
-    "Max": "Maximum", "Min": "Minimum", "LeakyRelu": "LeakyRelu", "Cast": "Cast", "DataCopy": "Ub2ub",
+    "Max": "Maximum",
+    "Min": "Minimum",
+    "LeakyRelu": "LeakyRelu",
+    "Cast": "Cast",
+    "DataCopy": "Ub2ub",
 }
 # Any other instruction -> the function that prices it from UB to UB, and its register instruction.
 _STAND_INS = {
@@ -119,7 +123,7 @@ def fused(call: Call, pricing: Pricing) -> Price:
 
 
 def wasted_bytes(pricing: Pricing, dtype: str, rows: Num, count: Num, pitch: Num) -> Num:
-    """What strided rows fetch beyond their own bytes when they do not start on a cache line. Arguments are priced ones."""
+    """What strided rows fetch beyond their own bytes when they do not start on a cache line. Give mean sizes."""
     if same(rows, 1) or same(pitch, count):
         return 0
     target = pricing.target
@@ -146,7 +150,7 @@ def copy(call: Call, pricing: Pricing) -> Price:
         dims = (rows * (count / length), length)
         node = Node(api, dtype, dims, block_dim=pricing.block_dim, gm_strides=(pitch, 1), symbolic=True)
         # Rows that are whole blocks and lie end to end leave as one burst.
-        bursts = where(eq(pitch, length) & eq(length * width(dtype) % BLOCK, 0), 1, rows)
+        bursts = where(every(eq(pitch, length), eq(length * width(dtype) % BLOCK, 0)), 1, rows)
         busy = maximum(_cycles(pricing.target, node), bursts * chip["dma_row_cycles"])
         busy += bursts * pricing.overheads.get("row_cycles", 0)
         waste = wasted_bytes(pricing, dtype, rows, length, pitch)

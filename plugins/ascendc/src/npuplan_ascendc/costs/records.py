@@ -23,7 +23,7 @@ def on_vector(cycles: Callable[[Target, Node], Num]) -> Function:
 
 
 def product(extents: Iterable[Num]) -> Num:
-    return math.prod(extents)  # type: ignore[type-var, return-value]
+    return math.prod(extents)
 
 
 def lanes(dtype: str) -> int:

@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 from npuplan.calls import Node
 from npuplan.dtypes import size as width
-from npuplan.expr import Expr, Num, ceil_div, eq, floor, log2, maximum, power, where
+from npuplan.expr import Expr, Num, ceil_div, either, eq, every, floor, log2, maximum, power, where
 from npuplan.target import Target
 from npuplan_ascendc.costs.records import BLOCK, Function, lanes, linear, on_vector, product, same
 from npuplan_ascendc.costs.register_vector import HEAD, Issue, by_record, issue, timing
@@ -67,7 +67,7 @@ class _Folding:
 
     def tree(self, leaves: Num, repeats: Num, spans: Num) -> Num:
         bits = 3 if self.wide else 4
-        radix, spans = 2**bits, 1 if self.wide else spans
+        radix, spans = 1 << bits, 1 if self.wide else spans
         last = power(2, floor(log2(leaves) + 0.5) % bits)
         full_steps = (leaves - last) / (radix - 1)
         full = self.step(repeats, radix * spans, radix - 1, spans)
@@ -78,7 +78,7 @@ def _split(node: Node, reduced: Num, aligned: Num) -> tuple[Num, Num]:
     """The largest power of two in `reduced`, and the rest."""
     leaves = power(2, floor(log2(maximum(reduced, 1) + 0.5)))
     if not node.reuse_source:  # the first pass must then copy
-        leaves = where(aligned & eq(leaves, reduced) & (leaves > 1), leaves // 2, leaves)
+        leaves = where(every(aligned, eq(leaves, reduced), leaves > 1), leaves // 2, leaves)
     return leaves, reduced - leaves
 
 
@@ -86,7 +86,7 @@ def _last_axis(name: str, target: Target, node: Node, per_register: int, aligned
     kept, reduced = product(node.dims[:-1]), node.dims[-1]
     combine, across = _INSTRUCTIONS[name]
     folding = _Folding(target, node.dtype, combine)
-    spans = where(aligned | eq(reduced, 1), 1, 2)
+    spans = where(either(aligned, eq(reduced, 1)), 1, 2)
     short = _Folding(target, node.dtype, combine if folding.wide else across).step(kept, spans, 1, spans)
     leaves, rest = _split(node, reduced, aligned)
     latency, cost = timing(target, across, node.dtype)

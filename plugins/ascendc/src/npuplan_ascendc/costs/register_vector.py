@@ -18,11 +18,11 @@ HEAD = 20  # cycles to enter a vector function
 
 
 class Issue(NamedTuple):
-    """An instruction issued `count` times. `dtype` may be a pair such as float16tofloat32."""
+    """An instruction issued some `times`. `dtype` may be a pair such as float16tofloat32."""
 
     name: str
     dtype: str
-    count: Num
+    times: Num
 
 
 def timing(target: Target, name: str, dtype: str) -> tuple[Num, Num]:
@@ -81,9 +81,9 @@ _SEQUENCES = {
     "FloorDiv": ("2 Load, Div, Truncate, Eq, Mul, MulAddDst, Gt, Add, 2 Select, Store", "2 UpdateMask, 2 Duplicate"),
     "Pow": (
         (
-            "4 UpdateMask, Abs, 4 CompareScalarLT, 7 CompareScalarEQ, 2 CompareScalarGE, 3 Select, 4 Sub, 7 Add, 2 Adds, "
-            "5 Mul, 4 Muls, 3 Neg, 4 VmAdd, 4 MulAddDst, Div, Exp, 2 And, 3 Or, 4 MaskOr, Cast, Truncate, 2 Duplicate, "
-            "8 Store"
+            "4 UpdateMask, Abs, 4 CompareScalarLT, 7 CompareScalarEQ, 2 CompareScalarGE, 3 Select, 4 Sub, 7 Add, "
+            "2 Adds, 5 Mul, 4 Muls, 3 Neg, 4 VmAdd, 4 MulAddDst, Div, Exp, 2 And, 3 Or, 4 MaskOr, Cast, Truncate, "
+            "2 Duplicate, 8 Store"
         ),
         "",
     ),

@@ -1,0 +1,163 @@
+"""The published measurements as samples for the fit, and the values that every fit of them starts from."""
+
+import csv
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import npuplan
+from npuplan.registry import default_registry
+from npuplan.target import resolve_target
+from npuplan_profile.calibration.engine import Model, Sample
+
+FOLDER = Path(__file__).resolve().parents[2] / "shared" / "measurements"
+
+# tilings.csv names its chips loosely; these are the SKUs with the same cores and clock.
+SOCS = {"Atlas-A2": "Ascend910B1", "Ascend950": "Ascend950PR_9589", "Ascend950PR": "Ascend950PR_9589"}
+WEIGHTS = {"cann-bench-gemm": 0.3}  # stated as a 24-core part, but it runs like one with 20
+BAND_ROWS = 20  # a paradigm with fewer rows takes the band of all of them
+
+
+@dataclass(frozen=True)
+class Row:
+    """The arguments of one plan and its measured time. A row with a `tiling` is a hand-written kernel, not a stock one."""
+
+    source: str
+    family: str
+    soc: str
+    op: str
+    inputs: tuple
+    attrs: dict
+    cache: str
+    duration_us: float
+    tiling: dict | None = None
+    weight: float = 1
+    part: str | None = None  # the pipe or part that was timed, if not the whole kernel
+
+    @property
+    def scored(self):
+        return self.tiling is None and self.part is None
+
+    def plan(self, target=None):
+        return npuplan.plan(
+            self.op, self.inputs, attrs=self.attrs, cache=self.cache, stock=self.tiling is None, tiling=self.tiling,
+            target=target or resolve_target(self.soc),
+        )  # fmt: skip
+
+
+def _read(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def stock_rows(folder):
+    return [
+        Row(
+            row["source"], row["family"], row["soc"], row["op"], tuple(row["inputs"].split()), json.loads(row["attrs"]),
+            row["cache"], float(row["duration_us"]), weight=WEIGHTS.get(row["source"], 1),
+        )
+        for row in _read(folder / "kernels.csv")
+    ]  # fmt: skip
+
+
+def part_rows(folder):
+    """Times of one part of a kernel, which tell the fit what a whole kernel's time is made of."""
+    rows = [
+        replace(row, duration_us=float(cells["vec_us"]), weight=0.3, part="V")
+        for row, cells in zip(stock_rows(folder), _read(folder / "kernels.csv"), strict=True)
+        if float(cells["vec_us"] or 0) > 0.09 and row.family != "transpose"
+    ]
+    for cells in _read(folder / "tilings.csv"):
+        if cells["group"] == "grid_dim_config/empty" and int(cells["cores"]) <= 64:
+            like = (cells["source"], "empty", SOCS[cells["soc"]], "Neg", ("float32:1048576",), {}, "warm")
+            rows.append(Row(*like, float(cells["duration_us"]), {"cores": int(cells["cores"])}, 3, "launch"))
+    return rows
+
+
+def all_rows(folder):
+    return stock_rows(folder) + pinned_rows(folder) + part_rows(folder)
+
+
+def pinned_rows(folder):
+    """The hand-written kernels that are flat elementwise schedules. Their `family` is the group to compare within."""
+    rows = []
+    for row in _read(folder / "tilings.csv"):
+        other, soc, group = json.loads(row["other"]), SOCS.get(row["soc"], row["soc"]), row["group"]
+        if group == "add_high_performance" and 1 <= other["case"] <= 5:
+            op, attrs, weight = "Add", {}, 2
+        elif group == "gelu_high_performance" and other["impl"] == "RegBase VF":
+            op, attrs, weight = "Gelu", {"approximate": "tanh"}, 1
+        elif row["op"] == "Copy" and row["cores"] in ("32", "64"):
+            op, attrs, weight = "TensorMove", {}, 0.3
+        else:
+            continue
+        tile, buffers = other.get("elems_per_buffer", int(row["tile_elems"])), int(row["buffers"])
+        tiling = {"cores": int(row["cores"]), "buffers": buffers, "l2_bypass": other.get("l2_bypass", False)}
+        tiling["tile"] = 20992 if (tile, buffers) == (21760, 2) else tile  # published with a tile beyond the usable UB
+        inputs = tuple(f"{row['dtype']}:{shape.replace(',', 'x')}" for shape in row["shape"].split(";"))
+        rows.append(
+            Row(row["source"], group, soc, op, inputs, attrs, "cold", float(row["duration_us"]), tiling, weight)
+        )
+    return rows
+
+
+def priors(npu_arch):
+    """What the fit starts from: the baseline, with its DMA records restated as the rate of one core served by L2.
+
+    ATT's records fold the shared memory into each core's rate, which the chip level now prices, and they jump at
+    sizes where the hardware does not. The figures are from Ascend's data_copy and add_high_performance examples.
+    """
+    baseline = default_registry().arch(npu_arch).baseline
+    on_registers = bool(baseline["instructions"])
+    rate, head = (70, 40) if on_registers else (64, 20)
+    copy = {"a": rate, "b": 0, "h": head, "hl": 0}
+    ragged = {"a": rate / 2, "b": 0, "h": head, "hl": 0}
+    records = {"Load": copy, "LoadSmallBlk": copy, "Store": copy}
+    config = {"format_version": 1, "npu_arch": npu_arch}
+    if on_registers:
+        records |= dict.fromkeys(("LoadStride", "StoreStride"), {"k": 0, "u": 4096, "penalty_coeff": 0})
+        # A plain store takes one issue whatever its type; ATT's five are those of a store that packs.
+        stores = {
+            dtype: {"latency": 0, "cost": 1}
+            for dtype, row in baseline["instructions"]["Store"].items()
+            if row["cost"] > 1 and "to" not in dtype
+        }
+        config |= {"instruction_overrides": {"Store": stores}, "chip_param_overrides": {"fused_issue_rate": 2}}
+    else:
+        records |= {"LoadUbStride": copy | {"a": 512 / 11}, "StoreLargeBlk": ragged, "StoreMiddleBlk": ragged}
+        records |= {"StoreSmallBlk": {"ak": 0, "ab": 0, "bk": 0, "bb": 16, "h": head}}
+        records |= dict.fromkeys(("LoadStride", "StoreStride"), {"k": 0})
+    tables = {api: dict.fromkeys(baseline["api"][api]["model_params"], record) for api, record in records.items()}
+    return config | {"api_param_overrides": {api: {"model_params": pairs} for api, pairs in tables.items()}}
+
+
+def by_architecture(rows):
+    groups = {}
+    for row in rows:
+        groups.setdefault(resolve_target(row.soc, baseline=True).arch.npu_arch, []).append(row)
+    return groups
+
+
+def model(npu_arch, rows, chosen_by=None):
+    """The rows that can be planned and their model, which starts from the priors; and the rows that cannot, with why.
+
+    The stock tilings are chosen under the priors too, unless `chosen_by` gives other configs.
+    """
+    start = resolve_target(arch=npu_arch, baseline=True, config=priors(npu_arch))
+    targets = {
+        soc: resolve_target(soc, baseline=True, config=chosen_by or priors(npu_arch))
+        for soc in {row.soc for row in rows}
+    }
+    planned, failed = [], []
+    for row in rows:
+        try:
+            planned.append((row, Sample(row.plan(targets[row.soc]), row.duration_us, row.weight, row.part)))
+        except Exception as error:  # a bug in one operator should not hide the score of the others
+            failed.append((row, repr(error)))
+    if not planned:
+        return [], None, failed
+    # ATT's vector tables were measured on 2201 and 3510; the others only borrow them.
+    fitted = Model(
+        [sample for _, sample in planned], start.params, by_soc=True, tables=npu_arch not in ("2201", "3510")
+    )
+    return [row for row, _ in planned], fitted, failed

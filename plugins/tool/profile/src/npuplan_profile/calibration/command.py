@@ -1,0 +1,60 @@
+"""`npuplan calibrate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from npuplan.cli import options
+from npuplan.errors import InputError
+from npuplan.hookspecs import hookimpl
+
+
+@click.command("calibrate")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@options.soc
+@options.arch
+@options.cores
+@options.ub_size
+@options.config
+@click.option("--clock", "clock_mhz", type=float, metavar="MHZ", help="The clock that the runs were made at.")
+@click.option("--from-ini", "ini", metavar="FILE", help="For a SoC that is not installed: its platform file.")
+@click.option("--like", metavar="SOC", help="For a SoC that is not installed: a SoC to take its other figures from.")
+@click.option("--bandwidth", "bandwidth_gbps", type=float, metavar="GBPS", help="For such a SoC: its peak, in GB/s.")
+@click.option("-o", "--output", required=True, metavar="CONFIG", help="The perf config to write.")
+@click.option("--force", is_flag=True, help="Replace CONFIG if it exists.")
+@options.json
+def calibrate(files: tuple[str, ...], output: str, force: bool, as_json: bool, **target: Any) -> None:
+    """Fit the cost model to profiles or tables of measured runs. Exits 1, writing nothing, if that does not help."""
+    from npuplan_profile.calibration import soc  # scipy is slow to import, and `npuplan --help` loads this module
+
+    if Path(output).exists() and not force:
+        raise InputError(f"{output} already exists; choose another name or give --force")
+    result = soc.calibrate(files, **target)
+    if result.config is not None:
+        result.write(output, force)
+    if as_json:
+        options.print_json(result.to_json())
+    else:
+        click.echo(
+            f"{result.soc or result.npu_arch}: {result.rows} distinct runs, each scored by a fit without its shape"
+        )
+        scores = (("before", result.before), ("after", result.after))
+        options.print_table(("error", "median", "mean"), [(n, f"{s.median:.1%}", f"{s.mean:.1%}") for n, s in scores])
+        tables = {
+            ("skipped", "why"): [(count, reason) for reason, count in result.skipped.items()],
+            ("parameter", "before", "after"): [(name, f"{old:.4g}", f"{new:.4g}") for name, old, new in result.changes],
+        }
+        for header, rows in tables.items():
+            if rows:
+                click.echo(f"\n{options.table_text(header, rows)}")
+        click.echo(f"\nWrote {output}." if result.config else "\nThe fit is no better than now; nothing was written.")
+    if result.config is None:
+        raise SystemExit(1)
+
+
+@hookimpl
+def npuplan_register_commands() -> list[click.Command]:
+    return [calibrate]

@@ -1,0 +1,184 @@
+"""The fit. Each measured plan is traced once with the parameters as variables; then only numbers are evaluated.
+
+It minimises the absolute log error of the rows plus each parameter's distance from its start, in units of its prior
+spread. Both are absolute values, so outliers pull little and a parameter that the rows do not need stays where it was.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, sparse
+
+from npuplan import chip
+from npuplan.evaluate import Function, compile_exprs
+from npuplan.expr import variables
+from npuplan.perf import Params
+from npuplan.result import Plan
+from npuplan_profile.calibration.parameters import Parameter, behind, overrides, symbolic, symbolic_overheads
+
+Array = NDArray[np.float64]
+
+NOISE = 0.1  # the Laplace scale of a row's log error
+_REPEATS = 0.03  # how far one kernel's time varies between runs; smaller errors count as squares
+_TAIL = 3.0  # prior spreads beyond which a move gets cheaper: a parameter that is wrong at all is often far out
+_SOC_SPREAD = 0.7  # of a SoC's distance from its architecture, relative to the architecture's from the prior
+# The reach of each round, in prior spreads. Long ones come first, to see past the kinks where the bottleneck changes.
+_REACHES = (2, 2, 2, 2, 1, 1, 1, 0.5, 0.5, 0.2, 0.2, 0.1)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A plan, whose tiling stays as it is, and the time measured for it, or for the one `part` or pipe named."""
+
+    plan: Plan
+    measured_us: float
+    weight: float = 1
+    part: str | None = None
+
+
+def folds(samples: Iterable[Sample], count: int, seed: int = 0) -> NDArray[np.int64]:
+    """The fold of each sample. Samples of the same shapes share one, whatever their operator, dtype or SoC."""
+    keys = [repr((seed, [tensor.shape for tensor in sample.plan.inputs])) for sample in samples]
+    order = sorted(set(keys), key=lambda key: zlib.crc32(key.encode()))
+    place = {key: i % count for i, key in enumerate(order)}
+    return np.array([place[key] for key in keys])
+
+
+class Model:
+    """The predicted times of `samples` as a function of a vector of moves away from `start`.
+
+    With `by_soc`, the parameters that belong to a chip get a second move for each SoC. `tables` frees the vector costs.
+    """
+
+    def __init__(self, samples: Sequence[Sample], start: Params, *, by_soc: bool = False, tables: bool = False) -> None:
+        self.samples, self.start = samples, start
+        self.measured = np.array([sample.measured_us for sample in samples])
+        params, traces = symbolic(start, tables), {}
+        self._rows: list[tuple[Function, dict[str, Any], list[str], int]] = []
+        entries: dict[tuple[Parameter, str | None], int] = {}  # a parameter as one SoC, or all of them, has it
+        links: list[tuple[int, int]] = []  # (a variable of one row, an entry that adds to it)
+        slots = 0
+        for plan, part in ((sample.plan, sample.part) for sample in samples):
+            if (key := (plan.kernel, plan.cache, plan.stock, part)) not in traces:
+                stock = symbolic_overheads(start) if plan.stock else {}
+                cost = chip.estimate(plan.kernel, replace(plan.job.target, params=params), plan.cache == "warm", stock)
+                cycles = {**cost.parts, **cost.pipes}[part] if part else cost.cycles
+                names = [name for name in variables(cycles) if "." in name]
+                traces[key] = compile_exprs([cycles / (plan.clock_mhz or 1)], names), names
+            function, names = traces[key]
+            self._rows.append((function, plan.values, names, slots))
+            for name in names:
+                for parameter in behind(name, plan.job.scopes(plan.kernel), start):
+                    entries.setdefault((parameter, None), len(entries))
+                    entry = (parameter, plan.soc if by_soc and parameter.per_soc else None)
+                    links.append((slots, entries.setdefault(entry, len(entries))))
+                slots += 1
+        self._entries = list(entries)
+        self._sums = sparse.csr_array((np.ones(len(links)), tuple(zip(*links, strict=True))), (slots, len(entries)))
+        self._row_of = np.repeat(np.arange(len(samples)), [len(row[2]) for row in self._rows])
+        self._own = np.array([soc is not None for _, soc in entries])
+        self._parent = np.array([entries[parameter, None] for parameter, _ in entries])
+        self._start, self._spread, self._most, self._additive = (
+            np.array([getattr(parameter, field) for parameter, _ in entries])
+            for field in ("start", "spread", "most", "additive")
+        )
+        # A row's variable takes its kind and spread from the parameters behind it, which all agree.
+        first = self._sums.indices[self._sums.indptr[:-1]]
+        self._slot_spread, self._slot_additive = self._spread[first], self._additive[first]
+
+    def _values(self, moves: Array) -> tuple[Array, Array]:
+        """Each entry's value, and its slope in the move."""
+        amount = self._spread * (moves[self._parent] + self._own * moves)
+        values = np.where(self._additive, self._start + amount, self._start * np.exp(amount * ~self._additive))
+        slopes = self._spread * np.where(self._additive, 1, values) * ((values >= 0) & (values <= self._most))
+        return np.clip(values, 0, self._most), slopes
+
+    def _evaluate(self, moves: Array, reach: float, rows: Iterable[int]) -> tuple[Array, Array, Array]:
+        """The times, the variables, and each time's secant slope in each of its variables over half the reach."""
+        at = self._sums @ self._values(moves)[0]
+        steps = 0.5 * reach * self._slot_spread * np.where(self._slot_additive, 1, at)
+        times, slopes = self.measured.copy(), np.zeros(len(at))
+        for row in rows:
+            function, sizes, names, first = self._rows[row]
+            mine = slice(first, first + len(names))
+            grid = at[mine, None] + steps[mine, None] * np.eye(len(names), len(names) + 1, 1)
+            (result,) = function({**sizes, **dict(zip(names, grid, strict=True))})
+            times[row], slopes[mine] = result[0], (result[1:] - result[0]) / steps[mine]
+        return times, at, slopes
+
+    def predict(self, moves: Array | None = None) -> Array:
+        """Microseconds of every sample."""
+        return self._evaluate(np.zeros(len(self._entries)) if moves is None else moves, 1, range(len(self._rows)))[0]
+
+    def _loss(self, moves: Array, times: Array, weights: Array) -> tuple[float, Array, Array]:
+        """The objective, and its slopes in the moves and in the times."""
+        errors = np.log(times / self.measured)
+        misfit, distance = np.hypot(errors, _REPEATS), np.hypot(moves, 0.05)
+        pull = np.where(self._own, 1 / _SOC_SPREAD, 1)
+        loss = weights @ misfit / NOISE + _TAIL * pull @ np.log1p(distance / _TAIL)
+        return (
+            float(loss),
+            pull * moves / (distance * (1 + distance / _TAIL)),
+            weights * errors / (misfit * times * NOISE),
+        )
+
+    def fit(self, use: NDArray[np.bool_] | None = None) -> Array:
+        """The moves that best explain the samples in `use`."""
+        weights = np.array([sample.weight for sample in self.samples]) * (1 if use is None else use)
+        rows, moves = np.flatnonzero(weights).tolist(), np.zeros(len(self._entries))
+        least = np.where(self._additive & ~self._own, -self._start / self._spread, -np.inf)
+        now = self._evaluate(moves, _REACHES[0], rows)
+        for reach, following in zip(_REACHES, (*_REACHES[1:], _REACHES[-1]), strict=True):
+            low, high = np.maximum(moves - reach, least), moves + reach * np.where(self._additive, 4, 1)
+            step = optimize.minimize(
+                self._linearised, moves, (weights, *now), "L-BFGS-B", True, bounds=optimize.Bounds(low, high),
+                options={"maxiter": 120},
+            ).x - moves  # fmt: skip
+            for share in (1, 0.4, 0.1, 0):
+                trial = self._evaluate(moves + share * step, following, rows)
+                if self._loss(moves + share * step, trial[0], weights)[0] <= self._loss(moves, now[0], weights)[0]:
+                    break
+            moves, now = moves + share * step, trial
+        return np.where(np.abs(moves) < 0.05, 0, moves)
+
+    def _linearised(self, moves: Array, weights: Array, times: Array, at: Array, slopes: Array) -> tuple[float, Array]:
+        values, value_slopes = self._values(moves)
+        change = np.bincount(self._row_of, slopes * (self._sums @ values - at), len(times)) / times
+        # Time falls as a ratio and rises as a sum, which keeps it positive and is exact for overheads.
+        ratio = np.exp(np.minimum(change, 0))
+        loss, by_move, by_time = self._loss(moves, times * (ratio + np.maximum(change, 0)), weights)
+        by_entry = ((by_time * ratio)[self._row_of] * slopes) @ self._sums * value_slopes
+        return loss, by_move + np.bincount(self._parent, by_entry, len(moves)) + self._own * by_entry
+
+    def cross_validate(self, groups: NDArray[Any]) -> Array:
+        """Each sample's time as predicted by a fit, from the start, of the samples in every other group."""
+        times = np.empty(len(self.samples))
+        for group in np.unique(groups):
+            times[groups == group] = self.predict(self.fit(groups != group))[groups == group]
+        return times
+
+    def changes(self, moves: Array, soc: str | None = None) -> dict[Parameter, float]:
+        """What moved for every SoC; or, for one SoC, what differs from that."""
+        values = self._values(moves)[0]
+        before = self._start if soc is None else values[self._parent]
+        entries = enumerate(self._entries)
+        return {each: float(values[i]) for i, (each, owner) in entries if owner == soc and values[i] != before[i]}
+
+    def overrides(self, moves: Array, soc: str | None = None) -> dict[str, Any]:
+        return overrides(self.changes(moves, soc), self.start)
+
+
+def errors(predicted: Array, measured: Array) -> Array:
+    return np.abs(predicted / measured - 1)
+
+
+def band(predicted: Array, measured: Array) -> list[float]:
+    """The ratios of measured to predicted time between which 80% of the rows fall. It always holds the prediction."""
+    low, high = np.quantile(measured / predicted, (0.1, 0.9))
+    return [round(min(float(low), 1.0), 3), round(max(float(high), 1.0), 3)]

@@ -1,0 +1,155 @@
+"""The parameters that a fit may move: their prior spread, their place in a trace, and their place in a perf config."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from npuplan.expr import Num, var
+from npuplan.perf import Params
+
+# How far each parameter is expected to be from its current value, as the scale of a Laplace prior.
+# A chip or table parameter moves by a factor (the scale is of its logarithm); a stock overhead moves by an amount.
+_CHIP_SPREAD = {"read_efficiency": 0.1, "write_efficiency": 0.15, "l2_resident_share": 0.15, "block_cycles": 0.5}
+_STOCK_SPREAD = {
+    "setup_cycles": 1500.0, "block_cycles": 50.0, "row_cycles": 10.0, "vector_call_cycles": 20.0,
+    "m_extra": 0.1, "memory_extra": 0.05, "serial_share": 0.2,
+}
+_FACTOR_SPREAD, _TABLE_SPREAD, _CYCLES_SPREAD, _SHARE_SPREAD = 0.3, 0.5, 100.0, 0.4
+# These belong to a chip or its board. The other chip parameters belong to the core, which sibling SoCs share.
+_PER_SOC = ("launch_cycles", "block_cycles", "cold_start_cycles", "l2_bytes_per_cycle", "l2_resident_share")
+# All the records of one direction move by one factor on their bandwidth.
+_DMA_MODELS = ("LoadStoreFunc", "LoadUbStride")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One number of a perf config. `name` is its variable in a trace; an overhead has one for each `scope`."""
+
+    name: str
+    scope: str
+    start: float
+    spread: float
+    most: float = math.inf
+    per_soc: bool = False
+
+    @property
+    def additive(self) -> bool:
+        return bool(self.scope)
+
+    @property
+    def label(self) -> str:
+        return self.name.replace(".", f".{self.scope}.", 1) if self.scope else self.name
+
+
+def _variable(*path: str) -> Num:
+    return var(".".join(path), real=True)
+
+
+def _direction(api: str) -> str:
+    return "Store" if api.startswith("Store") else "Load"
+
+
+def symbolic(params: Params, tables: bool) -> Params:
+    """`params` with variables for its chip level and DMA rates, and with `tables` for its vector costs too."""
+
+    def record(api: str, model: str, pair: str, fields: Mapping[str, float]) -> Mapping[str, Num]:
+        if model in _DMA_MODELS:
+            factor = _variable("rate", _direction(api))
+            return {**fields, "a": fields["a"] * factor, "b": fields["b"] * factor}
+        if model == "SimpleLinear" and tables:
+            return {name: _variable("api", api, pair, name) if value > 0 else value for name, value in fields.items()}
+        return fields
+
+    api = {
+        name: {
+            **table,
+            "model_params": {
+                pair: record(name, table["model_type"], pair, r) for pair, r in table["model_params"].items()
+            },
+        }
+        for name, table in params.api.items()
+    }
+    instructions = {
+        name: {
+            dtype: {**row, "cost": _variable("instruction", name, dtype)} if tables and row["cost"] else row
+            for dtype, row in rows.items()
+        }
+        for name, rows in params.instructions.items()
+    }
+    chip = {name: _variable("chip", name) if value else 0 for name, value in params.chip.items()}
+    return replace(params, api=api, instructions=instructions, chip=chip)
+
+
+def symbolic_overheads(params: Params) -> dict[str, Num]:
+    return {name: _variable("stock", name) for name in params.stock["default"]}
+
+
+def behind(variable: str, scopes: Iterable[str], params: Params) -> list[Parameter]:
+    """The parameters whose sum is `variable`, for a kernel in `scopes`."""
+    kind, name, *rest = variable.split(".")
+    if kind == "stock":
+        spread = _STOCK_SPREAD.get(name, _CYCLES_SPREAD if name.endswith("_cycles") else _SHARE_SPREAD)
+        most = 1 if name.endswith("_share") else math.inf
+        return [
+            Parameter(variable, scope, params.stock.get(scope, {}).get(name, 0), spread, most, per_soc=True)
+            for scope in dict.fromkeys(("default", *scopes))
+        ]
+    if kind == "chip":
+        start, is_share = params.chip[name], name.endswith(("_efficiency", "_share"))
+        per_soc = name in _PER_SOC or name.endswith("_efficiency")
+        most = max(1, start) if is_share else math.inf
+        return [Parameter(variable, "", start, _CHIP_SPREAD.get(name, _FACTOR_SPREAD), most, per_soc)]
+    if kind == "rate":
+        return [Parameter(variable, "", 1, _FACTOR_SPREAD)]
+    start = (
+        params.api[name]["model_params"][rest[0]][rest[1]]
+        if kind == "api"
+        else params.instructions[name][rest[0]]["cost"]
+    )
+    return [Parameter(variable, "", start, _TABLE_SPREAD)]
+
+
+def _rounded(value: float) -> float:
+    short = float(f"{value:.4g}")
+    return int(short) if short.is_integer() else short
+
+
+def overrides(values: Mapping[Parameter, float], params: Params) -> dict[str, Any]:
+    """The maps of a perf config that gives `params` these values."""
+    config: dict[str, Any] = {}
+
+    def place(*path: str, base: Mapping[str, float] | None = None) -> dict[str, Any]:
+        table = config
+        for step in path[:-1]:
+            table = table.setdefault(step, {})
+        return table.setdefault(path[-1], dict(base or {}))  # type: ignore[no-any-return]
+
+    for parameter, value in sorted(values.items(), key=lambda item: (item[0].scope, item[0].name)):
+        kind, name, *rest = parameter.name.split(".")
+        if kind == "stock":
+            place("stock_overrides", parameter.scope)[name] = _rounded(value)
+        elif kind == "chip":
+            place("chip_param_overrides")[name] = _rounded(value)
+        elif kind == "instruction":
+            place("instruction_overrides", name, rest[0], base=params.instructions[name][rest[0]])["cost"] = _rounded(
+                value
+            )
+        elif kind == "api":
+            base = params.api[name]["model_params"][rest[0]]
+            place("api_param_overrides", name, "model_params", rest[0], base=base)[rest[1]] = _rounded(value)
+        else:
+            for api, table in params.api.items():
+                if table["model_type"] in _DMA_MODELS and _direction(api) == name:
+                    for pair, base in table["model_params"].items():
+                        rates = {field: _rounded(base[field] * value) for field in ("a", "b")}
+                        place("api_param_overrides", api, "model_params", pair, base=base).update(rates)
+    return config
+
+
+def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """One config that does what `above` over `below` does."""
+    both = {key for key in above if isinstance(above[key], Mapping) and key in below}
+    return {**below, **{key: overlay(below[key], value) if key in both else value for key, value in above.items()}}
