@@ -1,0 +1,63 @@
+"""What the float-status operators share: which product has which, and the eight words that they all write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from npuplan import Builder, Target, UnsupportedError
+from npuplan.graph import Graph
+from npuplan.paradigm import Paradigm, Problem
+from npuplan.program import Kernel, View
+from npuplan_ascendc import simt
+
+WORDS = 8
+THREADS = 32
+_FAMILIES = {"v1": "NPUGetFloatStatus and NPUClearFloatStatus", "v2": "NPUGetFloatStatusV2 and NPUClearFloatStatusV2"}
+
+
+def support(operator: str, target: Target, *versions: str) -> str:
+    """How this chip serves one of `versions`: "flag" if it has the overflow flag, "stub" if the operator only runs."""
+    known = target.arch.facts["overflow"]["float_status"]
+    for version in versions:
+        if version in known:
+            return str(known[version])
+    others = " or ".join(_FAMILIES[version] for version in known)
+    reason = f"its overflow flag is reached through {others}" if known else "it has no float-status operators"
+    advice = "" if "flag" in known.values() else "; test the values for Inf and NaN to find an overflow"
+    if "stub" in known.values():
+        reason = f"it has only {others}, which see no overflow"
+    raise UnsupportedError(f"{operator} does not run on {target.soc.name or target.arch.npu_arch}: {reason}{advice}")
+
+
+def paradigm(kernel: Callable[[Target], Kernel], check: Callable[[Graph], None] | None = None) -> Paradigm:
+    """One kernel, with tiling key 0 and no tiling data. `check` is the tiling function's check of the inputs."""
+
+    def normalise(graph: Graph) -> Problem:
+        if check:
+            check(graph)
+        return Problem((), {})
+
+    return Paradigm("ControlFlow", normalise, lambda _, target: [kernel(target)])
+
+
+def fill(k: Builder, tensor: View, value: int) -> None:
+    """Write `value` to the eight words by DMA."""
+    queue = k.queue(f"{tensor.name}_queue", "VECOUT", tensor.dtype, WORDS)
+    words = k.alloc(queue)
+    k.Duplicate(words, value, WORDS)
+    k.enque(words)
+    words = k.deque(queue)
+    k.DataCopy(tensor, words, WORDS)
+    k.free(words)
+
+
+def zero_with_threads(k: Builder, data: View, name: str) -> None:
+    """Write zeros from one warp. Every core stores the same bytes, so none needs to wait for another."""
+
+    @simt.function(launch_bound=THREADS, name=name, constant="THREAD_NUM")  # type: ignore[untyped-decorator]
+    def zero(t: simt.Threads, data: simt.Pointer) -> None:
+        """Threads 0 to 7 write zeros. No status register is read, and addr is left alone."""
+        with t.block_stride("tid", WORDS) as tid:
+            data[tid] = 0.0
+
+    simt.launch(k, zero, THREADS, data)

@@ -1,0 +1,264 @@
+"""The time of a vector function on one core, and the thread count that makes it least.
+
+Warps share two things: their scheduler, which issues one instruction at a time, and the path to memory, which takes a
+warp's access one line or one bank conflict at a time. A thread also waits for each load that its next one depends on.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from npuplan import Builder, CostError, InputError, Target, dtypes
+from npuplan.expr import Expr, Num, ceil_div, eq, maximum, minimum, substitute, variables, where
+from npuplan.overlap import Price, Pricing, Transfer
+from npuplan.program import Buffer, Call, View
+from npuplan_ascendc.simt import program
+from npuplan_ascendc.simt.functions import Function, bind, facts
+from npuplan_ascendc.simt.operations import ARITHMETIC, ATOMICS
+from npuplan_ascendc.simt.program import WARP, Body, Launch, Operand, Statement, registers
+from npuplan_ascendc.simt_instructions import ARGUMENTS
+
+LINE = 128  # bytes of GM that one request of a warp can cover
+BANKS, BANK_BYTES = 32, 4
+RANDOM_CONFLICT = 3.5  # the fullest of 32 banks, on average, when 32 lanes choose at random
+CLOSE_ENOUGH = 1.02  # fewer threads are advised where they are within this of the fastest
+
+
+class Shape(NamedTuple):
+    """How a value varies over a warp: by `step` from lane to lane, with an arbitrary jump every `run` lanes."""
+
+    first: Num | None = None  # the first thread's value, where it is known
+    step: Num = 0
+    run: Num = WARP
+    loads: int = 0  # GM loads in the chain that it waits for
+
+    @property
+    def uniform(self) -> bool:
+        return self.step == 0 and self.run == WARP
+
+
+@dataclass
+class Work:
+    """What the average warp does."""
+
+    slots: Num = 0
+    memory: Num = 0  # cycles
+    waits: Num = 0  # GM latencies, one after another
+    traffic: dict[tuple[Buffer, bool], Num] = field(default_factory=dict)
+
+    def add(self, inner: Work, times: Num, longest: Num, moved: Num) -> None:
+        self.slots += inner.slots * times
+        self.memory += inner.memory * times
+        self.waits += inner.waits * longest
+        for key, size in inner.traffic.items():
+            self.traffic[key] = self.traffic.get(key, 0) + size * moved
+
+
+def _first(kind: str, a: Num | None, b: Num | None) -> Num | None:
+    if a is None or b is None or (b == 0 and kind in ("quotient", "remainder")):
+        return None
+    if kind in ("quotient", "remainder"):
+        return a // b if kind == "quotient" else a % b
+    return {"add": a + b, "sub": a - b, "mul": a * b, "min": minimum(a, b), "max": maximum(a, b)}.get(kind)
+
+
+def _combine(kind: str, args: Sequence[Shape]) -> Shape:
+    a, b = args[0], args[-1]
+    if kind in ("cast", "declare"):
+        return a
+    if isinstance(bits := b.first, int) and b.uniform and bits >= 0:
+        if kind in ("shl", "shr") and bits < 64:
+            kind, b = "mul" if kind == "shl" else "quotient", b._replace(first=2**bits)
+        elif kind == "bit_and" and (bits + 1).bit_count() == 1:
+            kind, b = "remainder", b._replace(first=bits + 1)
+    if kind == "mul" and a.uniform:
+        a, b = b, a
+    first, run = _first(kind, a.first, b.first), minimum(*(each.run for each in args))
+    plain = Shape(first, 0, run, max(each.loads for each in args))
+    if all(each.step == 0 for each in args):
+        return plain
+    if kind in ("add", "sub"):
+        return plain._replace(step=a.step + b.step if kind == "add" else a.step - b.step)
+    if kind in ("min", "max") and (a.uniform or b.uniform):
+        return plain._replace(step=a.step + b.step)
+    if b.uniform and b.first is not None:
+        if kind == "mul":
+            return plain._replace(step=a.step * b.first)
+        if kind in ("quotient", "remainder"):
+            run = minimum(run, maximum(b.first / maximum(a.step, -a.step, 1), 1))
+            return plain._replace(step=a.step if kind == "remainder" else 0, run=run)
+    return plain._replace(run=1)
+
+
+class _Analysis:
+    def __init__(self, launch: Launch, args: Sequence[Any], blocks: Num, chip: Mapping[str, Num]) -> None:
+        self.launch, self.chip = launch, chip
+        extents = (*launch.shape, 1, 1)
+        row = min(WARP, extents[0]) if launch.threads > extents[0] else WARP
+        self.builtins = {
+            **{name: Shape(extent) for name, extent in zip(program.BLOCK_SHAPE, extents, strict=False)},
+            **{name: Shape(0, int(name.endswith("x")), row) for name in program.THREAD_INDEX},
+            program.BLOCK_INDEX: Shape(0), program.GRID_SHAPE: Shape(blocks), program.LANE: Shape(0, 1),
+        }  # fmt: skip
+        given = list(zip(launch.program.parameters, args, strict=True))
+        self.shapes = {own: Shape(arg) for own, arg in given if not own.memory}
+        self.tensors = {own: arg.buffer for own, arg in given if own.memory == "GM"}
+
+    def shape(self, operand: Operand) -> Shape:
+        if operand.kind == "literal":
+            return Shape(operand.value if math.isfinite(operand.value) else None)
+        return self.builtins[operand.name] if operand.kind == "builtin" else self.shapes.get(operand, Shape())
+
+    def block(self, body: Body) -> Work:
+        work, chain = Work(), 0
+        inherited = max((shape.loads for shape in self.shapes.values()), default=0)
+        for statement in body:
+            kind, args = statement.kind, [self.shape(arg) for arg in statement.args]
+            result = Shape()
+            if kind in ("load", "store") or kind in ATOMICS:
+                result = self.access(statement, args[1], work, inherited)
+            elif kind in ("for", "forever"):
+                self.loop(statement, args, work)
+            elif kind == "if":
+                share = 1 if statement.weight is None else statement.weight
+                work.slots += 1
+                work.add(self.block(statement.body), share, min(share, 1), share)
+                work.add(self.block(statement.otherwise), 1, 1, 1 - share)
+            elif statement.callee:
+                for own, arg, shape in zip(statement.callee.parameters, statement.args, args, strict=True):
+                    self.shapes[own] = shape
+                    if arg in self.tensors:
+                        self.tensors[own] = self.tensors[arg]
+                work.add(self.block(statement.callee.body), 1, 1, 1)
+                result = self.shape(statement.callee.returned) if statement.callee.returned else result
+            elif kind == "assign":
+                before, after = args
+                same = before.step == after.step
+                run = minimum(before.run, after.run) if same else 1
+                self.shapes[statement.args[0]] = Shape(None, after.step if same else 0, run, after.loads)
+            else:
+                wide = any(dtypes.BITS[arg.dtype] == 64 for arg in statement.args)
+                work.slots += (ARITHMETIC[kind].slots if kind in ARITHMETIC else int(kind != "declare")) * (1 + wide)
+                result = _combine(kind, args) if args else result
+            if statement.result is not None and kind != "for":
+                self.shapes[statement.result] = result
+                chain = max(chain, (result.loads - inherited) * (kind == "load" or kind in ATOMICS))
+        work.waits += chain
+        return work
+
+    def access(self, statement: Statement, index: Shape, work: Work, inherited: int) -> Shape:
+        pointer, kind = statement.args[0], statement.kind
+        size, runs = dtypes.size(pointer.dtype), WARP / index.run
+        stride = maximum(index.step, -index.step) * size
+        # Lanes that meet at one address take turns in an atomic.
+        turns = index.run if kind in ATOMICS and index.step == 0 else 1
+        work.slots += 1
+        if pointer.memory == "UB":
+            conflict: Num = 1
+            for ways in (2, 4, 8, 16, BANKS) if index.step != 0 else ():
+                conflict = where(eq(stride % (ways * BANK_BYTES), 0), minimum(ways, index.run), conflict)
+            work.memory += conflict * minimum(runs, RANDOM_CONFLICT) * turns * self.chip["simt_bank_cycles"]
+        else:
+            lines = runs * minimum(index.run, maximum(index.run * stride / LINE, 1))
+            for write in {"load": (False,), "store": (True,)}.get(kind, (False, True)):
+                work.memory += lines * turns * self.chip["simt_write_cycles" if write else "simt_read_cycles"]
+                key = (self.tensors[pointer], write)
+                work.traffic[key] = work.traffic.get(key, 0) + (runs if index.step == 0 else WARP) * size
+        loads = max(index.loads, inherited) + (pointer.memory == "GM")
+        return Shape(None, 0, index.run if index.step == 0 and kind == "load" else 1, loads)
+
+    def loop(self, statement: Statement, bounds: Sequence[Shape], work: Work) -> None:
+        trips: Num | None = statement.weight
+        times = moved = trips
+        if statement.result is not None:
+            start, stop, step = bounds
+            self.shapes[statement.result] = start._replace(run=minimum(start.run, step.run))
+            stride = step.first
+            if (
+                trips is None
+                and start.first is not None
+                and stop.first is not None
+                and stride is not None
+                and stride != 0
+            ):
+                span = maximum(stop.first - start.first, 0)
+                trips = times = moved = ceil_div(span, stride)
+                if isinstance(start.step, int) and start.step > 0 and stop.uniform:
+                    # A strided loop: its last trip reaches only the first warps.
+                    last = ceil_div(span - (trips - 1) * stride, WARP * start.step)
+                    times = trips - 1 + minimum(last / self.launch.warps, 1)
+                    moved = span / stride * (self.launch.threads / self.launch.warps / WARP)
+        if trips is None or times is None or moved is None:
+            raise CostError(f"{statement.source}: this loop's length depends on the data; give trips= to price it")
+        body = self.block(statement.body)
+        body.slots += 2  # count and branch
+        work.add(body, times, trips, moved)
+
+
+def allowance(target: Target, bound: int) -> int:
+    """Registers per thread under a launch bound."""
+    return int(next(count for threads, count in facts(target)["registers"] if bound <= threads))
+
+
+def _price(launch: Launch, args: Sequence[Any], blocks: Num, target: Target) -> Price:
+    chip, warps = target.params.chip, launch.warps
+    work = _Analysis(launch, args, blocks, chip).block(launch.program.body)
+    needed = registers(launch.program)
+    # The share of values that live on the stack are stored and loaded through the data cache at each use.
+    spills = 2 * work.slots * max(0.0, 1 - allowance(target, launch.bound) / max(needed, 1))
+    issue = (work.slots + spills) * -(-warps // facts(target)["warp_schedulers"]) * chip["simt_issue_cycles"]
+    memory = (work.memory + spills * chip["simt_bank_cycles"]) * warps
+    start = chip["simt_call_cycles"] + warps * chip["simt_warp_cycles"]
+    busy = start + maximum(issue, memory) + work.waits * chip["simt_latency_cycles"]
+    moved = tuple(Transfer(tensor, write, size * warps) for (tensor, write), size in work.traffic.items())
+    return Price(busy=busy, transfers=moved)
+
+
+def price(call: Call, pricing: Pricing) -> Price:
+    launch: Launch = call.args["launch"]
+    given = (call.args[name] for name in ARGUMENTS[: len(launch.program.parameters)])
+    args = [arg if isinstance(arg, View) else pricing.mean(arg) for arg in given]
+    return _price(launch, args, pricing.block_dim, pricing.target)
+
+
+@dataclass(frozen=True)
+class Advice:
+    threads: int
+    registers: int  # what a thread is estimated to need
+    cycles: Mapping[int, float]  # of one block, by thread count
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.threads} threads: {self.reason}"
+
+
+def recommend(k: Builder, entry: Function, *args: Any, values: Mapping[str, Num] | None = None) -> Advice:
+    """The thread count and launch bound for `entry` on these arguments, in a kernel of `k.block_dim` blocks.
+
+    `entry` must suit any count, as a strided loop does. `values` fill in the sizes that the arguments name.
+    """
+    traced, given = bind(k, entry, args)
+    needed, cycles = registers(traced), {}
+    counts = [WARP << i for i in range((facts(k.target)["max_threads"] // WARP).bit_length())]
+    for threads in counts:
+        busy = substitute(
+            _price(Launch(traced, (threads,), threads, ""), given, k.block_dim, k.target).busy, values or {}
+        )
+        if isinstance(busy, Expr):
+            raise InputError(f"advice needs sizes; give values= for {', '.join(variables(busy))}")
+        cycles[threads] = float(busy)
+    roomy = [threads for threads in counts if allowance(k.target, threads) >= needed]
+    fastest = min(cycles[threads] for threads in roomy or counts)
+    best = next(threads for threads in roomy or counts if cycles[threads] <= fastest * CLOSE_ENOUGH)
+    if not roomy:
+        reason = f"about {needed} registers spill at any launch bound; split the function"
+    elif best == counts[-1]:
+        reason = f"the most threads hide the most latency, and its {needed} registers fit"
+    elif best == roomy[-1]:
+        reason = f"with more threads its {needed} registers would spill"
+    else:
+        reason = "more threads would not make it faster"
+    return Advice(best, needed, cycles, reason)

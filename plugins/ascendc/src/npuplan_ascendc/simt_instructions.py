@@ -1,0 +1,50 @@
+"""The records of a SIMT launch and of the overflow flag. Every plan loads this, so the SIMT code is imported on use."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from npuplan import hookimpl
+from npuplan.instruction import Instruction, Machine
+from npuplan.overlap import Price, Pricing
+from npuplan.program import Call
+
+LAUNCH = "asc_vf_call"
+ARGUMENTS = tuple(f"arg{i}" for i in range(24))
+
+
+def _from_simt(name: str) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        return getattr(importlib.import_module(f"npuplan_ascendc.simt.{name}"), name)(*args)
+
+    return call
+
+
+def _one_cycle(call: Call, pricing: Pricing) -> Price:
+    """A move to or from a status register, once the work before it has drained."""
+    return Price(issue=1, barrier=True)
+
+
+def _get_status(core: Machine, call: Call) -> int:
+    return int(bool(core.state.get("overflow")))
+
+
+def _clear_status(core: Machine, call: Call) -> None:
+    core.state["overflow"] = core.state["overflowed"] = False
+
+
+@hookimpl
+def npuplan_register_instructions() -> list[Instruction]:
+    price, execute, cpp = map(_from_simt, ("price", "execute", "cpp"))
+    return [
+        Instruction(
+            LAUNCH, ("launch", *ARGUMENTS), lambda _: "V", price, execute, cpp, dict.fromkeys(ARGUMENTS), strict=True
+        ),
+        Instruction(
+            "get_overflow_status", (), lambda _: "S", _one_cycle, _get_status, lambda *_: "get_overflow_status()",
+            returns=True,
+        ),
+        Instruction(
+            "clear_overflow_status", (), lambda _: "S", _one_cycle, _clear_status, lambda *_: "set_overflow(0);"
+        ),
+    ]  # fmt: skip

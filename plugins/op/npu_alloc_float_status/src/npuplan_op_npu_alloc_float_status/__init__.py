@@ -1,0 +1,31 @@
+from typing import Any
+
+import numpy as np
+
+from npuplan import Builder, Operator, Target, Tensor, float_status, hookimpl
+from npuplan.program import Kernel
+
+
+def build() -> Tensor:
+    return Tensor("float32", (8,))
+
+
+def golden() -> Any:
+    return np.zeros(8)
+
+
+def kernel(target: Target) -> Kernel:
+    k = Builder("alloc_status", target)
+    data = k.output("data", "float32", 8)
+    if float_status.support("NPUAllocFloatStatus", target, "v1", "v2") == "stub":
+        with k.loop("i", 8) as i:
+            k.SetValue(data[i], 0.0)
+        k.DataCacheCleanAndInvalid(data)
+    else:
+        float_status.fill(k, data, 0)
+    return k.finish()
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, paradigm=float_status.paradigm(kernel))]

@@ -1,0 +1,36 @@
+from typing import Any
+
+import numpy as np
+
+from npuplan import Builder, Operator, Target, float_status, hookimpl
+from npuplan.graph import Value
+from npuplan.program import Kernel
+
+NAME = "NPUClearFloatStatus"
+
+
+def build(addr: Value) -> Value:
+    return addr.apply("float_status", shape=(8,))
+
+
+def golden(addr: Any) -> Any:
+    return np.zeros(8)
+
+
+def kernel(target: Target) -> Kernel:
+    k = Builder("clear_status", target)
+    k.block_dim = target.soc.vector_cores
+    k.input("addr", "float32", 8)
+    data = k.output("data", "float32", 8)
+    if float_status.support(NAME, target, "v1") == "stub":
+        k.comment("This chip has no overflow flag to clear.")
+        float_status.zero_with_threads(k, data, f"{NAME}Simt")
+    else:
+        k.clear_overflow_status()
+        float_status.fill(k, data, 0)
+    return k.finish()
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, paradigm=float_status.paradigm(kernel))]

@@ -1,0 +1,23 @@
+from npuplan import Builder, Operator, Target, float_status, hookimpl
+from npuplan.program import Kernel
+
+
+def build() -> tuple[()]:
+    return ()
+
+
+def golden() -> tuple[()]:
+    return ()
+
+
+def kernel(target: Target) -> Kernel:
+    float_status.support("NPUClearFloatStatusV2", target, "v2")
+    k = Builder("clear_status", target)
+    k.block_dim = target.soc.vector_cores
+    k.clear_overflow_status()
+    return k.finish()
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, paradigm=float_status.paradigm(kernel))]

@@ -1,0 +1,44 @@
+import math
+from typing import Any
+
+import numpy as np
+
+from npuplan import Builder, InputError, Operator, Target, float_status, hookimpl
+from npuplan.graph import Graph, Value
+from npuplan.program import Kernel
+
+NAME = "NPUGetFloatStatus"
+
+
+def build(addr: Value) -> Value:
+    addr.agree(math.prod(addr.shape), 8)  # for emitted tiling code; inference accepts any shape
+    return addr.apply("float_status", shape=(8,))
+
+
+def golden(addr: Any) -> Any:
+    return np.zeros(8)
+
+
+def check(graph: Graph) -> None:
+    size, dtype = math.prod(graph.shapes[0]), graph.steps[0].dtype
+    if dtype != "float32" or (isinstance(size, int) and size != 8):
+        raise InputError(f"{NAME}: addr must hold 8 float32 elements, not {size} of {dtype}; give float32:8")
+
+
+def kernel(target: Target) -> Kernel:
+    k = Builder("get_status", target)
+    k.block_dim = target.soc.vector_cores
+    addr, data = k.input("addr", "float32", 8), k.output("data", "float32", 8)
+    if float_status.support(NAME, target, "v1") == "stub":
+        k.comment("This chip cannot detect an overflow, so the status is taken to be 0 and addr is not written.")
+        float_status.zero_with_threads(k, data, f"{NAME}Simt")
+    else:
+        with k.when(k.get_overflow_status() > 0):
+            float_status.fill(k, addr, 1)
+        float_status.fill(k, data, 0)
+    return k.finish()
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, paradigm=float_status.paradigm(kernel, check))]
