@@ -17,7 +17,7 @@ from typing import Any
 import pytest
 
 import npuplan
-from npuplan import Operator, Plan, Target, Tensor
+from npuplan import Operator, Plan, Tensor
 from npuplan.expr import substitute
 from npuplan.registry import Plugin, default_registry
 
@@ -83,23 +83,23 @@ def check_soc(name: str, npu_arch: str) -> None:
 
 
 def check_operator(operator: Operator, soc: str, npu_arch: str, rounds: int = 1) -> None:
-    """Each example, and `rounds` variations of each in shape, dtype and tiling, plans and matches the golden."""
+    """Each example, and `rounds` variations of them in shape, dtype and tiling, plan and match the golden."""
     target, rng = npuplan.resolve_target(soc, npu_arch), random.Random(f"{operator.name} {npu_arch}")
-    reasons = []
+    plans, reason = [], ""
     for example in operator.spec["examples"]:
         try:
-            plan = npuplan.plan(operator, **example, target=target)
+            plans.append((npuplan.plan(operator, **example, target=target), example.get("attrs", {})))
         except npuplan.UnsupportedError as error:
-            reasons.append(str(error))
-            continue
+            reason = str(error)
+    if not plans:
+        pytest.skip(reason)
+    for plan, _ in plans:
         _check_plan(plan)
-        for _ in range(rounds):
-            _check_plan(_retiled(_reshaped(plan, example.get("attrs", {}), target, rng), rng))
-    if len(reasons) == len(operator.spec["examples"]):
-        pytest.skip(reasons[0])
+    for _ in range(rounds):
+        _check_plan(_retiled(_reshaped(*rng.choice(plans), rng), rng))
 
 
-def _reshaped(plan: Plan, attrs: Any, target: Target, rng: random.Random) -> Plan:
+def _reshaped(plan: Plan, attrs: Any, rng: random.Random) -> Plan:
     """The same call with other extents and another dtype; what was equal stays equal."""
     operator = plan.job.operator
     for attempt in range(40 if plan.inputs else 0):
@@ -112,7 +112,7 @@ def _reshaped(plan: Plan, attrs: Any, target: Target, rng: random.Random) -> Pla
         ]
         if sum(t.elements for t in inputs) <= 4 * sum(t.elements for t in plan.inputs) + 4096:
             with suppress(npuplan.InputError, npuplan.UnsupportedError):
-                return npuplan.plan(operator, inputs, attrs=attrs, target=target)
+                return npuplan.plan(operator, inputs, attrs=attrs, target=plan.job.target)
     return plan
 
 

@@ -104,6 +104,10 @@ def test_everyday_variants_read_as_the_clean_file(tmp_path, variant):
     assert read_profile(save(tmp_path, VARIANTS[variant])) == clean
 
 
+def test_a_kernel_is_not_taken_for_a_total_or_a_note(tmp_path):
+    assert read_profile(save(tmp_path, text([[name, *ROWS[0][1:]] for name in ("Sum", "#1")]))).rows == 2
+
+
 def test_a_time_column_in_another_unit_is_converted(tmp_path):
     profile = read_profile(save(tmp_path, text().replace("Duration(us)", "Duration (ms)")))
     assert profile.kernels[0].total_us == 312_000

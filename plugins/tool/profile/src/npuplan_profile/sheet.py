@@ -112,8 +112,10 @@ class Sheet:
     def is_filler(self, row: list[str]) -> bool:
         """Whether a row is empty, a note, a row of totals or of units, or the header again."""
         cells = [cell.strip() for cell in row if cell.strip()]
-        if len(cells) < 2 or _TOTALS.fullmatch(cells[0]) or cells[0].startswith("#"):
+        if len(cells) < 2 or (cells[0].startswith("#") and len(cells) < len(self.header) / 2):
             return True
+        if _TOTALS.fullmatch(cells[0]) and not any(cell[0].isalpha() and not is_blank(cell) for cell in cells[1:]):
+            return True  # unlike a kernel called Sum, it has only figures after its label
         if all(cell.strip("()[]") in ("us", "µs", "μs", "%", "-") for cell in cells):
             return True
         return [_heading(cell) for cell in row[:3]] == self._headings[:3]
