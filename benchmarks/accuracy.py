@@ -61,25 +61,12 @@ def residuals(rows, plans, predicted, wanted):
     for row, plan, time in zip(rows, plans, predicted, strict=True):
         if not row.part and (not wanted or {row.family, row.op, row.soc} & set(wanted)):
             figures = {**plan.parts, **plan.pipes}
-            lines.append((
-                row.soc.removeprefix("Ascend"), row.op, " ".join(row.inputs)[:60], ",".join(map(str, row.attrs.values())),
-                row.cache, f"{row.duration_us:.1f}", f"{time:.1f}", f"{time / row.duration_us - 1:+.0%}", f"{plan.time_us:.1f}",
-                " ".join(f"{name}={cycles / plan.clock_mhz:.1f}" for name, cycles in figures.items() if name != "launch"),
-                f"{plan.schedule}/{plan.block_dim} " + ",".join(str(int(value)) for value in plan.tiling.values()),
-            ))  # fmt: skip
-    header = (
-        "soc",
-        "op",
-        "inputs",
-        "attrs",
-        "cache",
-        "measured",
-        "predicted",
-        "error",
-        "unfitted",
-        "its parts",
-        "tiling",
-    )
+            call = (row.soc, row.op, " ".join(row.inputs)[:60], ",".join(map(str, row.attrs.values())), row.cache)
+            times = (f"{row.duration_us:.1f}", f"{time:.1f}", f"{time / row.duration_us - 1:+.0%}")
+            parts = " ".join(f"{name}={cycles / plan.clock_mhz:.1f}" for name, cycles in figures.items())
+            tiling = f"{plan.schedule}/{plan.block_dim} " + ",".join(str(int(knob)) for knob in plan.tiling.values())
+            lines.append((*call, *times, f"{plan.time_us:.1f}", parts, tiling))
+    header = ("soc", "op", "inputs", "attrs", "cache", "measured", "predicted", "error", "unfitted", "parts", "tiling")
     print_table(header, sorted(lines, key=lambda line: line[:2]))
 
 
@@ -154,9 +141,8 @@ def main():
         summary("pinned tilings", families[pinned], predicted[pinned], actual[pinned])
     if args.folds > 1 and not args.shipped:
         keys = np.array([f"{plan.npu_arch} {plan.paradigm}" for plan in plans])
-        print(
-            f"\nThe 80% band holds {coverage(keys[stock], groups[stock], predicted[stock], actual[stock]):.1%} of the rows."
-        )
+        held = coverage(keys[stock], groups[stock], predicted[stock], actual[stock])
+        print(f"\nThe 80% band holds {held:.1%} of the rows.")
     if args.plot:
         plot(args.plot, families[stock], predicted[stock], actual[stock])
     for why, count in failures.items():

@@ -20,7 +20,7 @@ BAND_ROWS = 20  # a paradigm with fewer rows takes the band of all of them
 
 @dataclass(frozen=True)
 class Row:
-    """The arguments of one plan and its measured time. A row with a `tiling` is a hand-written kernel, not a stock one."""
+    """The arguments of one plan and its measured time. A row with a `tiling` is of a hand-written kernel."""
 
     source: str
     family: str
@@ -32,6 +32,7 @@ class Row:
     duration_us: float
     tiling: dict | None = None
     weight: float = 1
+    vec_us: float = 0
     part: str | None = None  # the pipe or part that was timed, if not the whole kernel
 
     @property
@@ -54,7 +55,7 @@ def stock_rows(folder):
     return [
         Row(
             row["source"], row["family"], row["soc"], row["op"], tuple(row["inputs"].split()), json.loads(row["attrs"]),
-            row["cache"], float(row["duration_us"]), weight=WEIGHTS.get(row["source"], 1),
+            row["cache"], float(row["duration_us"]), None, WEIGHTS.get(row["source"], 1), float(row["vec_us"] or 0),
         )
         for row in _read(folder / "kernels.csv")
     ]  # fmt: skip
@@ -63,14 +64,15 @@ def stock_rows(folder):
 def part_rows(folder):
     """Times of one part of a kernel, which tell the fit what a whole kernel's time is made of."""
     rows = [
-        replace(row, duration_us=float(cells["vec_us"]), weight=0.3, part="V")
-        for row, cells in zip(stock_rows(folder), _read(folder / "kernels.csv"), strict=True)
-        if float(cells["vec_us"] or 0) > 0.09 and row.family != "transpose"
+        replace(row, duration_us=row.vec_us, weight=0.3 if row.scored else 1, part="V")
+        for row in stock_rows(folder) + pinned_rows(folder)
+        # Shorter times are mostly the counter's own; longer Add tiles were timed with their UB banks in conflict.
+        if row.vec_us > 0.09 and row.family != "transpose" and (row.scored or row.tiling["tile"] <= 8192)
     ]
     for cells in _read(folder / "tilings.csv"):
         if cells["group"] == "grid_dim_config/empty" and int(cells["cores"]) <= 64:
             like = (cells["source"], "empty", SOCS[cells["soc"]], "Neg", ("float32:1048576",), {}, "warm")
-            rows.append(Row(*like, float(cells["duration_us"]), {"cores": int(cells["cores"])}, 3, "launch"))
+            rows.append(Row(*like, float(cells["duration_us"]), {"cores": int(cells["cores"])}, 3, part="launch"))
     return rows
 
 
@@ -87,17 +89,16 @@ def pinned_rows(folder):
             op, attrs, weight = "Add", {}, 2
         elif group == "gelu_high_performance" and other["impl"] == "RegBase VF":
             op, attrs, weight = "Gelu", {"approximate": "tanh"}, 1
-        elif row["op"] == "Copy" and row["cores"] in ("32", "64"):
-            op, attrs, weight = "TensorMove", {}, 0.3
+        elif row["op"] == "Copy" and row["cores"] in ("32", "64") and row["tile_elems"] == "8192":
+            op, attrs, weight = "TensorMove", {}, 1  # its smaller tiles share one buffer, which ours cannot
         else:
             continue
-        tile, buffers = other.get("elems_per_buffer", int(row["tile_elems"])), int(row["buffers"])
+        tile, buffers = int(row["tile_elems"]), int(row["buffers"])
         tiling = {"cores": int(row["cores"]), "buffers": buffers, "l2_bypass": other.get("l2_bypass", False)}
         tiling["tile"] = 20992 if (tile, buffers) == (21760, 2) else tile  # published with a tile beyond the usable UB
         inputs = tuple(f"{row['dtype']}:{shape.replace(',', 'x')}" for shape in row["shape"].split(";"))
-        rows.append(
-            Row(row["source"], group, soc, op, inputs, attrs, "cold", float(row["duration_us"]), tiling, weight)
-        )
+        time, vector = float(row["duration_us"]), float(row["vec_us"] or 0)
+        rows.append(Row(row["source"], group, soc, op, inputs, attrs, "cold", time, tiling, weight, vector))
     return rows
 
 
@@ -115,7 +116,7 @@ def priors(npu_arch):
     records = {"Load": copy, "LoadSmallBlk": copy, "Store": copy}
     config = {"format_version": 1, "npu_arch": npu_arch}
     if on_registers:
-        records |= dict.fromkeys(("LoadStride", "StoreStride"), {"k": 0, "u": 4096, "penalty_coeff": 0})
+        gapless = {"k": 0, "u": 4096, "penalty_coeff": 0}
         # A plain store takes one issue whatever its type; ATT's five are those of a store that packs.
         stores = {
             dtype: {"latency": 0, "cost": 1}
@@ -126,7 +127,8 @@ def priors(npu_arch):
     else:
         records |= {"LoadUbStride": copy | {"a": 512 / 11}, "StoreLargeBlk": ragged, "StoreMiddleBlk": ragged}
         records |= {"StoreSmallBlk": {"ak": 0, "ab": 0, "bk": 0, "bb": 16, "h": head}}
-        records |= dict.fromkeys(("LoadStride", "StoreStride"), {"k": 0})
+        gapless = {"k": 0}
+    records |= {"LoadStride": gapless, "StoreStride": gapless}
     tables = {api: dict.fromkeys(baseline["api"][api]["model_params"], record) for api, record in records.items()}
     return config | {"api_param_overrides": {api: {"model_params": pairs} for api, pairs in tables.items()}}
 

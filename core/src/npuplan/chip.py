@@ -34,7 +34,7 @@ def _misses(
     kernel: Kernel, target: Target, moved: Mapping[tuple[Buffer, bool], Num], warm: bool, evicted: Num
 ) -> tuple[Num, Num]:
     """Bytes read from memory and written to it. `evicted` is the share of a warm kernel's data that L2 has lost."""
-    capacity = target.soc.memories.get("L2", 0)
+    capacity, chip = target.soc.memories.get("L2", 0), target.params.chip
     distinct = {(each, write): minimum(size, each.bytes) for (each, write), size in moved.items()}
 
     def cached(kind: str, write: bool) -> Num:
@@ -42,15 +42,13 @@ def _misses(
 
     def lost(working_set: Num) -> Num:
         """The share of a working set that is gone when it is next read."""
-        held = capacity * target.params.chip["l2_resident_share"]
-        return minimum(maximum(working_set / held - 1, 0), 1) if capacity else 1
+        return minimum(maximum(working_set / (capacity * chip["l2_resident_share"]) - 1, 0), 1) if capacity else 1
 
     inputs, outputs, scratch = cached("input", False), cached("output", True), cached("workspace", True)
-    direct = [
-        total(where(each.bypass, n, 0) for (each, w), n in moved.items() if w == write) for write in (False, True)
-    ]
+    direct = [total(where(each.bypass, n, 0) for (each, w), n in moved.items() if w == write) for write in (0, 1)]
     footprint = inputs + outputs + scratch
     if warm:  # in a running model, each line brought in pushes out one that an earlier kernel wrote
+        evicted *= inputs / (inputs + chip["l2_kept_bytes"])
         missing = spilled = evicted + (1 - evicted) * lost(footprint)
     else:  # what was written last is still in L2 when the kernel ends
         missing, spilled = 1, maximum(1 - capacity / (footprint + 1), 0)
@@ -72,15 +70,17 @@ def estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Num
     on_bus = read + written + span.waste * blocks
     if span.waste != 0:
         memory *= on_bus / (read + written + 1)
-    memory *= 1 + stock.get("memory_extra", 0)
+    memory = maximum(memory, fetched / chip["core_fetch_bytes_per_cycle"] / blocks) * (1 + stock.get("memory_extra", 0))
     l2 = on_bus / chip["l2_bytes_per_cycle"]
+    # A core's loads run in order, so those that hit L2 queue behind those that miss.
+    hits = span.busy.get("MTE2", 0) * maximum(1 - fetched / (read + 1), 0) if warm or kernel.core != "vector" else 0
 
     core = span.alone
     if not {knob.name for knob in kernel.knobs} & set(variables(blocks)):  # a search never launches more than fit
         core *= ceil_div(blocks, soc.vector_cores if kernel.core == "vector" else soc.cube_cores)
     # The memory idles while the last tile is finished, and in part whenever a core waits for a free buffer.
     waiting = span.alone - maximum(*span.busy.values(), 0)
-    shared = maximum(memory, l2) + maximum(span.drain, chip["stall_share"] * waiting)
+    shared = maximum(memory + chip["hit_queue_share"] * hits, l2) + maximum(span.drain, chip["stall_share"] * waiting)
     arithmetic = maximum(0, *(cycles for pipe, cycles in span.busy.items() if pipe.split()[-1] in ("V", "M")))
     serial = stock.get("serial_share", 0) * minimum(arithmetic, maximum(memory, l2))
 

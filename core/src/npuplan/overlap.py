@@ -38,6 +38,7 @@ class Price:
     issue: Num = 0  # on the scalar pipe
     transfers: tuple[Transfer, ...] = ()
     barrier: bool = False  # nothing overlaps across this call
+    streams: bool = False  # it takes its operands over piece by piece, so it holds no buffer
 
 
 class Pricing:
@@ -98,7 +99,7 @@ def _call(call: Call, pricing: Pricing, prefix: str) -> Span:
         busy,
         _summed([{pipe: busy}, {prefix + "S": price.issue}]),
         {pipe: price.latency},
-        {view.buffer: pipes for view in views if view.buffer.memory not in ("GM", "REG")},
+        {view.buffer: pipes for view in views if view.buffer.memory not in ("GM", "REG") and not price.streams},
         _summed({(each.tensor, each.write): each.bytes} for each in price.transfers),
         pipes if busy != 0 else frozenset(),
         barrier=price.barrier,
@@ -124,7 +125,7 @@ def _repeated(span: Span, busiest: Num, mean: Num, slack: Num) -> Span:
     return replace(span, period=period, busy=busy, traffic=traffic, slack=slacks, waste=waste, drain=drain)
 
 
-def _block(block: Block, pricing: Pricing, prefix: str) -> Span:
+def _block(block: Block, pricing: Pricing, prefix: str, looped: bool = False) -> Span:
     spans = []
     for statement in block:
         if isinstance(statement, Let):
@@ -133,7 +134,7 @@ def _block(block: Block, pricing: Pricing, prefix: str) -> Span:
             spans.append(_call(statement, pricing, prefix))
         elif isinstance(statement, Loop):
             pricing.bind(statement.var, (statement.busiest - 1) / 2, 0)
-            body = _block(statement.body, pricing, prefix)
+            body = _block(statement.body, pricing, prefix, looped=True)
             spans.append(_repeated(body, pricing.mean(statement.busiest), pricing.mean(statement.mean), 1))
         elif isinstance(statement, When) and (share := pricing.mean(statement.share)) != 0:
             spans.append(_repeated(_block(statement.body, pricing, prefix), share, share, minimum(share, 1)))
@@ -142,7 +143,7 @@ def _block(block: Block, pricing: Pricing, prefix: str) -> Span:
             body = _block(statement.body, pricing, "AIV " if apart else "")
             cores = max(soc.vector_cores // soc.cube_cores, 1) if apart else 1
             spans.append(replace(_repeated(body, 1, cores, 1), core=statement.core))
-    return spans[0] if len(spans) == 1 else _sequence(spans)
+    return spans[0] if len(spans) == 1 else _sequence(spans, looped)
 
 
 def _slack(spans: Iterable[Span]) -> dict[object, Num]:
@@ -159,7 +160,7 @@ def _longest_chain(spans: list[Span]) -> Num:
     return maximum(*(total(span.period for span in spans if span.core in ("", core)) for core in cores))
 
 
-def _sequence(spans: list[Span]) -> Span:
+def _sequence(spans: list[Span], looped: bool) -> Span:
     busy, slack, chain = _summed(span.busy for span in spans), _slack(spans), _longest_chain(spans)
     pipes = frozenset().union(*(span.pipes for span in spans))
     touches: dict[Buffer, frozenset[str]] = {}
@@ -179,8 +180,8 @@ def _sequence(spans: list[Span]) -> Span:
     waste, drain = total(span.waste for span in spans), total(span.drain for span in spans[last_read:])
     if any(span.barrier for span in spans):
         return Span(chain + total(slack.values()), busy, {}, touches, traffic, pipes, waste=waste, drain=drain)
-    period = (
-        maximum(*(limit for limit in limits if limit != 0), 0) if len(pipes) > 1 else maximum(chain, *busy.values())
-    )
-    fill = {object(): maximum(chain - period, 0)} if len(pipes) > 1 else {}
+    period = maximum(*(limit for limit in (limits if len(pipes) > 1 else (chain, *busy.values())) if limit != 0), 0)
+    # In a loop's body the cube and vector cores are stages of one pipeline, so its first pass takes them in series.
+    first = total(span.period for span in spans) if looped else chain
+    fill = {object(): maximum(first - period, 0)} if len(pipes) > 1 else {}
     return Span(period, busy, {**slack, **fill}, touches, traffic, pipes, waste=waste, drain=drain)

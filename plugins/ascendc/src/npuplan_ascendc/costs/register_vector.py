@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from npuplan.calls import Node, node_cost
 from npuplan.dtypes import size as width
-from npuplan.expr import Num, ceil_div, maximum
+from npuplan.expr import Num, ceil_div, maximum, minimum
 from npuplan.target import Target
 from npuplan_ascendc.costs.memory_vector import COMPARISONS
 from npuplan_ascendc.costs.records import Function, lanes, linear, on_vector, product, same
@@ -44,8 +44,10 @@ def issue(target: Target, issues: Iterable[Issue], side_by_side: Num = 1) -> Num
     for name, dtype, count in issues:
         latency, cost = timing(target, name, dtype)
         latencies.append(latency)
+        if not same(side_by_side, 1):
+            cost = maximum(cost / side_by_side, minimum(cost, 0.5))  # there are two vector ALUs
         costs[id(count)] = (count, costs.get(id(count), (0, 0))[1] + cost)
-    return HEAD + reduce(maximum, latencies) + sum(count * (cost / side_by_side) for count, cost in costs.values())
+    return HEAD + reduce(maximum, latencies) + sum(count * cost for count, cost in costs.values())
 
 
 def _each(names: str, dtype: str, count: Num) -> list[Issue]:

@@ -43,7 +43,7 @@ def calibrate(files: tuple[str, ...], output: str, force: bool, as_json: bool, *
         )
         scores = (("before", result.before), ("after", result.after))
         options.print_table(("error", "median", "mean"), [(n, f"{s.median:.1%}", f"{s.mean:.1%}") for n, s in scores])
-        tables = {
+        tables: dict[tuple[str, ...], list[tuple[object, ...]]] = {
             ("skipped", "why"): [(count, reason) for reason, count in result.skipped.items()],
             ("parameter", "before", "after"): [(name, f"{old:.4g}", f"{new:.4g}") for name, old, new in result.changes],
         }

@@ -80,7 +80,8 @@ class Model:
                     links.append((slots, entries.setdefault(entry, len(entries))))
                 slots += 1
         self._entries = list(entries)
-        self._sums = sparse.csr_array((np.ones(len(links)), tuple(zip(*links, strict=True))), (slots, len(entries)))
+        linked = np.array(links)
+        self._sums: Any = sparse.csr_array((np.ones(len(links)), (linked[:, 0], linked[:, 1])), (slots, len(entries)))
         self._row_of = np.repeat(np.arange(len(samples)), [len(row[2]) for row in self._rows])
         self._own = np.array([soc is not None for _, soc in entries])
         self._parent = np.array([entries[parameter, None] for parameter, _ in entries])

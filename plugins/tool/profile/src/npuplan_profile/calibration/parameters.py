@@ -12,10 +12,21 @@ from npuplan.perf import Params
 
 # How far each parameter is expected to be from its current value, as the scale of a Laplace prior.
 # A chip or table parameter moves by a factor (the scale is of its logarithm); a stock overhead moves by an amount.
-_CHIP_SPREAD = {"read_efficiency": 0.1, "write_efficiency": 0.15, "l2_resident_share": 0.15, "block_cycles": 0.5}
+_CHIP_SPREAD = {
+    "read_efficiency": 0.1, "write_efficiency": 0.15, "l2_resident_share": 0.1, "l2_kept_bytes": 1.0,
+    "block_cycles": 0.5, "cold_start_cycles": 1.0,
+}
+# Widths of the datapath, and the SIMT rates, which probes give better than whole kernels can.
+_FIXED = ("mmad_float32_cycles", "l0a_bytes_per_cycle", "l0b_bytes_per_cycle", "simt_")
+_MOST = {"fused_issue_rate": 3}
 _STOCK_SPREAD = {
-    "setup_cycles": 1500.0, "block_cycles": 50.0, "row_cycles": 10.0, "vector_call_cycles": 20.0,
-    "m_extra": 0.1, "memory_extra": 0.05, "serial_share": 0.2,
+    "setup_cycles": 1500.0,
+    "block_cycles": 50.0,
+    "row_cycles": 10.0,
+    "vector_call_cycles": 20.0,
+    "m_extra": 0.1,
+    "memory_extra": 0.05,
+    "serial_share": 0.2,
 }
 _FACTOR_SPREAD, _TABLE_SPREAD, _CYCLES_SPREAD, _SHARE_SPREAD = 0.3, 0.5, 100.0, 0.4
 # These belong to a chip or its board. The other chip parameters belong to the core, which sibling SoCs share.
@@ -79,7 +90,10 @@ def symbolic(params: Params, tables: bool) -> Params:
         }
         for name, rows in params.instructions.items()
     }
-    chip = {name: _variable("chip", name) if value else 0 for name, value in params.chip.items()}
+    chip = {
+        name: _variable("chip", name) if value and not name.startswith(_FIXED) else value
+        for name, value in params.chip.items()
+    }
     return replace(params, api=api, instructions=instructions, chip=chip)
 
 
@@ -98,9 +112,9 @@ def behind(variable: str, scopes: Iterable[str], params: Params) -> list[Paramet
             for scope in dict.fromkeys(("default", *scopes))
         ]
     if kind == "chip":
-        start, is_share = params.chip[name], name.endswith(("_efficiency", "_share"))
+        start = params.chip[name]
         per_soc = name in _PER_SOC or name.endswith("_efficiency")
-        most = max(1, start) if is_share else math.inf
+        most = max(start, _MOST.get(name, 1 if name.endswith(("_efficiency", "_share")) else math.inf))
         return [Parameter(variable, "", start, _CHIP_SPREAD.get(name, _FACTOR_SPREAD), most, per_soc)]
     if kind == "rate":
         return [Parameter(variable, "", 1, _FACTOR_SPREAD)]
