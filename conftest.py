@@ -3,6 +3,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import npuplan
+
+# Bundled plugins become importable once a registry has looked for them.
+npuplan.default_registry()
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -38,8 +38,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """A tool plugin's API, such as `npuplan.sim`, loaded on first use."""
-    if name.startswith("_") or not default_registry().has(f"tool.{name}"):
-        raise AttributeError(
-            f"module 'npuplan' has no attribute {name!r}, and no installed plugin provides tool.{name}"
-        )
-    return default_registry().tool(name)
+    if name in ("sim", "profile", "codegen") or (not name.startswith("_") and default_registry().has(f"tool.{name}")):
+        return default_registry().tool(name)
+    raise AttributeError(f"module 'npuplan' has no attribute {name!r}")

@@ -56,6 +56,8 @@ def promote(a: str, b: str) -> str:
         return b if a == "bool" else a
     if is_float(a) != is_float(b):
         return a if is_float(a) else b
+    if min(BITS[a], BITS[b]) < 8 or "complex" in a + b or ("uint64" in (a, b) and a[0] != b[0]):
+        raise InputError(f"{a} and {b} have no common type; cast one of them first")
     if is_float(a):
         return "float32" if BITS[a] == BITS[b] else max(a, b, key=BITS.__getitem__)
     return canonical(np.promote_types(a, b))

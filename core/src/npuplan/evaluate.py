@@ -13,6 +13,7 @@ Function = Callable[[Mapping[str, Any]], tuple[Any, ...]]
 # op: (on numbers, on float64 arrays). numpy's own // and % on floats are several times slower than floor(a / b).
 _SOURCE = {
     "add": ("{0} + {1}", "{0} + {1}"),
+    "sub": ("{0} - {1}", "{0} - {1}"),
     "mul": ("{0} * {1}", "{0} * {1}"),
     "div": ("{0} / {1}", "{0} / {1}"),
     "floordiv": ("int({0} // {1})", "floor({0} / {1})"),
@@ -29,54 +30,82 @@ _SOURCE = {
     "log2": ("scalar_log2({0})", "log2({0})"),
     "pow": ("float({0}) ** {1}", "power({0}, {1}, dtype=float)"),
 }
-_NAMES = ("floor", "ceil", "minimum", "maximum", "logical_and", "logical_or", "where", "log2", "power")
-_SCOPE = {name: getattr(np, name) for name in _NAMES} | {"scalar_log2": math.log2, "inf": math.inf, "nan": math.nan}
+_NUMPY = ("floor", "ceil", "minimum", "maximum", "logical_and", "logical_or", "where", "log2", "power")
+_SCOPE = {name: getattr(np, name) for name in _NUMPY} | {"scalar_log2": math.log2, "inf": math.inf, "nan": math.nan}
 
 
-def compile_exprs(outputs: Sequence[Num], arrays: Collection[str] = ()) -> Function:
+class _Source:
+    """Lines of source, each written once. Names start with `c` where the value is known before any call."""
+
+    def __init__(self) -> None:
+        self.scope: dict[str, Any] = dict(_SCOPE)
+        self.names: dict[str, str] = {}
+        self.lines: list[tuple[str, str, Sequence[str]]] = []
+        self.wide: set[str] = set()
+
+    def assign(self, text: str, operands: Sequence[str], wide: bool, known: bool) -> str:
+        if text not in self.names:
+            name = self.names[text] = f"{'c' if known else 'v'}{len(self.names)}"
+            self.wide.update([name] * wide)
+            if known:
+                self.scope[name] = eval(text, self.scope)
+            else:
+                self.lines.append((name, text, operands))
+        return self.names[text]
+
+    def emit(self, op: str, *operands: str) -> str:
+        wide = not self.wide.isdisjoint(operands)
+        template = _SOURCE[op][wide].replace(" / {1})", ")" if operands[-1] == "(1)" else " / {1})")
+        if wide:  # numpy takes a constant faster as an array than as a Python number
+            operands = tuple(
+                self.assign(f"where(1, {x}, 0.0)", (), False, True) if x[0] == "(" else x for x in operands
+            )
+        ordered = sorted(operands) if op in ("add", "mul", "min", "max") else operands
+        return self.assign(template.format(*ordered), operands, wide, all(x[0] != "v" for x in operands))
+
+    def total(self, constant: float, terms: Sequence[tuple[float, Expr, str]]) -> str:
+        """Numbers are summed before arrays. numpy adds booleans as `or`, so a condition is always multiplied out."""
+        result = _literal(constant) if constant else ""
+        for weight, term, name in sorted(terms, key=lambda each: (each[2] in self.wide, each[0] < 0)):
+            plain = term.op not in CONDITIONS and (weight == 1 or (weight == -1 and bool(result)))
+            name = name if plain else self.emit("mul", _literal(weight), name)
+            result = self.emit("sub" if plain and weight < 0 else "add", result, name) if result else name
+        return result
+
+
+def _literal(value: float) -> str:
+    return f"({value if isinstance(value, int) else float(value)!r})"
+
+
+def compile_exprs(
+    outputs: Sequence[Num], arrays: Collection[str] = (), known: Mapping[str, Any] | None = None
+) -> Function:
     """A function from variables' values to `outputs`.
 
-    The variables in `arrays` are float64 arrays; whatever does not depend on them is computed in plain Python.
-    Both arms of a `where` are evaluated, so neither may divide by zero.
+    The variables in `arrays` are float64 arrays; whatever does not depend on them is computed in plain Python, and
+    what depends only on `known` variables is computed now. Both arms of a `where` run, so neither may divide by zero.
     """
-    lines: dict[str, str] = {}
-    wide: set[str] = set()
-    names: dict[Expr, str] = {}
-
-    def assign(text: str, is_wide: bool) -> str:
-        name = lines.setdefault(text, f"v{len(lines)}")
-        if is_wide:
-            wide.add(name)
-        return name
-
-    def emit(op: str, *operands: str) -> str:
-        is_wide = not wide.isdisjoint(operands)
-        if op in ("add", "mul", "min", "max"):
-            operands = tuple(sorted(operands))
-        text = _SOURCE[op][is_wide].format(*operands)
-        if is_wide and operands[-1] == "(1)" and op in ("floordiv", "ceildiv"):
-            text = text.replace(" / (1)", "")
-        return assign(text, is_wide)
+    source, names, known = _Source(), dict[Expr, str](), known or {}
+    source.scope["known"] = known
 
     def text_of(value: Num) -> str:
-        return names[value] if isinstance(value, Expr) else f"({value if isinstance(value, int) else float(value)!r})"
+        return names[value] if isinstance(value, Expr) else _literal(value)
 
     for node in nodes(outputs):
+        first, *rest = node.args
         if node.op == "var":
-            names[node] = assign(f"values[{node.args[0]!r}]", node.args[0] in arrays)
+            text = f"{'known' if first in known else 'values'}[{first!r}]"
+            names[node] = source.assign(text, (), first in arrays, first in known)
         elif node.op == "sum":
-            # numpy adds booleans as `or`, so a condition is always multiplied out.
-            terms = [
-                names[term] if weight == 1 and term.op not in CONDITIONS else emit("mul", text_of(weight), names[term])
-                for weight, term in zip(node.args[1::2], node.args[2::2], strict=True)
-            ]
-            first, *rest = sorted(terms + [text_of(node.args[0])] * bool(node.args[0]), key=wide.__contains__)
-            for term in rest:
-                first = emit("add", first, term)
-            names[node] = first
+            names[node] = source.total(first, [(w, t, names[t]) for w, t in zip(rest[::2], rest[1::2], strict=True)])
         else:
-            names[node] = emit(node.op, *map(text_of, node.args))
-    body = "".join(f"    {name} = {text}\n" for text, name in lines.items())
-    scope = dict(_SCOPE)
-    exec(f"def run(values):\n{body}    return ({''.join(text_of(value) + ',' for value in outputs)})", scope)
-    return scope["run"]  # type: ignore[no-any-return]
+            names[node] = source.emit(node.op, *map(text_of, node.args))
+    # Each array is dropped after its last use, so the next one takes memory that is still in the cache.
+    live = {text_of(value) for value in outputs}
+    body = [f"return ({''.join(text_of(value) + ',' for value in outputs)})"]
+    for name, text, operands in reversed(source.lines):
+        dead = [each for each in dict.fromkeys(operands) if each in source.wide and each[0] == "v" and each not in live]
+        body.append(f"{name} = {text}" + "".join(f"; del {each}" for each in dead))
+        live.update(dead)
+    exec("def run(values):\n    " + "\n    ".join(reversed(body)), source.scope)
+    return source.scope["run"]  # type: ignore[no-any-return]

@@ -154,11 +154,13 @@ def total(values: Iterable[Num]) -> Num:
 def _multiply(a: Num, b: Num) -> Num:
     (p, x), (q, y) = _scaled(a), _scaled(b)
     term = y if x is None else x
+    if term is None:
+        return p * q  # type: ignore[no-any-return]
     if x is not None and y is not None:
         # A count of chunks times their mean length is the whole.
         whole = [u.args[0] for u, v in ((x, y), (y, x)) if u.op == "div" and u.args[1] is v]
         if whole:
-            return whole[0] * (p * q)  # type: ignore[no-any-return]
+            return _multiply(whole[0], p * q)
         term = _node("mul", (x, y), x.real or y.real)
     weight = p * q
     return 0 if not weight else term if weight == 1 else _node("sum", (0, weight, term), term.real or is_real(weight))
@@ -184,6 +186,8 @@ def _apply(op: str, *args: Num) -> Num:
         return _FOLD[op](*args)  # type: ignore[no-any-return]
     if a is b and op in ("min", "max", "lt", "le", "eq", "div", "floordiv", "ceildiv"):
         return a if op in ("min", "max") else int(op != "lt")
+    if op in ("min", "max") and isinstance(a, Expr) and a.op == op and b in a.args:
+        return a
     if op in ("div", "floordiv", "ceildiv", "mod") and a == 0:
         return 0
     if op in ("div", "pow") and not isinstance(b, Expr) and (op == "div" or b == 1):

@@ -149,9 +149,9 @@ class Job:
             outputs=tuple(Tensor(graph.steps[i].dtype, graph.shapes[i]) for i in graph.outputs),
             soc=soc.name, npu_arch=soc.npu_arch, clock_mhz=soc.clock_mhz, cache=cache, stock=stock, time_us=time_us,
             band_us=(time_us * band[0], time_us * band[1]) if time_us and band else None,
-            cycles=cycles, overhead_cycles=cycles - bare, bound=bound, paradigm=self.paradigm.name, schedule=kernel.name,
-            block_dim=int(whole["block_dim"]),
-            tiling=Frozen({knob.name: bool(knobs[knob.name]) if knob.flag else knobs[knob.name] for knob in kernel.knobs}),
+            cycles=cycles, overhead_cycles=cycles - bare, bound=bound, paradigm=self.paradigm.name,
+            schedule=kernel.name, block_dim=int(whole["block_dim"]),
+            tiling=Frozen({k.name: bool(knobs[k.name]) if k.flag else knobs[k.name] for k in kernel.knobs}),
             tiling_key=self.kernels.index(kernel),
             workspace_bytes=target.arch.facts["system_workspace"] + whole["workspace"],
             pipes=Frozen(pipes), parts=Frozen(parts), traffic=Frozen(figures["traffic"]), buffers=Frozen(buffers),
@@ -163,24 +163,24 @@ def _pinned(kernels: Sequence[Kernel], tiling: Mapping[str, Any]) -> tuple[Seque
     """The kernels that have every pinned choice, and those choices as whole numbers."""
     pins = {}
     for name, value in tiling.items():
-        choices = [each.name for kernel in kernels for each in ((kernel,) if name == "schedule" else kernel.knobs)]
         if name == "schedule":
-            kernels = [kernel for kernel in kernels if kernel.name == value]
+            kept = [kernel for kernel in kernels if kernel.name == value]
+            if not kept:
+                raise TilingError(unknown("schedule", value, (kernel.name for kernel in kernels)))
         else:
-            kernels = [kernel for kernel in kernels if any(knob.name == name for knob in kernel.knobs)]
+            kept = [kernel for kernel in kernels if any(knob.name == name for knob in kernel.knobs)]
+            if not kept:
+                raise TilingError(unknown("tiling choice", name, (knob.name for k in kernels for knob in k.knobs)))
             number = {"true": 1, "false": 0}.get(str(value).lower(), value)
-            if kernels and not (hasattr(number, "__index__") and 0 <= number <= 2**48):
+            if not (hasattr(number, "__index__") and 0 <= number <= 2**48):
                 raise TilingError(f"{name} must be a whole number from 0 to 2^48, not {value!r:.80}")
-            pins[name] = int(number) if kernels else 0
-        if not kernels:
-            raise TilingError(
-                unknown(*(("schedule", value) if name == "schedule" else ("tiling choice", name)), choices)
-            )
+            pins[name] = int(number)
+        kernels = kept
     return kernels, pins
 
 
 def find_operator(op: Any, inputs: Any, target: Target, expr: str | None = None) -> tuple[Operator, list[Tensor]]:
-    """The operator and tensors that a call means. `op` is a name, an `Operator`, a function over tensors or a kernel."""
+    """The operator and tensors meant. `op` is a name, an `Operator`, a function over tensors or a kernel."""
     if isinstance(inputs, str) or hasattr(inputs, "dtype"):
         inputs = [inputs]
     if (op is None) == (expr is None):
@@ -195,9 +195,9 @@ def find_operator(op: Any, inputs: Any, target: Target, expr: str | None = None)
 
 
 def top(
-    op: Any = None, inputs: Any = (), count: int = 5, *, expr: str | None = None, attrs: Mapping[str, Any] | None = None,
-    tiling: Mapping[str, Any] | None = None, cache: str = "cold", stock: bool = False, target: Target | None = None,
-    **where: Any,
+    op: Any = None, inputs: Any = (), count: int = 5, *, expr: str | None = None,
+    attrs: Mapping[str, Any] | None = None, tiling: Mapping[str, Any] | None = None, cache: str = "cold",
+    stock: bool = False, target: Target | None = None, **where: Any,
 ) -> list[Plan]:  # fmt: skip
     """Up to `count` distinct good plans, the best first. `where` names the target, as for `resolve_target`."""
     target = target or resolve_target(**where)

@@ -37,6 +37,7 @@ class Space:
 
     def __init__(self, kernel: Kernel, soc: Soc, cycles: Num, pinned: Collection[str] = (), stock: bool = False):
         free = [knob for knob in kernel.knobs if knob.name not in pinned]
+        self._flags = [knob.step.args[0] for knob in free if knob.flag]
         self.tiling: dict[str, Num] = {}
         for knob in free:
             chosen = where(
@@ -54,35 +55,40 @@ class Space:
 
     @functools.cached_property
     def _steps(self) -> dict[str, Any]:
-        parts = [np.indices((1, *grid.values()), float).reshape(len(grid) + 1, -1) for grid in self.grids.values()]
+        # Flags change little of the cost, so they get an axis of their own and the rest is computed once for all.
+        def product(grid: Mapping[str, int], names: list[str]) -> Any:
+            return np.indices((1, *(grid[name] for name in names)), float).reshape(len(names) + 1, -1)
+
+        first = next(iter(self.grids.values()))
+        names = [name for name in first if name not in self._flags]
+        parts = [product(grid, names) for grid in self.grids.values()]
         for is_stock, part in zip(self.grids, parts, strict=True):
             part[0] = is_stock
-        names, rows = ["is_stock", *next(iter(self.grids.values()))], np.hstack(parts)
-        return dict(zip(names, rows if rows.shape[1] > 1 else map(int, rows[:, 0]), strict=True))
+        rows, flags = np.hstack(parts), product(first, self._flags)[1:]
+        steps = dict(zip(["is_stock", *names], rows if rows.shape[1] > 1 else map(int, rows[:, 0]), strict=True))
+        for name, values in zip(self._flags, flags, strict=True):
+            steps[name] = np.repeat(values[:, None], rows.shape[1], 1) if len(values) > 1 else 0
+        return steps
 
     @functools.cached_property
     def _price(self) -> Function:
         arrays = [name for name, steps in self._steps.items() if isinstance(steps, np.ndarray)]
-        return compile_exprs([where(self.legal, self.cycles, math.inf), *self.tiling.values()], arrays)
+        return compile_exprs([where(self.legal, self.cycles, math.inf), *self.tiling.values()], arrays, self._steps)
 
     def price(self, values: Values) -> tuple[Any, ...]:
         """Cycles of every candidate (infinite where illegal), then each free knob's values."""
         with np.errstate(all="ignore"):
-            return self._price({**values, **self._steps})
+            return self._price(values)
 
     def best(self, values: Values, count: int = 1) -> list[tuple[float, dict[str, int]]]:
         """Up to `count` legal candidates, the fastest first, with their free knobs."""
         cycles, *knobs = self.price(values)
-        cycles = np.atleast_1d(cycles)
-        order = [cycles.argmin()] if count == 1 else cycles.argsort(kind="stable")[:count]
-        return [
-            (
-                float(cycles[i]),
-                {n: int(v[i] if isinstance(v, np.ndarray) else v) for n, v in zip(self.tiling, knobs, strict=True)},
-            )
-            for i in order
-            if cycles[i] < math.inf
-        ]
+        cycles, found = np.ravel(cycles), []
+        for i in [cycles.argmin()] if count == 1 else cycles.argsort(kind="stable")[:count]:
+            if cycles[i] < math.inf:
+                chosen = (int(each.item(i % each.size) if isinstance(each, np.ndarray) else each) for each in knobs)
+                found.append((cycles.item(i), dict(zip(self.tiling, chosen, strict=True))))
+        return found
 
 
 def _value(knob: Knob) -> Num:

@@ -14,7 +14,7 @@ MAX_EXTENT = 2**40
 MAX_ELEMENTS = 2**48  # byte counts then stay exact in the float64 that the search uses
 UNKNOWN_EXTENT = -1
 UNKNOWN_RANK = (-2,)
-_EXTENTS = re.compile(r"-?[0-9]{1,30}(?: *[xX×*,] *-?[0-9]{1,30})*")
+_EXTENTS = re.compile(r"-?[0-9]{1,30}(?: *[xX\N{MULTIPLICATION SIGN}*,] *-?[0-9]{1,30})*")
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,25 @@
 from dataclasses import replace
 
 from npuplan.builder import Builder
-from npuplan.expr import Expr, Num, align_down, floor, maximum, minimum, nodes, power, substitute, total, var, variables
+from npuplan.expr import (
+    Expr,
+    Num,
+    align_down,
+    eq,
+    floor,
+    maximum,
+    minimum,
+    nodes,
+    power,
+    substitute,
+    total,
+    var,
+    variables,
+)
 from npuplan.program import BLOCK, Kernel, Knob
 
 
-def ladder(step: Expr, steps: int, low: Num, high: Num) -> Num:
+def ladder(step: Num, steps: int, low: Num, high: Num) -> Num:
     """Whole numbers from `low` to `high` in about equal ratios, and one apart where that is too fine."""
     return minimum(maximum(floor(low * power(high / low, step / max(steps - 1, 1)) + 0.5), low + step), high)
 
@@ -30,6 +44,24 @@ def cores(k: Builder, steps: int, useful: Num, stock: Num) -> Expr:
 
 def buffers(k: Builder, stock: Num = 2) -> Expr:
     return k.knob("buffers", 1, 2, (2, lambda step: step + 1), stock=stock, help="copies of each queue buffer")
+
+
+def cores_and_buffers(k: Builder, steps: int, useful: Num, stock_cores: Num) -> tuple[Expr, Expr]:
+    """Both knobs on one axis. A single buffer can win only by making room, so it is tried only on the most cores."""
+    steps = min(steps, k.target.soc.vector_cores)
+    most, last = minimum(useful, k.target.soc.vector_cores), var("buffers_step")
+    copies = k.knob(
+        "buffers", 1, 2, (steps + 1, lambda step: 2 - eq(step, steps)), stock=2, help="copies of each queue buffer"
+    )
+    stock = minimum(stock_cores, k.target.soc.vector_cores)
+    return k.knob(
+        "cores",
+        1,
+        k.target.soc.vector_cores,
+        [ladder(last, steps, 1, most)],
+        stock=stock,
+        help="vector cores to launch",
+    ), copies
 
 
 def l2_bypass(k: Builder) -> Expr:

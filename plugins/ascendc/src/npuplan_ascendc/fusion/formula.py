@@ -33,7 +33,7 @@ def _pointwise(kind: str, *operands: Any) -> Any:
     if any(isinstance(each, Value) for each in operands):
         return graph.power(*operands) if kind == "pow" else graph.elementwise(kind, *operands)
     with np.errstate(all="ignore"):
-        value = float((np.power if kind == "pow" else POINTWISE[kind])(*map(float, operands)))
+        value = float(POINTWISE[kind](*map(float, operands)))
     if math.isnan(value):
         raise InputError(f"{kind} of {', '.join(map(str, operands))} is not a number")
     whole = (

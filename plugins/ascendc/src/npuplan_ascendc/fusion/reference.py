@@ -13,7 +13,7 @@ POINTWISE: Mapping[str, Callable[..., Any]] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.true_divide, "max": np.maximum, "min": np.minimum,
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal,
     "neg": np.negative, "abs": np.abs, "exp": np.exp, "log": np.log, "sqrt": np.sqrt, "tanh": np.tanh, "sin": np.sin,
-    "cos": np.cos, "where": np.where,
+    "cos": np.cos, "where": np.where, "pow": np.power,
     "rint": lambda x: np.rint(x) if np.asarray(x).dtype.kind == "f" else x,
     "relu": lambda x: np.maximum(x, np.zeros_like(x)),
     "rsqrt": lambda x: 1 / np.sqrt(x),

@@ -11,7 +11,8 @@ from npuplan.program import View
 from npuplan_ascendc.lowering.tape import Op, Temp
 from npuplan_ascendc.transfer import block
 
-_FUSABLE = frozenset(["Add", "Sub", "Mul", "Div", "Max", "Min", "Adds", "Muls", "Maxs", "Mins", "Exp", "Ln", "Abs", "Sqrt", "Relu", "Duplicate"])
+_FUSABLE = frozenset({"Add", "Sub", "Mul", "Div", "Max", "Min", "Adds", "Muls", "Maxs", "Mins"})
+_FUSABLE |= {"Exp", "Ln", "Abs", "Sqrt", "Relu", "Duplicate"}
 _FUSABLE_CASTS = ({"float16", "float32"}, {"bfloat16", "float32"})
 MAX_FUSED = 30  # calls in one vector function, as in AutoFuse
 

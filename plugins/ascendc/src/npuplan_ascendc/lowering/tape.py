@@ -6,12 +6,16 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from npuplan import dtypes
 from npuplan.errors import UnsupportedError
 from npuplan.expr import Num
 from npuplan.hardware import Arch
 
 _MANTISSA = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
+_RANGES = {f"{sign}int{bits}": np.iinfo(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
+_RANGES["bool"] = _RANGES["uint8"]
 _WITH_SCALAR = {"Add": "Adds", "Mul": "Muls", "Max": "Maxs", "Min": "Mins"}
 
 
@@ -46,13 +50,15 @@ class Op(NamedTuple):
 
 def holds(wide: str, narrow: str) -> bool:
     """Whether every value of `narrow` is a value of `wide`."""
+    if not {wide, narrow} <= {*_MANTISSA, *_RANGES}:
+        return wide == narrow
     if wide in _MANTISSA:
         return (
             dtypes.BITS[wide] > dtypes.BITS[narrow]
             if dtypes.is_float(narrow)
             else dtypes.BITS[narrow] <= _MANTISSA[wide]
         )
-    return not dtypes.is_float(wide) and not dtypes.is_float(narrow) and dtypes.promote(wide, narrow) == wide
+    return narrow in _RANGES and _RANGES[wide].min <= _RANGES[narrow].min and _RANGES[narrow].max <= _RANGES[wide].max
 
 
 class Tape:

@@ -11,7 +11,7 @@ from npuplan_ascendc.pointwise.tile import Frame
 from npuplan_ascendc.transfer import copy_in, copy_out
 
 CORE_GRANULE = 512  # elements; each core then starts on a cache line whatever the dtype
-_TILE_STEPS = 9
+_TILE_STEPS = 18
 
 
 def empty(form: Form, target: Target) -> Kernel:
@@ -23,8 +23,7 @@ def empty(form: Form, target: Target) -> Kernel:
 def flat(form: Form, target: Target) -> Kernel:
     frame = Frame("flat", form, target)
     k, total, granule = frame.k, frame.total, frame.granule
-    buffers = knobs.buffers(k)
-    cores = knobs.cores(k, 22, ceil_div(total, CORE_GRANULE), frame.stock_cores)
+    cores, buffers = knobs.cores_and_buffers(k, 24, ceil_div(total, CORE_GRANULE), frame.stock_cores)
     per_core = align_up(ceil_div(total, cores), CORE_GRANULE)
     k.block_dim = ceil_div(total, per_core)
     largest = knobs.largest("tile")

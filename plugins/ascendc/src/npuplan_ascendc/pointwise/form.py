@@ -66,7 +66,8 @@ def normalise(graph: Graph) -> Problem | None:
         extents = [math.prod(shape[:axis]), math.prod(shape[axis:])]
         sources = tuple(Source(i, steps[i].inputs[0], (True, True), steps[i].attrs[2], parts) for i in read)
     else:
-        extents, patterns = [], [()]
+        extents = []
+        patterns: list[tuple[bool, ...]] = []
         for back in range(len(shape), 0, -1):
             if shape[-back] != 1:
                 pattern = tuple(len(shapes[i]) >= back and shapes[i][-back] != 1 for i in read)
@@ -75,7 +76,7 @@ def normalise(graph: Graph) -> Problem | None:
                 else:
                     extents.append(shape[-back])
                     patterns.append(pattern)
-        extents, patterns = extents or [1], patterns[1:] or [(True,) * len(read)]
+        extents, patterns = extents or [1], patterns or [(True,) * len(read)]
         sources = tuple(Source(i, i, varies) for i, varies in zip(read, zip(*patterns, strict=True), strict=True))
     sizes.update(zip(extent_names(len(extents)), extents, strict=True))
     return Problem(Form(steps, graph.outputs, graph.output_names, sources, len(extents)), sizes)

@@ -15,7 +15,8 @@ from npuplan_ascendc.pointwise.rows import SHORT_ROW, even_share, launch
 from npuplan_ascendc.pointwise.tile import Frame
 from npuplan_ascendc.transfer import copy_in, copy_out
 
-_SLICE_STEPS = 6
+_SLICE_STEPS = 8
+_SMALL = 16384  # elements; up to here, setting up the offsets of a large tile can cost more than it saves
 _LONGEST_SLICE = 8192  # elements; a longer one leaves no room for two buffers
 
 
@@ -23,8 +24,7 @@ def packed(form: Form, target: Target, axis: int, rows_too: bool) -> Kernel:
     frame = Frame(f"packed{axis}", form, target)
     k, granule = frame.k, frame.granule
     extent, outer, inner = frame.extents[axis], math.prod(frame.extents[:axis]), math.prod(frame.extents[axis + 1 :])
-    buffers = knobs.buffers(k)
-    cores = knobs.cores(k, 14, ceil_div(frame.total, 32), frame.stock_cores)
+    cores, buffers = knobs.cores_and_buffers(k, 24, outer * extent, frame.stock_cores)
     unit = 1 if target.arch.facts["copy_pad"] else granule
     if unit > 1:
         aligned = either(eq(outer, 1), eq(extent * inner % unit, 0))
@@ -94,7 +94,9 @@ def packed(form: Form, target: Target, axis: int, rows_too: bool) -> Kernel:
         values |= {source.step: widen(source, view, count) for source, view in zip(queues, loaded, strict=True)}
         at = frame.offset(None, [*leading, start])
         frame.compute(scratch, values, loaded, count * inner, lambda gm, ub: copy_out(k, gm[at], ub, count * inner))
-    coarse_enough = 1 if axis == 0 else extent * inner > SHORT_ROW
+    # Of the axes whose slices fit, only the two outermost can win on a large tensor.
+    outermost = math.prod(frame.extents[axis - 1 :]) > _LONGEST_SLICE if axis > 1 else 1
+    coarse_enough = 1 if axis == 0 else either(every(extent * inner > SHORT_ROW, outermost), frame.total <= _SMALL)
     vendors = target.arch.facts["register_vector"] or not rows_too
     splits_here = every(inner <= _LONGEST_SLICE // 4, 1 if axis == 0 else extent * inner > _LONGEST_SLICE // 4)
     return knobs.finish(k, every(inner <= _LONGEST_SLICE, coarse_enough), splits_here if vendors else 0)

@@ -16,7 +16,7 @@ _COLUMN_STEPS, _ROW_STEPS = 5, 4
 SHORT_ROW = 512  # elements
 
 
-def even_share(step: Expr, steps: int, extent: Num, largest: Num, others: Num, cores: Num) -> Num:
+def even_share(step: Num, steps: int, extent: Num, largest: Num, others: Num, cores: Num) -> Num:
     """How much of `extent` a tile takes so that the tiles, `others` times over, fill whole rounds of the cores."""
     fewest = ceil_div(ceil_div(extent, largest) * others, cores)
     rounds = knobs.ladder(step, steps, fewest, fewest * 2 + steps)
@@ -33,8 +33,7 @@ def rows(form: Form, target: Target) -> Kernel:
     k, granule, padded = frame.k, frame.granule, target.arch.facts["copy_pad"]
     height, width = frame.extents[-2:]
     outer = math.prod(frame.extents[:-2])
-    buffers = knobs.buffers(k)
-    cores = knobs.cores(k, 12, ceil_div(frame.total, 32), frame.stock_cores)
+    cores, buffers = knobs.cores_and_buffers(k, 24, outer * height * ceil_div(width, granule), frame.stock_cores)
     whole = align_up(width, granule) if padded else maximum(align_down(width, granule), granule)
     widest = minimum(knobs.largest("columns"), whole)
 

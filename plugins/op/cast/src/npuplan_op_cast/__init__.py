@@ -19,7 +19,7 @@ def golden(x: Any, dst_type: str) -> Any:
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:
-    return [each for each in inputs if each][:1], {"dst_type": each.dtype for each in outputs[:1] if each}
+    return [each for each in inputs if each][:1], {"dst_type": outputs[0].dtype} if outputs and outputs[0] else {}
 
 
 @hookimpl
