@@ -136,7 +136,7 @@ def _copy_pad_cpp(call: Call, cpp: Printer) -> str:
     for view, pitch in zip((src, dst), pitches, strict=True):
         spare = 0 if pitch is None or rows == 1 else pitch - count
         gap = spare * width if view.buffer.memory == "GM" else spare // unit
-        gaps.append(("int64" if cpp.npu_arch in _WIDE_GAPS else "uint32", gap))
+        gaps.append(("int64" if cpp.target.arch.facts["register_vector"] else "uint32", gap))
     sizes = rules.braces(cpp, "DataCopyExtParams", ("uint16", rows), ("uint32", count * width), *gaps, ("uint32", 0))
     if src.buffer.memory != "GM":
         return rules.statement("DataCopyPad", cpp(dst), cpp(src), sizes)
@@ -145,9 +145,6 @@ def _copy_pad_cpp(call: Call, cpp: Printer) -> str:
         fill = f"true, 0, {rules.cast(cpp, 'uint8', align_up(count, unit) - count)}, {rules.cast(cpp, dst.dtype, pad)}"
     padding = f"AscendC::DataCopyPadExtParams<{dtypes.CPP[dst.dtype]}>{{{fill}}}"
     return rules.statement("DataCopyPad", cpp(dst), cpp(src), sizes, padding)
-
-
-_WIDE_GAPS = ("3510", "5102", "9201", "9202")
 
 
 def records() -> Iterator[Instruction]:

@@ -99,7 +99,7 @@ class _Body:
         """The name of the Cast, with its trait defined at file scope."""
         into, out_of = dtypes.size(dst.dtype), dtypes.size(src.dtype)
         to_float, from_float = dtypes.is_float(dst.dtype), dtypes.is_float(src.dtype)
-        exact = to_float == from_float and (into > out_of or not to_float) or (to_float and into > out_of)
+        exact = (to_float == from_float and (into > out_of or not to_float)) or (to_float and into > out_of)
         rounding = "UNKNOWN" if exact else "CAST_RINT" if mode == "NONE" else f"CAST_{mode}"
         layout = "UNKNOWN" if into == out_of else "ZERO"
         saturation = "UNKNOWN" if into > out_of or (to_float and not from_float) else "NO_SAT" if to_float else "SAT"

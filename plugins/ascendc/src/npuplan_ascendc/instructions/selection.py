@@ -9,6 +9,7 @@ import numpy as np
 
 from npuplan import dtypes
 from npuplan.errors import unknown
+from npuplan.expr import align_up
 from npuplan.instruction import Instruction, Machine, Operand, Printer
 from npuplan.program import BLOCK, Call, View
 from npuplan_ascendc.costs import prices
@@ -28,14 +29,20 @@ def _second(core: Machine, a: Operand, b: Any, count: int) -> Any:
     return core.read(b, (count,))
 
 
-def _compare(core: Machine, call: Call, bits: Operand, a: Operand, b: Any, mode: str, count: int) -> None:
+def _compare(
+    core: Machine, call: Call, bits: Operand, a: Operand, b: Any, mode: str, count: int, round_up: bool
+) -> None:
     if mode not in _MODES:
         core.fault("operand", unknown("mode", mode, _MODES), stop=True)
     rules.in_ub(core, bits, a)
     rules.supported(core, call.name + "EQ" * (mode == "EQ"), a.dtype)
     size = count * dtypes.size(a.dtype)
-    if size % rules.REPEAT and not core.target.arch.facts["register_vector"]:
-        core.fault("operand", f"{call.name} takes whole repeats of 256 bytes, not {size}; round the count up")
+    if round_up:
+        rounded = count + -count % (rules.REPEAT // dtypes.size(a.dtype))
+        if rounded > min(a.length, getattr(b, "length", rounded), bits.length * dtypes.BITS[bits.dtype]):
+            core.fault("bounds", f"the count rounds up to {rounded}, which is past the end of an operand", stop=True)
+    elif size % rules.REPEAT and a.buffer.memory != "REG":
+        core.fault("operand", f"{call.name} takes whole repeats of 256 bytes, not {size}; give round_up=True")
     holds = _MODES[mode](numerics.wide(core.read(a, (count,))), numerics.wide(_second(core, a, b, count)))
     rules.reset_mask(core)
     core.write(bits.reinterpret("uint8"), np.packbits(holds, bitorder="little"))
@@ -98,6 +105,7 @@ def _set(core: Machine, call: Call, dst: Operand, scalar: Any) -> None:
 
 def _compare_cpp(call: Call, cpp: Printer) -> str:
     bits, a, b, mode, count = (call.args[name] for name in _COMPARES[call.name])
+    count = align_up(count, rules.REPEAT // dtypes.size(a.dtype)) if call.args["round_up"] else count
     other = cpp(b) if isinstance(b, View) else rules.cast(cpp, a.dtype, b)
     return rules.statement(call.name, cpp(bits), cpp(a), other, f"AscendC::CMPMODE::{mode}", cpp(count))
 
@@ -146,7 +154,7 @@ def records() -> Iterator[Instruction]:
         return Instruction(name, params, rules.on("V"), prices.vector, how[0], how[1], defaults)
 
     for name, params in _COMPARES.items():
-        yield vector(name, params, _compare, _compare_cpp)
+        yield vector(name, (*params, "round_up"), _compare, _compare_cpp, round_up=False)
     yield vector("Select", ("dst", "bits", "a", "b", "count"), _select, _select_cpp)
     yield vector("Brcb", ("dst", "src", "repeats", "blk", "rep"), _brcb, _brcb_cpp, blk=1, rep=8)
     yield vector("Gather", _GATHER, _gather, _gather_cpp)

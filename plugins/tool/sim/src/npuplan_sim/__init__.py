@@ -1,0 +1,8 @@
+"""A checking simulator: it runs a kernel program core by core, and compares the outputs with a golden."""
+
+from npuplan_sim.device import Device
+from npuplan_sim.precision import Comparison, compare
+from npuplan_sim.results import Finding, Result
+from npuplan_sim.runner import run
+
+__all__ = ["Comparison", "Device", "Finding", "Result", "compare", "run"]

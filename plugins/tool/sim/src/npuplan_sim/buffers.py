@@ -1,0 +1,154 @@
+"""On-chip buffers: where TPipe puts them, and the queues that hand them from pipe to pipe."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from npuplan import Target, dtypes
+from npuplan.expr import Num
+from npuplan.program import BLOCK, Buffer, Kernel, QueueOp
+from npuplan_sim.core import Core
+from npuplan_sim.schedule import FIX, MTE1, MTE2, MTE3, M, V
+from npuplan_sim.storage import Ref, Slot
+
+MAX_BUFFERS = 64
+MAX_QUEUED = 8  # per position, as each holds an event id
+# position: (the pipe that fills a queue's buffer, the one that uses it)
+_ENDS = {
+    "VECIN": (MTE2, V), "VECOUT": (V, MTE3), "VECCALC": (V, V), "VECIN_VECOUT": (MTE2, MTE3), "CO1": (M, FIX),
+    **dict.fromkeys(("A1", "B1", "C1"), (MTE2, MTE1)), **dict.fromkeys(("A2", "B2", "C2"), (MTE1, M)),
+}  # fmt: skip
+
+
+class Place(NamedTuple):
+    address: int
+    size: int
+    copies: int
+
+
+def lay_out(kernel: Kernel, number: Callable[[Num], int]) -> dict[Buffer, Place]:
+    """TPipe's buffers follow each other in the order of their declaration."""
+    places, ends = {}, Counter[str]()
+    for buffer in kernel.buffers:
+        size, copies = number(buffer.bytes), number(buffer.copies)
+        if buffer.kind == "static":
+            places[buffer] = Place(number(buffer.address), number(buffer.elements) * dtypes.size(buffer.dtype), 1)
+        elif buffer.memory != "GM":
+            places[buffer] = Place(ends[buffer.memory], size, copies)
+            ends[buffer.memory] += size * copies
+    return places
+
+
+def used(places: Mapping[Buffer, Place], memory: str) -> int:
+    """Bytes up to the end of the last buffer. Room that is only reserved stays free."""
+    mine = [(buffer.kind == "reserved", place) for buffer, place in places.items() if buffer.memory == memory]
+    end = max((place.address + place.size * place.copies for _, place in mine), default=0)
+    return end - sum(place.size * place.copies for reserved, place in mine if reserved)
+
+
+def layout_faults(places: Mapping[Buffer, Place], target: Target) -> Iterator[tuple[str, str, Buffer]]:
+    """(check, message, buffer) for each buffer that cannot be where it is."""
+    count, queued, full = 0, Counter[str](), set()
+    for buffer, (address, size, copies) in places.items():
+        name, memory, end = buffer.name, buffer.memory, address + size * copies
+        capacity = end if memory == "REG" else target.soc.memories.get(memory, 0)
+        if min(address, size, copies) < 0:
+            yield "operand", f"{name} has a negative size or address", buffer
+        if end > capacity and memory not in full:
+            full.add(memory)
+            total = f"the kernel takes {used(places, memory)} bytes of {memory}, which has {capacity}"
+            yield "overflow", f"{name} does not fit: {total}; use smaller tiles or fewer buffers", buffer
+        if buffer.kind == "static":
+            if address % BLOCK:
+                yield "misaligned", f"{name} is at byte {address}, which is not a multiple of {BLOCK}", buffer
+            for other, (start, each, many) in places.items():
+                if (
+                    other.kind in ("queue", "buf")
+                    and other.memory == memory
+                    and start < end
+                    and address < start + each * many
+                ):
+                    yield "overlap", f"{name} lies in the room that TPipe gives {other.name}", buffer
+        elif buffer.kind in ("queue", "buf"):
+            count += copies
+            queued[buffer.position] += copies * (buffer.kind == "queue")
+            if count - copies <= MAX_BUFFERS < count:
+                yield "overflow", f"{name} takes the kernel past TPipe's {MAX_BUFFERS} buffers", buffer
+            if buffer.kind == "queue" and queued[buffer.position] > MAX_QUEUED:
+                yield "overflow", f"{name} takes {buffer.position} past {MAX_QUEUED} queue buffers", buffer
+
+
+class Queue:
+    """A TQue on one core."""
+
+    def __init__(self, buffer: Buffer, place: Place, core: Core) -> None:
+        self.buffer, self.size, self.core = buffer, place.size, core
+        self.producer, self.consumer = _ENDS[buffer.position]
+        self.slots = [Slot(place.size, place.address + i * place.size) for i in range(place.copies)]
+        self.idle, self.ready = deque(self.slots), deque[Slot]()
+
+    def _stop(self, op: QueueOp, message: str, check: str = "queue") -> None:
+        self.core.fault(check, message, op.source, stop=True)
+
+    def AllocTensor(self, op: QueueOp) -> Ref:
+        if not self.idle:
+            held = f"all {len(self.slots)} buffers of {self.buffer.name} are taken"
+            self._stop(op, f"{held}, the first at {self.slots[0].holder.source}; free each when done with it", "leak")
+        slot = self.idle.popleft()
+        if slot.token:
+            self.core.acquire(self.producer, slot.token)
+        slot.holder, slot.known, slot.doubt, slot.origin = op, 0, None, None
+        return Ref(self.buffer, slot, self.buffer.dtype, 0, 0, self.size, slot.lease)
+
+    def _held(self, op: QueueOp, ref: Ref) -> Slot:
+        slot: Slot = ref.store
+        if ref.lease != slot.lease:
+            self._stop(op, f"{op.action} of a tensor that FreeTensor at {slot.freed} gave back", "use-after-free")
+        if slot in self.ready:
+            self._stop(op, f"{op.action} of a tensor that is still in {self.buffer.name}; DeQue it first")
+        return slot
+
+    def EnQue(self, op: QueueOp, ref: Ref) -> None:
+        slot = self._held(op, ref)
+        slot.token = self.core.release(self.producer)
+        self.ready.append(slot)
+
+    def DeQue(self, op: QueueOp) -> Ref:
+        if not self.ready:
+            self._stop(op, f"DeQue from {self.buffer.name}, which is empty; EnQue first")
+        slot = self.ready.popleft()
+        self.core.acquire(self.consumer, slot.token)
+        return Ref(self.buffer, slot, self.buffer.dtype, 0, 0, self.size, slot.lease)
+
+    def FreeTensor(self, op: QueueOp, ref: Ref) -> None:
+        slot = self._held(op, ref)
+        slot.token, slot.freed = self.core.release(self.consumer), op.source
+        slot.lease += 1
+        self.idle.append(slot)
+
+    def check_leaks(self) -> None:
+        for slot in self.slots:
+            if slot not in self.idle:
+                message = f"a buffer of {self.buffer.name} is never freed; call FreeTensor"
+                self.core.fault("leak", message, slot.holder.source)
+
+
+def allocate(places: Mapping[Buffer, Place], group: list[Core], shared: Mapping[Buffer, Ref]) -> None:
+    """Give each core of a group its handles. Each vector core has its own UB; the other memories are the group's."""
+    slots: dict[Any, Slot] = {}
+    for core in group:
+        core.handles = dict(shared)
+        for buffer, place in places.items():
+            if buffer.kind == "queue":
+                core.handles[buffer] = Queue(buffer, place, core)
+            elif buffer.kind != "reserved":
+                # Static tensors may alias each other, so those of one memory share a store.
+                static = buffer.kind == "static"
+                owner = max(core.member, 1) if buffer.memory in ("UB", "REG") else 0
+                key, start = (buffer.memory if static else buffer, owner), place.address * static
+                if key not in slots:
+                    whole = core.target.soc.memories[buffer.memory] if static else place.size
+                    slots[key] = Slot(whole, place.address - start)
+                core.handles[buffer] = Ref(buffer, slots[key], buffer.dtype, start, start, start + place.size, 0)

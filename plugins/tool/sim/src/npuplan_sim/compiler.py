@@ -1,0 +1,165 @@
+"""Turns a kernel program, its sizes and tiling known, into a Python generator that drives one core.
+
+No name or text from the kernel enters the source: variables are numbered and every object is passed by reference.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from npuplan import InputError, Target
+from npuplan.errors import unknown
+from npuplan.expr import Expr, Num, substitute
+from npuplan.program import Block, Call, Kernel, Let, Loop, QueueOp, Section, View, When
+from npuplan_sim.core import Core, Site
+from npuplan_sim.schedule import PIPES
+
+_OPERATORS = {
+    "mul": "({} * {})", "div": "({} / {})", "floordiv": "int({} // {})", "ceildiv": "(-int(-{} // {}))",
+    "mod": "({} % {})", "min": "min({}, {})", "max": "max({}, {})", "lt": "({} < {})", "le": "({} <= {})",
+    "eq": "({} == {})", "and": "bool({} and {})", "or": "bool({} or {})", "where": "({1} if {0} else {2})",
+    "log2": "log2({})", "pow": "(float({}) ** {})",
+}  # fmt: skip
+_FOREIGN = {"vector": ("M", "MTE1", "FIX"), "cube": ("V",)}  # pipes that a core lacks where the two kinds are apart
+MAX_DEPTH = 18  # of loops; Python allows 20
+
+
+class _Writer:
+    def __init__(self, kernel: Kernel, target: Target, values: Mapping[str, Any], kind: str) -> None:
+        self.kind, self.split = kind, target.arch.facts["split_cores"]
+        self.records = target.registry.instructions()
+        self.values, self.done = dict(values), dict[Expr, Num]()
+        self.names: dict[str, str] = {}  # of the variables and handles in scope
+        self.objects: dict[str, Any] = {"log2": math.log2}
+        self.lines = ["def program(core):", "    step = core.step"]
+        self.loops = 0
+        self.emit(1, f"{self.define('block_idx')} = core.index")
+        self.emit(1, f"{self.define('sub_block_idx')} = max(core.member - 1, 0)")
+        for buffer in kernel.buffers:
+            if buffer.kind != "reserved":
+                self.emit(1, f"{self.define(buffer.name)} = core.handles[{self.keep(buffer)}]")
+
+    def emit(self, depth: int, line: str) -> None:
+        self.lines.append("    " * depth + line)
+
+    def define(self, name: str) -> str:
+        self.names[name] = f"v{len(self.lines)}"
+        return self.names[name]
+
+    def name(self, name: str, source: str) -> str:
+        if name not in self.names:
+            fix = "give it in `values`, or use it only inside the loop or branch that makes it"
+            raise InputError(f"{source}: {name} has no value here; {fix}".removeprefix(": "))
+        return self.names[name]
+
+    def keep(self, value: Any) -> str:
+        self.objects[name := f"k{len(self.objects)}"] = value
+        return name
+
+    def text(self, value: Any, source: str = "") -> str:
+        if isinstance(value, View):
+            if value.name == value.buffer.name and value.buffer.kind == "queue":
+                raise InputError(f"{source}: {value.name} is a queue; alloc or deque a tensor from it")
+            handle, offset = self.name(value.name, source), self.text(value.offset, source)
+            whole = offset == "0" and value.dtype == value.buffer.dtype
+            return handle if whole else f"{handle}.at({self.keep(value.dtype)}, {offset})"
+        if type(value) in (tuple, list):
+            return f"({''.join(self.text(item, source) + ',' for item in value)})"
+        return self._folded(substitute(value, self.values, self.done), source)
+
+    def _folded(self, value: Any, source: str) -> str:
+        if not isinstance(value, Expr):
+            value = value.item() if hasattr(value, "item") and not value.shape else value
+            return str(value) if type(value) is int and value >= 0 else self.keep(value)
+        if value.op == "var":
+            return self.name(value.args[0], source)
+        parts = [self._folded(arg, source) for arg in value.args]
+        if value.op != "sum":
+            return _OPERATORS[value.op].format(*parts)
+        terms = (
+            term if weight == "1" else f"{weight} * {term}"
+            for weight, term in zip(parts[1::2], parts[2::2], strict=True)
+        )
+        return f"({' + '.join([parts[0], *terms])})"
+
+    def block(self, block: Block, depth: int) -> None:
+        outer = dict(self.names)
+        self.emit(depth, "pass")
+        for statement in block:
+            self.statement(statement, depth)
+        self.names = outer
+
+    def statement(self, statement: Any, depth: int) -> None:
+        if isinstance(statement, Let):
+            value = substitute(statement.value, self.values, self.done)
+            if isinstance(value, Expr):
+                text = self._folded(value, "")
+                self.emit(depth, f"{self.define(statement.var.args[0])} = {text}")
+            else:
+                self.values[statement.var.args[0]] = value
+        elif isinstance(statement, Loop):
+            self.loops += 1
+            if self.loops > MAX_DEPTH:
+                raise InputError(f"loops nest more than {MAX_DEPTH} deep; merge some")
+            count, index = self.text(statement.count), statement.var.args[0]
+            self.emit(depth, f"for {self.define(index)} in range(int({count})):")
+            self.block(statement.body, depth + 1)
+            del self.names[index]
+            self.loops -= 1
+        elif isinstance(statement, When):
+            if (condition := self.text(statement.condition)) != "0":
+                self.emit(depth, f"if {condition}:")
+                self.block(statement.body, depth + 1)
+        elif isinstance(statement, Section):
+            if statement.core == self.kind or not self.split:
+                self.block(statement.body, depth)
+        elif isinstance(statement, QueueOp):
+            view, source = statement.view, statement.source
+            if view.buffer.kind != "queue":
+                raise InputError(f"{source}: {view.buffer.name} is no queue, so it has no {statement.action}")
+            start = f"{self.name(view.buffer.name, source)}.{statement.action}({self.keep(statement)}"
+            if statement.action in ("AllocTensor", "DeQue"):
+                self.emit(depth, f"{self.define(view.name)} = {start})")
+            else:
+                self.emit(depth, f"{start}, {self.name(view.name, source)})")
+        elif isinstance(statement, Call):
+            self.call(statement, depth)
+
+    def call(self, call: Call, depth: int) -> None:
+        if call.name not in self.records:
+            raise InputError(f"{call.source}: {unknown('instruction', call.name, self.records)}")
+        record = self.records[call.name]
+        try:
+            pipe = record.pipe(call)
+        except AttributeError:
+            raise InputError(f"{call.source}: {call.name} takes ({', '.join(record.params)}), with tensors") from None
+        blocks = inspect.isgeneratorfunction(record.execute)
+        site = self.keep(Site(call, PIPES.index(pipe), record.execute, record.strict or bool(call.body)))
+        if self.split and pipe in _FOREIGN[self.kind]:
+            message = f"{call.name} runs on pipe {pipe}, which a {self.kind} core lacks"
+            self.emit(depth, f"core.fault('path', {self.keep(message)}, {self.keep(call.source)}, True)")
+        args = "".join(f", {self.text(call.args[name], call.source)}" for name in record.params)
+        line = f"{'core.blocking' if blocks else 'step'}({site}{args})"
+        if call.body or record.strict:
+            self.emit(depth, "def body():")
+            # A strict record reads its body itself.
+            self.block(() if record.strict else call.body, depth + 1)
+            self.emit(depth + 1, "yield from ()")
+            scope = "".join(f", {self.keep(name)}: {local}" for name, local in self.names.items())
+            line = f"core.region({site}, body, {{**{self.keep(self.values)}{scope}}}{args})"
+        result = f"{self.define(call.result.args[0])} = " if call.result is not None else ""
+        self.emit(depth, result + "yield from " * blocks + line)
+
+
+def compile_kernel(
+    kernel: Kernel, target: Target, values: Mapping[str, Any], kind: str
+) -> Callable[[Core], Iterator[None]]:
+    """The program of one kind of core. It yields whenever the core must wait for another."""
+    writer = _Writer(kernel, target, values, kind)
+    writer.block(kernel.body, 1)
+    writer.emit(1, "yield from ()")
+    exec("\n".join(writer.lines), writer.objects)
+    return writer.objects["program"]  # type: ignore[no-any-return]

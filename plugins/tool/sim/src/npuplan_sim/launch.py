@@ -1,0 +1,208 @@
+"""One launch of a kernel: its tensors and cores, and the checks made before it starts and after it ends."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npuplan import InputError, Target, TilingError, dtypes
+from npuplan.expr import Expr, Num, substitute, variables
+from npuplan.instruction import Array
+from npuplan.program import BLOCK, Buffer, Call, Kernel, QueueOp, View, walk
+from npuplan_sim import buffers, limits, state
+from npuplan_sim.compiler import compile_kernel
+from npuplan_sim.core import Core
+from npuplan_sim.global_memory import Tensor
+from npuplan_sim.results import Result
+from npuplan_sim.schedule import Log, Stop, interleave
+from npuplan_sim.storage import GARBAGE, Ref, numpy_dtype
+
+MAX_BLOCKS = 65535
+GM_ALIGNMENT = 512
+States = Callable[[str, int], dict[str, Any]]
+
+
+def evaluator(kernel: Kernel, values: Mapping[str, Any]) -> Callable[[Num], int]:
+    def number(value: Num) -> int:
+        known = substitute(value, values)
+        if isinstance(known, Expr):
+            raise InputError(f"{kernel.name} needs a value for {', '.join(variables(known))}; give it in `values`")
+        return int(known)
+
+    return number
+
+
+class Launch:
+    def __init__(self, kernel: Kernel, target: Target, inputs: Sequence[Array], values: Mapping[str, Any]) -> None:
+        self.kernel, self.target = kernel, target
+        self.number = evaluator(kernel, values)
+        for condition, meaning in kernel.requires:
+            if not self.number(condition):
+                raise TilingError(f"{kernel.name} requires: {meaning}")
+        self.block_dim = self.number(kernel.block_dim)
+        if not 1 <= self.block_dim <= MAX_BLOCKS:
+            raise TilingError(f"block_dim is {self.block_dim}, and must be from 1 to {MAX_BLOCKS}")
+        self.values = {**values, "block_dim": self.block_dim}
+        self.log = Log(self.block_dim)
+        self.places = buffers.lay_out(kernel, self.number)
+        self.tensors = self._tensors(inputs)
+        self.cores: list[Core] = []
+
+    def _tensors(self, inputs: Sequence[Array]) -> dict[Buffer, Ref]:
+        declared = [buffer for buffer in self.kernel.buffers if buffer.memory == "GM"]
+        wanted = [buffer for buffer in declared if buffer.kind == "input"]
+        if len(inputs) != len(wanted):
+            names = ", ".join(buffer.name for buffer in wanted)
+            raise InputError(f"{self.kernel.name} takes {len(wanted)} inputs ({names}), not {len(inputs)}")
+        sizes = {buffer: max(self.number(buffer.elements), 0) for buffer in declared}
+        limits.require(sum(limits.tensor_bytes(each.dtype, sizes[each]) for each in declared if each not in wanted))
+        tensors, given, base = {}, dict(zip(wanted, inputs, strict=True)), 0
+        for buffer in declared:
+            size = room = sizes[buffer] * dtypes.size(buffer.dtype)
+            if not self.target.arch.facts["copy_pad"]:
+                room += -size % BLOCK  # only whole blocks move, so tensors are allocated in them
+            if buffer in given:
+                data = self._bytes(buffer, given[buffer], size)
+                data = data if room == size else np.pad(data, (0, room - size), constant_values=GARBAGE)
+            else:
+                data = np.zeros(room, np.uint8)
+            tensors[buffer] = Ref(buffer, Tensor(buffer, data, size, base), buffer.dtype, 0, 0, room, 0)
+            base += room + -room % GM_ALIGNMENT
+        return tensors
+
+    @staticmethod
+    def _bytes(buffer: Buffer, array: Array, size: int) -> Array:
+        # A kernel that only moves data may declare any integer type of the same size.
+        moved = "int" in buffer.dtype and array.nbytes == size
+        if array.nbytes != size or not (moved or array.dtype == numpy_dtype(buffer.dtype)):
+            wanted = f"{size // dtypes.size(buffer.dtype)} elements of {buffer.dtype}"
+            raise InputError(f"{buffer.name} takes {wanted}, not {array.size} of {array.dtype}")
+        return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+    def _line(self, buffer: Buffer | None, last: bool = False) -> str:
+        """The first or last line that uses `buffer`."""
+        lines, statements = [], [each for each in walk(self.kernel.body) if isinstance(each, Call | QueueOp)]
+        for each in statements:
+            views = (each.view,) if isinstance(each, QueueOp) else each.args.values()
+            if any(isinstance(view, View) and view.buffer is buffer for view in views):
+                lines.append(each.source)
+        return (lines or [each.source for each in statements] or [""])[-last]
+
+    def _check_program(self, has_pipe: bool) -> None:
+        for check, message, buffer in buffers.layout_faults(self.places, self.target):
+            self.log.add(check, message, self._line(buffer))
+        if self.log.findings:
+            raise Stop
+        if has_pipe or self.target.arch.facts["init_soc_state"] is None:
+            return None
+        for call in walk(self.kernel.body):
+            if isinstance(call, Call):
+                if call.name == "InitSocState":
+                    return None
+                if any(isinstance(arg, View) and arg.buffer.kind == "static" for arg in call.args.values()):
+                    message = "with no TPipe, this runs in the state that the last kernel left; call InitSocState first"
+                    return self.log.add("state", message, call.source)
+
+    def _groups(self, states: States) -> tuple[list[list[Core]], int]:
+        """The cores of each block, and how many blocks run at once."""
+        soc, core = self.target.soc, self.kernel.core
+        split, at_once = self.target.arch.facts["split_cores"], soc.vector_cores if core == "vector" else soc.cube_cores
+        if not at_once:
+            raise InputError(f"{self.kernel.name} is a {core} kernel, and this target has no such cores")
+        helpers = max(soc.vector_cores // soc.cube_cores, 1) if core == "mix" and split else 0
+        kinds = ["vector" if core == "vector" else "cube", *["vector"] * helpers]
+        groups: list[list[Core]] = []
+        for index in range(self.block_dim):
+            groups.append([])
+            for member, kind in enumerate(kinds):
+                physical = index % at_once * helpers + member - 1 if member else index % at_once
+                registers = states(kind if split else "vector", physical)
+                groups[-1].append(Core(self.log, self.target, registers, kind, index, member, len(kinds)))
+        return groups, at_once
+
+    def _execute(self, states: States) -> None:
+        has_pipe = any(buffer.kind in ("queue", "buf") for buffer in self.kernel.buffers)
+        self._check_program(has_pipe)
+        groups, at_once = self._groups(states)
+        self.cores = [core for group in groups for core in group]
+        programs = {
+            core.kind: compile_kernel(self.kernel, self.target, self.values, core.kind) for core in groups[0][:2]
+        }
+        free_ub = self.target.soc.memories.get("UB", 0) - buffers.used(self.places, "UB")
+
+        def life(core: Core, group: list[Core]) -> Iterator[None]:
+            if core is group[0]:
+                buffers.allocate(self.places, group, self.tensors)
+            core.cores = self.cores
+            core.state.update(free_ub=free_ub, dirty_lines=set())
+            if has_pipe:
+                core.reset_state()
+            try:
+                yield from programs[core.kind](core)
+            except (AttributeError, TypeError, ValueError, ZeroDivisionError) as error:
+                raise InputError(self._misuse(core, error)) from error
+            for handle in core.handles.values():
+                if isinstance(handle, buffers.Queue):
+                    handle.check_leaks()
+            if len(group) == 1:
+                core.handles.clear()
+
+        for start in range(0, len(groups), at_once):
+            wave = groups[start : start + at_once]
+            interleave([(core, life(core, group)) for group in wave for core in group], self.log)
+        for core in self.cores:
+            for (key, _), box in core.mail.items():
+                for _, source in box:
+                    core.fault("flag", f"{key} is set and never waited for, which upsets the next kernel", source)
+
+    def _misuse(self, core: Core, error: Exception) -> str:
+        if not hasattr(core, "call") or isinstance(error, ZeroDivisionError):
+            return f"{self.kernel.name}: {error} on {core}"
+        params = ", ".join(self.target.registry.instructions()[core.call.name].params)
+        return f"{core.call.source}: cannot run {core.call.name}({params}) with these arguments: {error}"
+
+    def _check_outputs(self) -> None:
+        for buffer, ref in self.tensors.items():
+            tensor: Tensor = ref.store
+            if buffer.kind == "output":
+                writers = tensor.marks["write"][: tensor.size // tensor.unit]
+                width = dtypes.size(buffer.dtype)
+                if missing := writers.size - np.count_nonzero(writers):
+                    count, first = math.ceil(missing * tensor.unit / width), writers.argmin() * tensor.unit // width
+                    message = f"{count} elements of {buffer.name} are never written, the first at {first}"
+                    self.log.add("unwritten", message, self._line(buffer, last=True))
+            if buffer.kind != "workspace" and tensor.origin and tensor.doubt is not None:
+                if (doubt := tensor.doubt[: tensor.size]).any():
+                    first, (source, name) = (doubt != 0).argmax() // dtypes.size(buffer.dtype), tensor.origin
+                    message = f"reads bytes of {name} that nothing wrote, and they reach {buffer.name}[{first}]"
+                    self.log.add("uninitialised", message, source)
+
+    def _arrays(self, kind: str) -> Iterator[Array]:
+        for buffer, ref in self.tensors.items():
+            if buffer.kind == kind:
+                yield ref.store.data[: ref.store.size].view(numpy_dtype(buffer.dtype))
+
+    def run(self, states: States) -> Result:
+        completed = True
+        try:
+            with np.errstate(all="ignore"):
+                self._execute(states)
+            self._check_outputs()
+        except Stop:
+            completed = False
+        # Counter mode and the like harm a later kernel that has no TPipe; a mask is left behind by every repeat form.
+        dirty = [
+            item
+            for item, clean in state.DEFAULTS.items()
+            if item != "mask" and any(core.state[item] != clean for core in self.cores)
+        ]
+        return Result(
+            self.kernel.name, self.target.soc.name, self.target.arch.npu_arch, self.block_dim,
+            sum(core.tick for core in self.cores), tuple(self._arrays("input")), tuple(self._arrays("output")),
+            tuple(buffer.name for buffer in self.tensors if buffer.kind == "output"), tuple(self.log.findings.values()),
+            completed, any(core.state["overflowed"] for core in self.cores),
+            (f"the kernel ends with {', '.join(dirty)} not at the default",) * bool(dirty and completed),
+        )  # fmt: skip
