@@ -38,7 +38,7 @@ def import_faults() -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         config = Path(scratch, "contracts.ini")
         config.write_text(CONTRACTS.format(plugins="".join(f"\n    {name}" for name in packages)))
-        broken = subprocess.run(["lint-imports", "--no-cache", "--config", config], check=False).returncode
+        broken = subprocess.run(["lint-imports", "--no-cache", "--no-logo", config], check=False).returncode
     return ["an import contract is broken; see above"] if broken else []
 
 

@@ -1,11 +1,12 @@
 """Architectures and SoCs as frozen values, and the loaders of a plugin's arch.json and socs.json."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from npuplan.configs import config_error, freeze, load_json, thaw
+from npuplan.hookspecs import hookimpl
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,13 @@ class Arch:
         return dst in self.facts["paths"].get(src, ())
 
 
+def arch_hooks(beside: str) -> tuple[Callable[[], list[Arch | Soc]], Callable[[], list[Path]]]:
+    """An arch plugin's hooks for platforms and for perf configs, which load the JSON beside the file `beside`."""
+    folder = Path(beside).parent
+    return hookimpl(lambda: load_platforms(folder)), hookimpl(lambda: [folder / "bindings.json"])
+
+
 def load_platforms(folder: Path) -> list[Arch | Soc]:
-    """Everything that an arch plugin registers, from the arch.json, baseline.json and socs.json in its folder."""
     data, baseline = load_json(folder / "arch.json", "arch"), load_json(folder / "baseline.json", "baseline")
     listed, facts = load_json(folder / "socs.json", "socs"), dict(data["facts"])
     calls = _words(facts["dtypes"])
