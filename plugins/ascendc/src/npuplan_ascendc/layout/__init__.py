@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from npuplan import dtypes, hookimpl
 from npuplan.builder import Builder
-from npuplan.expr import Num, minimum, negate
+from npuplan.expr import Num, every, minimum, negate
 from npuplan.paradigm import Paradigm
 from npuplan.program import Kernel
 from npuplan.target import Target
@@ -29,7 +29,9 @@ def kernels(key: Key, target: Target) -> list[Kernel]:
         return [strided.kernel(key, target, rules["runs"]), *found]
 
     def add(means: type[Tiled], applies: Num) -> None:
-        found.append(means(key, target).kernel(rules[means.name], applies & negate(gathers and packed.applies(key))))
+        found.append(
+            means(key, target).kernel(rules[means.name], every(applies, negate(gathers and packed.applies(key))))
+        )
 
     blocks = not key.wide and arch.supports("TransDataTo5HD", f"uint{8 * size}")
     nddma = arch.facts["register_vector"]
@@ -43,11 +45,16 @@ def kernels(key: Key, target: Target) -> list[Kernel]:
         add(turns.BlocksByRow, 0)
     if nddma:
         add(turns.Nddma, 0 if key.wide else negate(short))
+    if arch.facts["simt"]:
+        from npuplan_ascendc.layout import threads
+
+        found.append(threads.kernel(key, target, rules["threads"], 0))
+        found.append(threads.kernel(key, target, rules["scattering_threads"], 0, along_source=True))
     if key.wide or not found:
         found.append(strided.kernel(key, target, rules["runs"], negate(short)))
     if key.wide:
         found.append(strided.kernel(key, target, rules["scattered_runs"], 0, along_source=True))
-        add(turns.Runs, negate(short) & (burst < _LONG_RUN_BYTES))
+        add(turns.Runs, every(negate(short), burst < _LONG_RUN_BYTES))
     return found
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from npuplan import dtypes, hookimpl
 from npuplan.calls import Node, node_cost
-from npuplan.expr import Num, maximum, where
+from npuplan.expr import Num, eq, every, maximum, where
 from npuplan.instruction import Instruction, Machine, Operand, Printer
 from npuplan.overlap import Price, Pricing, Transfer
 from npuplan.program import BLOCK, Call
@@ -65,7 +65,7 @@ def _price_turn(call: Call, pricing: Pricing) -> Price:
     busy = repeats * chip["transpose_repeat_cycles"] + chip["vector_call_cycles"]
     busy += pricing.overheads.get("vector_call_cycles", 0)
     if dtypes.size(call.args["src"].dtype) == 1:
-        busy += repeats * STRIP * STRIP * pricing.overheads.get("byte_transpose_cycles", 0)
+        busy += repeats * STRIP * pricing.overheads.get("byte_transpose_cycles", 0)
     return Price(busy, issue=2 * STRIP + chip["issue_cycles"])  # one cycle for each address of the two lists
 
 
@@ -97,21 +97,32 @@ def _load(
     core.write(dst, values, tuple(dst_strides), dtypes.size(dst.dtype))
 
 
+def _placing(pricing: Pricing, dtype: str, elements: Num) -> Num:
+    """ATT's later fit has the unit place elements at one rate, whatever their size. A config's record replaces that."""
+    target = pricing.target
+    if any(api == "Nddma" for api, _ in target.params.overridden):
+        return node_cost(target, Node("Nddma", dtype, (elements,), block_dim=pricing.block_dim))["MTE2"]
+    bus = node_cost(target, Node("Load", dtype, (elements,), block_dim=pricing.block_dim))["MTE2"]
+    return maximum(bus, elements * target.params.chip["nddma_element_cycles"])
+
+
 def _price_load(call: Call, pricing: Pricing) -> Price:
-    """The slowest of the bus, the unit that places elements, and the writes to UB if they are short and apart."""
-    src, chip = call.args["src"], pricing.target.params.chip
-    extents = [pricing.mean(extent) for extent in call.args["extents"]]
-    elements = product(extents)
-    node = Node("Load", src.dtype, (elements,), block_dim=pricing.block_dim)
-    busy = maximum(node_cost(pricing.target, node)["MTE2"], elements * chip["nddma_element_cycles"])
-    if len(extents) > 1:
-        run, pitch = elements / extents[-2], pricing.most(call.args["dst_strides"][-2])
-        apart = pitch - pricing.most(product(call.args["extents"]) // call.args["extents"][-2]) >= block(src.dtype)
-        busy = maximum(busy, where(apart, elements / run * chip["nddma_run_cycles"], 0))
-    moved = Transfer(src.buffer, False, elements * dtypes.size(src.dtype))
-    return Price(
-        busy + pricing.overheads.get("copy_cycles", 0), chip["load_latency_cycles"], chip["issue_cycles"], (moved,)
-    )
+    """Rows that lie apart in GM bound the time from below; runs that lie apart in UB each add to it."""
+    src, chip, line = call.args["src"], pricing.target.params.chip, pricing.target.arch.facts["cache_line"]
+    elements, size = pricing.mean(product(call.args["extents"])), dtypes.size(src.dtype)
+    busy = _placing(pricing, src.dtype, elements) + pricing.overheads.get("copy_cycles", 0)
+    waste: Num = 0
+    if len(call.args["extents"]) > 1:
+        *inner, cols, rows = call.args["extents"]
+        width, src_pitch, dst_pitch = product(inner), call.args["src_strides"][-1], call.args["dst_strides"][-2]
+        reads = where(pricing.most(src_pitch > cols * width), pricing.mean(rows), 0)
+        writes = where(pricing.most(dst_pitch >= rows * width + block(src.dtype)), pricing.mean(cols), 0)
+        busy = maximum(busy, reads * chip["dma_row_cycles"]) + writes * chip["nddma_run_cycles"]
+        # It fetches whole lines, so a row that starts or ends inside one takes a line more on average.
+        on_lines = every(*(eq(pricing.most(length) * size % line, 0) for length in (src_pitch, cols * width)))
+        waste = where(on_lines, 0, reads * line)
+    moved = Transfer(src.buffer, False, elements * size, waste)
+    return Price(busy, chip["load_latency_cycles"], chip["issue_cycles"], (moved,))
 
 
 def _spell_load(call: Call, printer: Printer) -> str:

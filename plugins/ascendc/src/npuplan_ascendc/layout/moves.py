@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Sequence
 
 from npuplan.builder import Builder
-from npuplan.expr import Expr, Num, align_up, ceil_div, eq, minimum, negate, total, var
+from npuplan.expr import Expr, Num, align_up, ceil_div, eq, every, minimum, negate, total, var
 from npuplan.program import BLOCK, View
 from npuplan_ascendc.layout.shapes import Axis, Key
 from npuplan_ascendc.transfer import block
@@ -31,16 +31,15 @@ def require_blocks(k: Builder, dtype: str, count: Num) -> None:
         k.require(eq(count % block(dtype), 0), meaning)
 
 
-def cores(k: Builder, tiles: Num, steps: int, stock: Num) -> None:
+def cores(k: Builder, tiles: Num, steps: int, stock: Num | None) -> None:
     """The knob `cores`: the fewest that finish in the fewest rounds, then in more rounds."""
     most = k.target.soc.vector_cores
 
     def candidate(step: Expr) -> Num:
         return ceil_div(tiles, ceil_div(tiles, most) + step)
 
-    k.block_dim = k.knob(
-        "cores", 1, most, (steps, candidate), stock=minimum(stock, tiles, most), help="vector cores to launch"
-    )
+    stock = most if stock is None else minimum(stock, tiles, most)
+    k.block_dim = k.knob("cores", 1, most, (steps, candidate), stock=stock, help="vector cores to launch")
 
 
 def offsets(index: Num, axes: Sequence[Axis]) -> tuple[Num, Num]:
@@ -81,7 +80,7 @@ def copy(
     if rows == 1:
         call(dst, src, count)
         return
-    steps = 0 if singly else 1 if exact(k) else eq(pitch % unit, 0) & (pitch - count <= _MAX_GAP_BLOCKS * unit)
+    steps = 0 if singly else 1 if exact(k) else every(eq(pitch % unit, 0), pitch - count <= _MAX_GAP_BLOCKS * unit)
     if steps != 0:
         with when(k, steps):
             call(dst, src, count, rows, src_pitch, dst_pitch)

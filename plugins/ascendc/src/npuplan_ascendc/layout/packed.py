@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_up, ceil_div, minimum, total, var
+from npuplan.expr import Num, align_up, ceil_div, every, minimum, total, var
 from npuplan.program import Kernel
 from npuplan.target import Target
 from npuplan_ascendc import knobs, transfer
@@ -69,4 +69,4 @@ def applies(key: Key) -> Num:
     size = dtypes.size(key.dtype)
     pack = key.axes[0].src if key.order[:1] == (0,) else var(f"{key.inputs[0]}_elements")
     burst = key.width if key.wide else minimum(key.matrix.rows, key.matrix.cols)
-    return (pack * size <= _SMALL_BYTES) & (burst * size < (SHORT_BYTES if key.wide else 2 * SHORT_BYTES))
+    return every(pack * size <= _SMALL_BYTES, burst * size < (SHORT_BYTES if key.wide else 2 * SHORT_BYTES))

@@ -41,6 +41,9 @@ class Reorder:
     def _fill(self, source: Num, entries: Num, axes: Sequence[Axis], first: Num) -> None:
         k, size = self.k, dtypes.size(self.word)
         rest, step, whole = (k.buf(name, "float32", _PIECE) for name in ("rest", "step", "whole_step"))
+        # An axis of single words needs no division.
+        last = axes[-1].src if axes and axes[-1].dst * self.words == 1 else 1
+        axes = axes[:-1] if last != 1 else axes
         whole, to_float = whole.reinterpret("int32"), k.target.arch.cast_modes("int32", "float32")[0]
         k.comment("The byte offset of each result in the loaded tile. float32 holds these numbers exactly.")
         with k.loop("piece", ceil_div(entries, _PIECE)) as piece:
@@ -48,14 +51,14 @@ class Reorder:
             offset = self.table[start].reinterpret("float32")
             k.comment("Half is added to each position, so that rounding cannot move a quotient below a whole number.")
             k.CreateVecIndex(rest, start + 0.5, count)
-            k.Duplicate(offset, (first * self.words - 0.5) * size, count)
+            k.Duplicate(offset, (first * self.words - 0.5 * last) * size, count)
             for axis in axes:
                 k.Muls(step, rest, 1 / (axis.dst * self.words), count)
                 k.Cast(whole, step, "FLOOR", count)
                 k.Cast(step, whole, to_float, count)
                 k.Axpy(offset, step, axis.src * self.words * size, count)
                 k.Axpy(rest, step, -axis.dst * self.words, count)
-            k.Axpy(offset, rest, size, count)
+            k.Axpy(offset, rest, last * size, count)
             k.comment("Padding is never stored, but must point inside the tile.")
             k.Mins(offset, offset, (source * self.words - 1) * size, count)
             k.Cast(self.table[start], offset, "FLOOR", count)

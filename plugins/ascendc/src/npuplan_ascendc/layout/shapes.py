@@ -6,6 +6,7 @@ together in both tensors, called a run, and the axes that step over runs.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from npuplan.graph import Graph, Shape
 from npuplan.paradigm import Problem
 from npuplan_ascendc.costs.records import dense_strides, product
 
-LONG_ENOUGH = 256  # elements: a side of the matrix stops taking in axes at this length
+LONG_SIDE, SMALL_SIDE = 256, 64  # elements: a side of the matrix stops taking in axes at this length
 MAX_SIDE_AXES = 4
 
 
@@ -41,13 +42,26 @@ class Key(NamedTuple):
     @property
     def axes(self) -> list[Axis]:
         """Outermost first, in the output's order."""
-        return _named("axis", len(self.order))
+        axes = _named("axis", len(self.order))
+        return [*axes[:-1], *(axis._replace(dst=self.width) for axis in axes[-1:])]
+
+    def innermost_first(self, in_source: bool) -> list[Axis]:
+        places = self.order if in_source else range(len(self.order))
+        return [axis for _, axis in sorted(zip(places, self.axes, strict=True), reverse=True)]
 
     @property
     def matrix(self) -> Matrix:
-        rows, cols = _sides(self.order)
-        batch = _named("batch", len(self.order) - 2)
-        return Matrix(var("rows"), var("cols"), _named("row", len(rows)), _named("col", len(cols)), batch)
+        return self._matrix("")
+
+    @property
+    def small_matrix(self) -> Matrix:
+        """With sides only as long as the vendor makes them."""
+        return self._matrix("small_" if len(self.order) > 2 else "")
+
+    def _matrix(self, prefix: str) -> Matrix:
+        counts = *map(len, _sides(self.order)), len(self.order) - 2
+        axes = (_named(prefix + name, count) for name, count in zip(("row", "col", "batch"), counts, strict=True))
+        return Matrix(var(f"{prefix}rows"), var(f"{prefix}cols"), *axes)
 
 
 class Matrix(NamedTuple):
@@ -76,6 +90,7 @@ def _values(prefix: str, axes: Sequence[Axis]) -> dict[str, Num]:
     return {f"{prefix}{i}_{name}": n for i, axis in enumerate(axes) for name, n in zip(Axis._fields, axis, strict=True)}
 
 
+@functools.lru_cache(1024)
 def _sides(order: tuple[int, ...]) -> tuple[list[int], list[int]]:
     """The axes that could join each side, innermost first. Neither passes the other's first axis."""
     by_dst = list(reversed(range(len(order))))
@@ -83,7 +98,7 @@ def _sides(order: tuple[int, ...]) -> tuple[list[int], list[int]]:
     return by_dst[: by_dst.index(by_src[0])][:MAX_SIDE_AXES], by_src[: by_src.index(by_dst[0])][:MAX_SIDE_AXES]
 
 
-def _matrix(axes: list[Axis], order: tuple[int, ...], width: Num) -> dict[str, Num]:
+def _matrix(axes: list[Axis], order: tuple[int, ...], width: Num, enough: int, prefix: str = "") -> dict[str, Num]:
     """Let the two sides take axes in turns, each until it is long enough or meets an axis that the other has."""
     candidates = _sides(order)
     free: dict[int, Num] = {i: 1 for i in range(len(axes)) if i not in (candidates[0][0], candidates[1][0])}
@@ -93,13 +108,13 @@ def _matrix(axes: list[Axis], order: tuple[int, ...], width: Num) -> dict[str, N
     for depth in range(1, MAX_SIDE_AXES):
         for side in (1, 0):
             for i in candidates[side][depth : depth + 1]:
-                growing[side] = growing[side] * free[i] * where(lengths[side] * width < LONG_ENOUGH, 1, 0)
+                growing[side] = growing[side] * free[i] * where(lengths[side] * width < enough, 1, 0)
                 free[i] = free[i] - growing[side]
                 sides[side].append(axes[i]._replace(extent=where(growing[side], axes[i].extent, 1)))
                 lengths[side] = lengths[side] * sides[side][-1].extent
     batch = [axes[i]._replace(extent=where(free[i], axes[i].extent, 1)) for i in reversed(free)]
-    sizes = _values("row", sides[0]) | _values("col", sides[1]) | _values("batch", batch)
-    return {"rows": lengths[0], "cols": lengths[1], **sizes}
+    sizes = _values(f"{prefix}row", sides[0]) | _values(f"{prefix}col", sides[1]) | _values(f"{prefix}batch", batch)
+    return {f"{prefix}rows": lengths[0], f"{prefix}cols": lengths[1], **sizes}
 
 
 def _merged(extents: Shape, places: Sequence[int], source: Shape) -> tuple[list[Axis], tuple[int, ...], Num]:
@@ -140,4 +155,7 @@ def normalise(graph: Graph) -> Problem | None:
         starts = zip(step.attrs if sliced else (), dense_strides(source or (1,)), strict=False)
         sizes["offset"] = total(start * stride for start, stride in starts)
         return Problem(Key("slice", *names, order, True), sizes)
-    return Problem(Key("transpose", *names, order, width != 1), sizes | _matrix(axes, order, width))
+    sizes |= _matrix(axes, order, width, LONG_SIDE)
+    if len(order) > 2 and width == 1:
+        sizes |= _matrix(axes, order, width, SMALL_SIDE, "small_")
+    return Problem(Key("transpose", *names, order, width != 1), sizes)

@@ -5,30 +5,37 @@ These rules are inferred from the vendor's public tiling code and from measureme
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from typing import NamedTuple
 
 from npuplan import dtypes
-from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum, negate, var, where
+from npuplan.expr import Num, align_down, align_up, ceil_div, either, eq, every, maximum, minimum, negate, var, where
 from npuplan.target import Target
-from npuplan_ascendc.layout.shapes import Key
+from npuplan_ascendc.layout.shapes import Axis, Key
 from npuplan_ascendc.transfer import block
 
 _ANY = 2**40
 _THREADED_BYTES = 4_000_000  # a register-based chip gives smaller transposes to SIMT threads
+_LINE_BYTES = 128  # of that cache
 _LONG_RUN = 32  # elements: from here on it copies runs as they are
 _GATHER_SIDE, _GATHER_BYTES = 184, 32768  # its Gather needs tiles this large, which only bytes reach
 _TILE_ROWS, _ROW_BYTES = 128, 480  # the tile of the other chips
+_THIN_BYTES = 128  # they pack a shorter side with its neighbours
 
 
 class Rule(NamedTuple):
-    """The vendor follows a schedule where `guard` holds. Each schedule reads the choices that it has."""
+    """The vendor follows a schedule where `guard` holds. Each schedule reads the choices that it has.
+
+    `cores` None launches every core, even an idle one. A side of None is taken to be chosen well.
+    """
 
     guard: Num = 0
-    cores: Num = _ANY
+    cores: Num | None = None
     buffers: Num = 1
-    rows: Num = _ANY
-    cols: Num = _ANY
+    rows: Num | None = None
+    cols: Num | None = None
     tile: Num = _ANY
 
 
@@ -39,67 +46,82 @@ def rules(key: Key, target: Target) -> dict[str, Rule]:
     return (_register_based if target.arch.facts["register_vector"] else _memory_based)(key, target)
 
 
+def _whole_axes(length: Num, axes: list[Axis]) -> Num:
+    """The volume of those inner axes that a tile's side of `length` takes whole."""
+    volumes = itertools.accumulate((axis.extent for axis in axes[:-1]), operator.mul)
+    return maximum(1, *(where(volume <= length, volume, 1) for volume in volumes))
+
+
 def _register_based(key: Key, target: Target) -> dict[str, Rule]:
     size, cores, matrix = dtypes.size(key.dtype), target.soc.vector_cores, key.matrix
     gathers: Num = 0
     if size == 1 and not key.wide:
         tiles = matrix.batches * ceil_div(matrix.rows, _GATHER_SIDE) * ceil_div(matrix.cols, _GATHER_SIDE)
         area = minimum(matrix.rows, _GATHER_SIDE) * minimum(matrix.cols, _GATHER_SIDE)
-        gathers = (area >= _GATHER_BYTES) & (2 * tiles >= cores)
-    small = (var("elements") * size < _THREADED_BYTES) & negate(gathers) if target.arch.facts["simt"] else 0
-    large = negate(small) & negate(gathers)
+        gathers = every(area >= _GATHER_BYTES, 2 * tiles >= cores)
+    small = every(var("elements") * size < _THREADED_BYTES, negate(gathers)) if target.arch.facts["simt"] else 0
+    large = every(negate(small), negate(gathers))
+    thin = matrix.rows * key.width * size < _LINE_BYTES
     # A square that fills UB, lowered as far as the number of rounds allows.
     room = target.soc.memories["UB"] // size
     cols = minimum(matrix.cols, maximum(math.isqrt(room) // key.width, 1))
-    across = matrix.batches * ceil_div(matrix.cols, cols)
-    down = ceil_div(matrix.rows, maximum(room // (cols * key.width), 1))
+    cols = align_down(cols, _whole_axes(cols, matrix.col_axes))
+    rows = maximum(room // (cols * key.width), 1)
+    step = _whole_axes(rows, matrix.row_axes)
+    across, down = matrix.batches * ceil_div(matrix.cols, cols), ceil_div(matrix.rows, align_down(rows, step))
     down = where(across * down > cores, ((across * down // cores + 1) * cores - 1) // across, down)
+    # With too few tiles for nine cores in ten, columns are narrowed.
+    cols = minimum(cols, ceil_div(matrix.cols, ceil_div(cores * 9, 10 * matrix.batches * down)))
     return {
-        "threads": Rule(small),
-        "gather": Rule(gathers, buffers=2, rows=_GATHER_SIDE, cols=_GATHER_SIDE),
-        "scattered_runs": Rule(large & (key.width >= _LONG_RUN), buffers=2),
-        "nddma": Rule(large & (key.width < _LONG_RUN), rows=ceil_div(matrix.rows, down), cols=cols),
+        # Neighbouring warps reread the few rows of a thin matrix from the data cache, so they touch as few lines as
+        # threads that walk the source would.
+        "threads": Rule(every(small, negate(thin))),
+        "scattering_threads": Rule(every(small, thin)),
+        "blocks": Rule(gathers, _ANY, 2, _GATHER_SIDE, _GATHER_SIDE),
+        "scattered_runs": Rule(every(large, key.width >= _LONG_RUN), buffers=2),
+        "nddma": Rule(every(large, key.width < _LONG_RUN), _ANY, 1, align_up(ceil_div(matrix.rows, down), step), cols),
     }
 
 
 def _memory_based(key: Key, target: Target) -> dict[str, Rule]:
-    size, unit, cores, matrix = dtypes.size(key.dtype), block(key.dtype), target.soc.vector_cores, key.matrix
     if key.wide:
         return _kept_last_axis(key, target)
-    rows, cols, batches = matrix.rows, matrix.cols, matrix.batches
-    aligned = eq(rows % unit, 0) & eq(cols % unit, 0) & (size != 1)
-    thin = (minimum(rows, cols) * size < 128) & negate(aligned)
+    size, unit, cores = dtypes.size(key.dtype), block(key.dtype), target.soc.vector_cores
+    matrix = key.small_matrix
+    rows, cols, length = matrix.rows, matrix.cols, _ROW_BYTES // size
+    aligned = every(eq(rows % unit, 0), eq(cols % unit, 0), size != 1)
+    thin = every(minimum(rows, cols) * size < _THIN_BYTES, negate(aligned))
     # Cores take matrices if there are enough, else strips of one side: of the rows, if each then gets 64.
-    share = maximum(cores // batches, 1)
-    by_rows = (rows >= 64 * cores) | ((cols < 64 * cores) & (rows >= cols))
-    height, length = ceil_div(rows, where(by_rows, share, 1)), ceil_div(cols, where(by_rows, 1, share))
-    height, length = minimum(height, _TILE_ROWS), minimum(length, _ROW_BYTES // size)
-    strips = ceil_div(where(by_rows, rows, cols), align_up(where(by_rows, height, length), max(unit, 16)))
-    tiled = Rule(cores=where(batches < cores, batches * strips, cores), rows=height, cols=length)
-    packed = Rule(
-        rows=where(rows > cols, minimum(ceil_div(rows, share), maximum(8192 // cols, 1)), rows),
-        cols=where(rows > cols, cols, ceil_div(cols, share)),
+    by_rows = either(rows >= 64 * cores, every(cols < 64 * cores, rows >= cols))
+    strips = where(either(cols >= 64 * cores, rows >= 64 * cores), cores, cores // matrix.batches)
+    strips = where(matrix.batches >= cores, 1, strips)
+
+    def side(extent: Num, pieces: Num, most: int) -> Num:
+        share = ceil_div(extent, pieces)
+        return ceil_div(share, ceil_div(share, most))
+
+    ragged = Rule(
+        negate(aligned),
+        rows=side(rows, where(by_rows, strips, 1), _TILE_ROWS),
+        cols=side(cols, where(by_rows, 1, strips), length),
     )
-    return {
-        "gather": tiled._replace(guard=1) if size == 8 else packed._replace(guard=thin),
-        "blocks": tiled._replace(guard=aligned),
-        "blocks_by_row": tiled._replace(guard=negate(aligned)),
-    }
+    tiled = Rule(aligned, rows=_TILE_ROWS, cols=length)
+    return {"gather": tiled._replace(guard=1) if size == 8 else Rule(thin), "blocks": tiled, "blocks_by_row": ragged}
 
 
 def _kept_last_axis(key: Key, target: Target) -> dict[str, Rule]:
     run, matrix = key.width * dtypes.size(key.dtype), key.matrix
     aligned = eq(key.width % block(key.dtype), 0)
-    strided = aligned & (run >= 128)
+    strided = every(aligned, run >= 128)
     # One strided copy takes all of the innermost axis of the output or of the source: the longer, if it fits UB.
     by_output, by_source = matrix.row_axes[0].extent, matrix.col_axes[0].extent
     fits = [extent * run <= target.soc.memories["UB"] for extent in (by_output, by_source)]
-    scatters = strided & fits[1] & ((by_source >= by_output) | negate(fits[0]))
-    singly = negate(aligned) & (run > 256)
+    scatters = every(strided, fits[1], either(by_source >= by_output, negate(fits[0])))
+    singly = every(negate(aligned), run > 256)
     side = maximum(math.isqrt(target.soc.memories["UB"] // 16) // run, 1)
     return {
         "scattered_runs": Rule(scatters),
-        "runs": Rule((strided & negate(scatters)) | singly, tile=where(singly, key.width, _ANY)),
-        "gather": Rule(negate(strided) & negate(singly), rows=side, cols=side),
-        "turned_runs": Rule(negate(strided) & negate(singly), rows=side, cols=side),
+        "runs": Rule(either(every(strided, negate(scatters)), singly), tile=where(singly, key.width, _ANY)),
+        "gather": Rule(every(negate(strided), negate(singly)), rows=side, cols=side),
+        "turned_runs": Rule(every(negate(strided), negate(singly)), rows=side, cols=side),
     }

@@ -36,16 +36,17 @@ def _parts(key: Key, inputs: list[View], y: View, along_source: bool) -> list[Pa
             Part(inputs[i], y[total(widths[:n])], width, [Axis(var("rows"), width, total(widths))])
             for n, (i, width) in enumerate(zip(key.order, widths, strict=True))
         ]
-    places = sorted(range(len(key.order)), key=key.order.__getitem__ if along_source else None, reverse=True)
     x = inputs[0][var("offset")] if key.kind == "slice" else inputs[0]
-    return [Part(x, y, key.width, [key.axes[i] for i in places] or [Axis(1, 0, 0)])]
+    return [Part(x, y, key.width, key.innermost_first(along_source) or [Axis(1, 0, 0)])]
 
 
 def kernel(key: Key, target: Target, rule: Rule, applies: Num = 1, along_source: bool = False) -> Kernel:
     """A tile's runs are neighbours in the output or, `along_source`, in the source."""
     k, unit = Builder("scattered_runs" if along_source else "runs", target), block(key.dtype)
     parts = _parts(key, *moves.tensors(k, key), along_source)
-    cores = k.block_dim = knobs.cores(k, 24, ceil_div(var("elements"), unit), rule.cores)
+    cores = k.block_dim = knobs.cores(
+        k, 24, ceil_div(var("elements"), unit), target.soc.vector_cores if rule.cores is None else rule.cores
+    )
     buffers = knobs.buffers(k, rule.buffers)
     room = align_down(target.soc.memories["UB"] // dtypes.size(key.dtype) // buffers, unit)
     longest = maximum(*(moves.padded(part.width, key.dtype) * part.axes[0].extent for part in parts))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Expr, Num, align_down, align_up, ceil_div, eq, maximum, minimum, where
+from npuplan.expr import Expr, Num, align_down, align_up, ceil_div, either, eq, maximum, minimum, where
 from npuplan.program import Kernel, View
 from npuplan.target import Target
 from npuplan_ascendc import knobs
@@ -60,20 +60,23 @@ class Tiled(ABC):
     @abstractmethod
     def move(self, tile: Tile) -> None: ...
 
-    def _side(self, name: str, extent: Num, fitting: Num, stock: Num) -> Num:
+    def _side(self, name: str, extent: Num, fitting: Num, stock: Num | None) -> Num:
         """One side of a full tile. Its candidates cut `extent` into equal pieces."""
         k, multiple = self.k, self.multiple
 
+        most = maximum(minimum(fitting // multiple, ceil_div(extent, multiple)), 1)
+        stock = None if stock is None else minimum(ceil_div(stock, multiple), most) * multiple
+
         def candidate(step: Expr) -> Num:
-            size = knobs.ladder(step, _STEPS, 1, maximum(minimum(fitting // multiple, ceil_div(extent, multiple)), 1))
+            size = knobs.ladder(step, _STEPS, 1, most)
             return align_up(ceil_div(extent, ceil_div(extent, size * multiple)), multiple)
 
         high = align_up(extent, multiple)
         knob = k.knob(
             f"tile_{name}", multiple, high, (_STEPS, candidate), multiple=multiple,
-            stock=minimum(align_up(stock, multiple), high), help=f"{name} of the source matrix in one tile",
+            stock=stock, help=f"{name} of the source matrix in one tile",
         )  # fmt: skip
-        whole = moves.exact(k) | (extent < self.unit) | eq(extent * self.width % self.unit, 0)
+        whole = either(moves.exact(k), extent < self.unit, eq(extent * self.width % self.unit, 0))
         return minimum(knob, where(whole, extent, align_down(extent, self.unit)))
 
     def kernel(self, rule: Rule, applies: Num) -> Kernel:
@@ -83,10 +86,7 @@ class Tiled(ABC):
         room = k.target.soc.memories["UB"] - self.fixed_bytes
         narrowest = minimum(matrix.cols, self.multiple) * self.column_bytes(MAX_ROWS, buffers) / MAX_ROWS
         rows = self._side("rows", matrix.rows, self.most_rows(room / narrowest), rule.rows)
-        fitting = self.most_cols(room / self.column_bytes(rows, buffers))
-        cols = self._side(
-            "cols", matrix.cols, fitting, minimum(rule.cols, maximum(align_down(fitting, self.multiple), 1))
-        )
+        cols = self._side("cols", matrix.cols, self.most_cols(room / self.column_bytes(rows, buffers)), rule.cols)
         down, across = ceil_div(matrix.rows, rows), ceil_div(matrix.cols, cols)
         moves.cores(k, matrix.batches * down * across, 2, rule.cores)
         if moves.exact(k):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from abc import abstractmethod
 
-from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum, negate, where
+from npuplan.expr import Num, align_up, ceil_div, eq, every, maximum, minimum, negate, where
 from npuplan.program import View
 from npuplan.target import Target
 from npuplan_ascendc.layout import moves, reorder
@@ -50,20 +50,20 @@ class Blocks(OnVector):
 
     def __init__(self, key: Key, target: Target) -> None:
         super().__init__(key, target)
-        self.multiple = max(self.unit, STRIP)
+        self.multiple = self.strip = max(self.unit, STRIP)
 
     def _pitch(self, count: Num) -> Num:
         """An odd number of blocks, so that the 16 rows of a strip lie in different banks."""
         return (ceil_div(count, self.unit) // 2 * 2 + 1) * self.unit
 
     def column_bytes(self, rows: Num, buffers: Num) -> Num:
-        return 2 * buffers * self.size * (rows + self.multiple)
+        return 2 * buffers * self.size * (rows + self.strip)
 
     def most_cols(self, fitting: Num) -> Num:
         return minimum(fitting - self.unit, MAX_REPEATS * self.unit, MAX_ROWS)
 
     def prepare(self, rows: Num, cols: Num, buffers: Num) -> None:
-        k, height = self.k, align_up(rows, self.multiple)
+        k, height = self.k, align_up(rows, self.strip)
         self.require_bursts(maximum(rows, cols))
         k.require(cols <= MAX_REPEATS * self.unit, f"at most {MAX_REPEATS} blocks in a row of the tile")
         moves.require_blocks(k, self.dtype, minimum(self.matrix.rows, self.matrix.cols, self.unit))
@@ -75,8 +75,8 @@ class Blocks(OnVector):
         k, word = self.k, f"uint{8 * self.size}"
         dst, src = dst.reinterpret(word), src.reinterpret(word)
         repeats = k.let("repeats", ceil_div(tile.cols.length, self.unit))
-        with k.loop("strip", ceil_div(tile.rows.length, self.multiple)) as strip:
-            row = strip * self.multiple
+        with k.loop("strip", ceil_div(tile.rows.length, self.strip)) as strip:
+            row = strip * self.strip
             # A call turns half of each block of bytes, so 32 x 32 bytes take four.
             for low, right in itertools.product((False, True) if self.size == 1 else (False,), repeat=2):
                 into, outof = dst[row + right * STRIP * self.out_pitch], src[(row + low * STRIP) * self.in_pitch]
@@ -87,6 +87,10 @@ class BlocksByRow(Blocks):
     """As the vendor's kernels do it with copies that step in whole blocks: a call for each row and each column."""
 
     name, singly = "blocks_by_row", True
+
+    def __init__(self, key: Key, target: Target) -> None:
+        super().__init__(key, target)
+        self.matrix, self.multiple = key.small_matrix, 1 if moves.exact(self.k) else self.strip
 
 
 class Gathered(OnVector):
@@ -100,11 +104,15 @@ class Gathered(OnVector):
 
     def _rows_adjoin(self, cols: Num) -> Num:
         axis = self.matrix.row_axes[0]
-        return eq(cols * self.width, axis.src) & (len(self.matrix.row_axes) == 1 or eq(axis.extent, self.matrix.rows))
+        return every(
+            eq(cols * self.width, axis.src), len(self.matrix.row_axes) == 1 or eq(axis.extent, self.matrix.rows)
+        )
 
     def _cols_adjoin(self, rows: Num) -> Num:
         axis = self.matrix.col_axes[0]
-        return eq(rows * self.width, axis.dst) & (len(self.matrix.col_axes) == 1 or eq(axis.extent, self.matrix.cols))
+        return every(
+            eq(rows * self.width, axis.dst), len(self.matrix.col_axes) == 1 or eq(axis.extent, self.matrix.cols)
+        )
 
     def _pitch(self, runs: Num, adjoin: Num) -> Num:
         return where(adjoin, runs * self.width, moves.padded(runs * self.width, self.dtype))
