@@ -56,7 +56,7 @@ def _link(steps: Sequence[Step], patterns: Sequence[Pattern]) -> tuple[_Links, l
             mine, theirs = (list(enumerate(patterns[each])) for each in (i, operand))
             if step.kind == "reshape":
                 mine, theirs = ([axis for axis in each if axis[1]] for each in (mine, theirs))
-                if len(mine) != len(theirs):
+                if len(mine) != len(theirs) and patterns[i]:
                     raise refuse("a reshape merges or splits axes")
             for (a, long), (b, also_long) in zip(reversed(mine), reversed(theirs), strict=False):
                 if long and also_long:

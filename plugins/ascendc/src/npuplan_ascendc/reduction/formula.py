@@ -12,6 +12,7 @@ from npuplan import dtypes
 from npuplan.expr import Num, var
 from npuplan.graph import Graph, Step
 from npuplan.paradigm import Problem
+from npuplan_ascendc.lowering import needed
 from npuplan_ascendc.reduction.axes import Axes, Group, Pattern, group_axes, refuse
 
 WIDE = "float32"
@@ -62,26 +63,27 @@ class Formula:
             depths.append(max((depths[i] for i in step.inputs), default=0) + (step.kind == "reduce"))
         return tuple(depths)
 
-    def under(self, roots: Sequence[int], past_reductions: bool = True) -> list[int]:
-        """The roots and all that they are computed from, in order."""
-        found = set(roots)
-        for i in reversed(range(len(self.steps))):
-            if i in found and (past_reductions or self.steps[i].kind != "reduce"):
-                found.update(self.steps[i].inputs)
-        return sorted(found)
-
-    @property
+    @functools.cached_property
     def tensors(self) -> list[int]:
         """The steps that are read from GM or written to it."""
-        return [i for i in self.under(self.results) if self.steps[i].kind == "input"] + self.results
+        return [i for i in needed(self.steps, self.results) if self.steps[i].kind == "input"] + self.results
 
-    @property
+    @functools.cached_property
     def reductions(self) -> list[int]:
-        return [i for i in self.under(self.results) if self.steps[i].kind == "reduce"]
+        return [i for i in needed(self.steps, self.results) if self.steps[i].kind == "reduce"]
+
+    @functools.cached_property
+    def unread(self) -> Mapping[int, str]:
+        """The name of the size of each input that no output needs."""
+        return {i: f"{self.steps[i].attrs[0]}_elements" for i in self.inputs if i not in self.tensors}
 
     def streams(self, step: int) -> bool:
         """Whether the step varies along a reduced axis."""
         return not self.reduced.isdisjoint(self.spans[step])
+
+    def real(self, groups: frozenset[int]) -> list[int]:
+        """Those that are not stand-ins, outermost first."""
+        return [group for group in sorted(groups) if self.sizes[group]]
 
     def extent(self, group: int) -> Num:
         return var(self.sizes[group]) if self.sizes[group] else 1
@@ -174,7 +176,8 @@ def _analyse(
     steps: tuple[Step, ...], patterns: tuple[Pattern, ...], outputs: tuple[tuple[str, int], ...], zeros: frozenset[int]
 ) -> tuple[Formula, Axes]:
     """`zeros` are the groups that have no elements."""
-    axes = group_axes(steps, patterns)
+    used = set(needed(steps, (i for _, i in outputs)))
+    axes = group_axes(steps, [pattern if i in used else () for i, pattern in enumerate(patterns)])
     groups, row, column = _tile_groups(axes, sum(step.kind == "input" for step in steps))
     reduced = frozenset(g for g, group in enumerate(groups) if group.reduced)
     kept, real = frozenset(range(len(groups))) - reduced, frozenset(range(len(axes.groups)))
@@ -229,4 +232,5 @@ def normalise(graph: Graph) -> Problem | None:
     extents = [math.prod([shapes[i][axis] for i, axis in group.axes]) for group in axes.groups]
     if 0 in extents:
         formula, _ = _analyse(*form, frozenset(g for g, extent in enumerate(extents) if extent == 0))
-    return Problem(formula, dict(zip(formula.sizes, extents, strict=False)))
+    sizes = dict(zip(formula.sizes, extents, strict=False))
+    return Problem(formula, sizes | {name: math.prod(shapes[i]) for i, name in formula.unread.items()})

@@ -24,7 +24,8 @@ def parameters(k: Builder, formula: Formula, bypass: Num = 0) -> dict[int, View]
     tensors = {}
     for step in formula.inputs:
         span, (_, _, dtype, (name,)) = formula.spans[step], formula.steps[step]
-        tensors[step] = k.input(name, dtype, formula.elements(span), bypass if len(span) == len(formula.sizes) else 0)
+        elements = k.size(formula.unread[step]) if step in formula.unread else formula.elements(span)
+        tensors[step] = k.input(name, dtype, elements, bypass if len(span) == len(formula.sizes) else 0)
     for name, dtype, result in formula.outputs:
         tensor = k.output(name, dtype, 0 if result is None else formula.elements(formula.spans[result]))
         tensors |= {} if result is None else {result: tensor}
@@ -78,7 +79,7 @@ class Ports:
 
     def _check_blocks(self, step: int) -> None:
         """Without DataCopyPad a run rounds up to whole blocks, which is harmless only at the tensor's end."""
-        groups = [group for group in sorted(self.formula.spans[step]) if self.formula.sizes[group]]
+        groups = self.formula.real(self.formula.spans[step])
         if groups and not self.k.target.arch.facts["copy_pad"]:
             tile, size = self.tile, dtypes.size(self.tensors[step].dtype)
             piece = {tile.row_group: tile.rows, tile.column_group: tile.pitch}.get(groups[-1], 1)

@@ -85,13 +85,16 @@ def _on_registers(formula: Formula, target: Target) -> Mapping[str, Rule]:
 
 
 def _softmax(formula: Formula, target: Target) -> Mapping[str, Rule]:
-    row = formula.extent(formula.r)
+    """Single buffers, at 20 bytes of UB an element. Rows of under a block are transposed."""
+    row, room = formula.extent(formula.r), target.soc.memories["UB"] // 20
+    unit = 32 // _width(formula)
     return {
+        "packed": Rule(row < unit),
         "rows": Rule(1),
         "row_by_row": Rule(1),
         "streamed_row": Rule(1),
         "streamed_rows": Rule(1),
-        "columns": Rule(row * 16 * 16 <= target.soc.memories["UB"]),
+        "columns": Rule(row * unit <= room, tile=room // row),
         "streamed_columns": Rule(1, tile=LANES),
     }
 
@@ -102,7 +105,7 @@ def _norm(formula: Formula, target: Target) -> Mapping[str, Rule]:
     many = maximum((target.soc.memories["UB"] - 1024) // (16 * pitch + 260), 1)
     return {
         "rows": Rule(pitch <= 2000, tile=many),
-        "row_by_row": Rule(1, tile=1),
+        "row_by_row": Rule(1, 1 + (pitch * _width(formula) <= 16384), tile=1),
         "streamed_row": Rule(1, chunk=12288),
         "streamed_rows": Rule(1),
     }

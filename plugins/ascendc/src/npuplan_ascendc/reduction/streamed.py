@@ -106,7 +106,7 @@ class Stream:
     def _declare_sweeps(self, tiles_at_once: Num) -> None:
         formula = self.formula
         whole = [i for i in formula.tensors if len(formula.spans[i]) == len(formula.sizes)]
-        per_element = sum(dtypes.size(formula.steps[i].dtype) for i in whole)
+        per_element = sum(dtypes.size(formula.steps[i].dtype) for i in whole if i in self._passes)
         distance = tiles_at_once * self.size * formula.elements(formula.reduced) * per_element
         for step in whole:
             if self._passes.get(step, 0) > 1:

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
 from npuplan.expr import Num, ceil, ceil_div, floor, log2, maximum, minimum, power
 from npuplan.program import View
-from npuplan_ascendc.lowering import Scratch, granule
+from npuplan_ascendc.lowering import Scratch, compute, granule
 from npuplan_ascendc.reduction.formula import WIDE, Formula
 
 BLOCK = 8  # float32 elements in a block
 LANES = 64  # and in a repeat
 MAX_REPEATS = 255
 MAX_PITCH = 2016  # a repeat's stride is at most 255 blocks, and int8 rows are padded to 32 elements
+MAX_ROW = (MAX_REPEATS + 1) * LANES  # of a one-row tile
 COMBINE = {"sum": "Add", "max": "Max", "min": "Min"}
 
 
@@ -73,13 +75,14 @@ class Tile:
     columns: Num
     pitch: Num
     room: dict[object, Scratch]
+    fuses: ClassVar[bool] = False
 
     @classmethod
     def of(
         cls, k: Builder, formula: Formula, groups: tuple[int | None, int], rows: Num, columns: Num, pitch: Num
     ) -> Tile:
         tile = cls(k, formula, *groups, rows, columns, pitch, {"blocks": Scratch(k, (rows + BLOCK) * BLOCK)})
-        tile.room["partials"] = Scratch(k, 2 * ceil_div(pitch, LANES) + BLOCK)
+        tile.room["partials"] = Scratch(k, (MAX_REPEATS + 1) * 2)
         tile.room.update({form: Scratch(k, tile.capacity(form)) for form in map(Form, range(4))})
         return tile
 
@@ -103,6 +106,13 @@ class Tile:
         """A comparison rounds its count up to whole repeats, so it needs that much slack."""
         unit = granule(self.formula.steps)
         return (1, self.rows, self.pitch, self.rows * self.pitch)[form.value] + unit * (unit > LANES)
+
+    def compute(
+        self, form: Form, sources: Mapping[int, View | Num], wanted: Mapping[int, View | str],
+        reduction: int | None = None,
+    ) -> dict[int, View]:  # fmt: skip
+        """Pointwise steps on values of one form, as `lowering.compute`. A tile that `fuses` can end in a `reduction`."""
+        return compute(self.k, self.room[form], self.formula.steps, sources, wanted, self.count(form))
 
     def spread(self, src: View, form: Form) -> View:
         """A full tile of the vector `src`."""
@@ -142,10 +152,10 @@ class Tile:
         """One value for each kept element of the tile. A `spent` source may be overwritten."""
         form = self.form(self.formula.reductions[0])
         room = self.room["partials" if self.row_group is None else Form.FULL]
-        in_place = spent and self.row_group is not None
-        k, dst, work = self.k, self.room[form].take(WIDE), src if in_place else room.take(WIDE)
+        in_place = spent and (self.row_group is not None or not self.k.target.arch.facts["register_vector"])
+        dst, work = self.room[form].take(WIDE), src if in_place else room.take(WIDE)
         if self.row_group is None:
-            k.call(need(k, f"Reduce{how.title()}"), dst, src, work, self.columns)
+            self._reduce_row(how, dst, src, work)
         elif form == Form.PER_ROW:
             self._reduce_rows(how, dst, src, work)
         else:
@@ -153,6 +163,21 @@ class Tile:
         if not in_place:
             room.give(work)
         return dst
+
+    def _reduce_row(self, how: str, dst: View, src: View, work: View) -> None:
+        k, columns = self.k, self.columns
+        if k.target.arch.facts["register_vector"]:
+            k.call(f"Reduce{how.title()}", dst, src, work, columns)
+            return
+        k.comment(f"The row's {how}: fold it into 64 lanes and reduce those, which is faster than Reduce{how.title()}.")
+        if work != src:
+            copy(k, work, src, minimum(columns, LANES))
+        repeats = k.let("repeats", columns // LANES, maximum(columns / LANES, 1))
+        with k.when(repeats > 1, 1):
+            k.call(COMBINE[how], work, src[LANES], work, LANES, repeats=repeats - 1, rep=(0, BLOCK, 0))
+        with k.when((columns > LANES) & (columns % LANES > 0), 0.5):
+            k.call(COMBINE[how], work, src[repeats * LANES], work, k.let("tail", columns % LANES, LANES / 2))
+        k.call(need(k, f"WholeReduce{how.title()}"), dst, work, minimum(columns, LANES), 1)
 
     def _reduce_rows(self, how: str, dst: View, src: View, work: View) -> None:
         k, stride, whole = self.k, self.pitch // BLOCK, need(self.k, f"WholeReduce{how.title()}")

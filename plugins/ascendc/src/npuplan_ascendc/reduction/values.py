@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping
 
 from npuplan.expr import Num
 from npuplan.program import View
-from npuplan_ascendc import lowering
 from npuplan_ascendc.reduction.formula import WIDE
 from npuplan_ascendc.reduction.tile import Form, Tile
 
@@ -26,7 +25,8 @@ class Values:
         return [(step, self.tile.form(step)) for step in steps]
 
     def operands(self, reductions: Iterable[int]) -> list[Node]:
-        return [(self.steps[step].inputs[0], self.tile.full) for step in reductions]
+        steps = [self.steps[step].inputs[0] for step in reductions]
+        return self.own(steps) if self.tile.fuses else [(step, self.tile.full) for step in steps]
 
     def hold(self, node: Node, value: View | Num, release: Callable[[View], None] | None = None) -> None:
         self.held[node] = value
@@ -41,9 +41,14 @@ class Values:
 
     def _sources(self, node: Node) -> list[Node]:
         step, form = node
-        if self.steps[step].kind == "reduce" and form == self.tile.form(step):
+        if form != self.tile.form(step):
+            return self.own([step])
+        if self.steps[step].kind == "reduce":
             return self.operands([step])
-        return [(each, form) for each in self.steps[step].inputs] if form == self.tile.form(step) else self.own([step])
+        # Registers take a vector as it is, and spread it as they load.
+        direct = self.tile.fuses and form == Form.FULL
+        operands = self.own(self.steps[step].inputs)
+        return [(each, own if direct and own != Form.ONE else form) for each, own in operands]
 
     def reach(self, roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
         """All that `roots` need, in order, down to the values that are held or at which to `stop`."""
@@ -107,6 +112,8 @@ class Values:
     def reduce(self, step: int) -> View:
         """This tile's part of a reduction, in a scratch vector."""
         (operand,), (node,) = self.operands([step]), self.own([step])
+        if self.tile.fuses:
+            return self._pointwise({}, Form.FULL, step)[step]
         source = self.view(operand)
         spent = operand in self._release and operand not in self.reach(self.goals, node.__eq__)
         return self.tile.reduce(self.steps[step].attrs[0], source, spent)
@@ -124,12 +131,15 @@ class Values:
             self._pointwise(alike, form)
             self.settle(node for node in self.goals if node[0] not in alike)
 
-    def _pointwise(self, results: Mapping[int, View | None], form: Form) -> None:
-        """One run of pointwise calls. Its other values that later goals use are kept too."""
-        roots = [(step, form) for step in results]
+    def _pointwise(
+        self, results: Mapping[int, View | None], form: Form, reduction: int | None = None
+    ) -> dict[int, View]:
+        """One run of pointwise calls, perhaps ending in a `reduction`. Its values that later goals use are kept."""
+        ending = [] if reduction is None else [reduction]
+        roots = [(step, form) for step in results] + self.operands(ending)
 
         def foreign(node: Node) -> bool:
-            return form != self.tile.form(node[0]) or self.steps[node[0]].kind == "reduce"
+            return not form == node[1] == self.tile.form(node[0]) or self.steps[node[0]].kind == "reduce"
 
         def missing() -> list[Node]:
             edge = (node for node in self.reach(roots, foreign) if foreign(node) and node not in self.held)
@@ -137,23 +147,24 @@ class Values:
 
         # Spreading comes last, so that no tile is taken up while an earlier reduction runs.
         while waiting := missing():
-            self.make(
-                next((node for node in self.own(step for step, _ in waiting) if node not in self.held), waiting[0])
-            )
+            unmade = (node for node in self.own(step for step, _ in waiting) if node not in self.held)
+            self.make(next(unmade, waiting[0]))
         nodes = self.reach(roots, foreign)
         made = {node for node in nodes if node not in self.held and not self._is_constant(node[0])}
         if self.k.target.arch.facts["register_vector"]:  # widening an input again costs less than storing it
             made -= {node for node in made if self._widens_input(node[0])}
-        later = self.reach((node for node in self.goals if results.get(node[0]) is None), made.__contains__)
+        goals = (node for node in self.goals if results.get(node[0]) is None)
+        later = self.reach(goals, lambda node: node in made or node in self.own(ending))
         wanted: dict[int, View | str] = {step: self.steps[step].dtype for step, own in later if (step, own) in made}
         wanted |= {step: self.steps[step].dtype if view is None else view for step, view in results.items()}
         sources = {node[0]: self.held[node] for node in nodes if node in self.held}
         share = 1 / self.tile.formula.elements(self.tile.formula.reduced)
         sources |= {step: share for step, _ in nodes if self.steps[step].kind == "share"}
-        views = lowering.compute(self.k, self.tile.room[form], self.steps, sources, wanted, self.tile.count(form))
+        views = self.tile.compute(form, sources, wanted, reduction)
         for step, want in wanted.items():
             if isinstance(want, str):
                 self.hold_scratch((step, form), views[step])
+        return views
 
     def _widens_input(self, step: int) -> bool:
         kind, inputs, dtype, _ = self.steps[step]

@@ -26,7 +26,7 @@ class Window:
 def others(formula: Formula, group: int) -> frozenset[int]:
     """The other groups of its kind, which are plain loops."""
     alike = formula.reduced if group in formula.reduced else formula.kept
-    return frozenset(each for each in alike if each != group and formula.sizes[each])
+    return frozenset(formula.real(alike - {group}))
 
 
 def pieces(formula: Formula, group: int, size: Num) -> Num:

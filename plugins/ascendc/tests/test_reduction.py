@@ -1,0 +1,245 @@
+"""Reduction kernels against their goldens, over shapes, dtypes, schedules and legal tilings."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import npuplan
+from npuplan import Operator, graph
+from npuplan.expr import substitute
+
+sim = pytest.importorskip("npuplan_sim")
+REGISTRY = npuplan.default_registry()
+SOCS = {
+    "2201": "Ascend910B4", "3510": "Ascend950PR_9579", "2002": "Ascend310P3", "3002": "Ascend310B1",
+    "3003": "KirinX90", "3113": "Kirin9030", "1001": "Ascend910A",
+}  # fmt: skip
+MAIN = ("2201", "3510")
+UNPADDED = ("2002", "1001")
+
+
+def need(*plugins):
+    for name in plugins:
+        if not REGISTRY.has(name):
+            pytest.skip(f"needs {name}")
+
+
+def where(arch):
+    need(f"arch.{arch}")
+    return {"soc": SOCS[arch]}
+
+
+def tensor(dtype, *shape):
+    return npuplan.Tensor(dtype, shape)
+
+
+def check(plan, arrays=None):
+    result = sim.run(plan, arrays)
+    assert result.ok, f"{plan.inputs} {dict(plan.attrs)} {plan.schedule} {dict(plan.tiling)}\n{result}"
+    return result
+
+
+def every_schedule(op, inputs, seed, **options):
+    """The best plan, and one of each schedule that has a legal tiling, with its choices drawn at random."""
+    rng, best = random.Random(seed), npuplan.plan(op, inputs, **options)
+    yield best
+    for kernel in best.job.kernels:
+        for _ in range(4):
+            tiling = {"schedule": kernel.name}
+            for knob in kernel.knobs:
+                high = min(
+                    substitute(knob.high, best.job.problem.sizes), 5 if knob.name in ("cores", "groups") else 2**16
+                )
+                tiling[knob.name] = rng.randrange(
+                    max(knob.low, high // 6 // knob.multiple * knob.multiple), high + 1, knob.multiple
+                )
+            try:
+                yield npuplan.plan(op, inputs, tiling=tiling, **options)
+                break
+            except npuplan.TilingError:
+                continue
+
+
+def operands(op, dtype, rows, columns):
+    x, vector = tensor(dtype, rows, columns), tensor(dtype, columns)
+    more = {
+        "RmsNorm": [vector],
+        "AddRmsNorm": [x, vector],
+        "LayerNorm": [vector, vector],
+        "DynamicQuant": [vector] * (rows % 2),
+    }
+    return [x, *more.get(op, [])]
+
+
+@pytest.mark.parametrize("arch", SOCS)
+@pytest.mark.parametrize("op", ["Softmax", "RmsNorm", "AddRmsNorm", "LayerNorm", "DynamicQuant"])
+def test_row_operators(op, arch):
+    need(f"op.{op}")
+    if arch == "1001" and op in ("Softmax", "DynamicQuant"):
+        with pytest.raises(npuplan.UnsupportedError, match="1001 has no"):
+            npuplan.plan(op, operands(op, "float16", 8, 64), **where(arch))
+        return
+
+    @settings(max_examples=4 if arch in MAIN else 1)
+    @given(st.integers(0, 2**16))
+    def holds(seed):
+        rng = random.Random(f"{op}{arch}{seed}")
+        dtype = rng.choice(["float16", "float32", "bfloat16"][: 3 if arch in (*MAIN, "3002") else 2])
+        columns = rng.choice([rng.randint(2, 20), rng.randint(60, 200), rng.randint(1900, 2300)])
+        columns = math.ceil(columns / 32) * 32 if arch in UNPADDED else columns
+        for plan in every_schedule(op, operands(op, dtype, rng.randint(1, 19), columns), seed, **where(arch)):
+            check(plan)
+
+    holds()
+
+
+@pytest.mark.parametrize("arch", [arch for arch in SOCS if arch != "1001"])
+@settings(max_examples=6)
+@given(
+    shape=st.lists(st.sampled_from([1, 2, 3, 5, 17]), min_size=1, max_size=5),
+    last=st.integers(1, 70),
+    seed=st.integers(0, 999),
+)
+@example(shape=[2, 2, 2, 2, 2, 2, 2], last=3, seed=-1)
+def test_any_axes(arch, shape, last, seed):
+    need("op.ReduceSum", "op.ReduceMax", "op.ReduceMean", "op.Softmax")
+    rng = random.Random(seed)
+    while math.prod(shape) > 200:
+        shape = shape[1:]
+    shape = [*shape, math.ceil(last / 16) * 16 if arch in UNPADDED else last]
+    op = rng.choice(["ReduceSum", "ReduceMax", "ReduceMean", "Softmax"]) if seed >= 0 else "ReduceSum"
+    axes = [axis for axis in range(len(shape)) if (rng.random() < 0.5 if seed >= 0 else axis % 2 == 0)]
+    attrs = {"axis": rng.randrange(len(shape))} if op == "Softmax" else {"axes": axes, "keep_dims": seed % 2 == 0}
+    try:
+        plans = list(
+            every_schedule(op, [tensor(rng.choice(["float16", "float32"]), *shape)], seed, attrs=attrs, **where(arch))
+        )
+    except npuplan.UnsupportedError as error:
+        assert arch in UNPADDED
+        assert "DataCopyPad" in str(error)
+        return
+    for plan in plans:
+        check(plan)
+
+
+def formula(build, golden, count):
+    inputs = [{"name": f"x{i}"} for i in range(count)]
+    return Operator({"name": "Formula", "paradigms": ["Reduction"], "inputs": inputs, "outputs": []}, build, golden)
+
+
+def total(x, axes=-1, keepdims=True):
+    return graph.reduce("sum", x, axes, keepdims)
+
+
+def deviation(x, axes):
+    centred = x - graph.reduce("mean", x, axes)
+    return centred * graph.rsqrt(graph.reduce("mean", centred * centred, axes) + 1e-5)
+
+
+def standardised(x, axes):
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+
+
+def top(x, axes=-1):
+    return x.max(axes, keepdims=True)
+
+
+FORMULAS = {
+    "product over two axes": (lambda x, y: total(x * y, (0, 2), False), lambda x, y: (x * y).sum((0, 2)), "float16:5x37x70 float32:5x37x70"),
+    "broadcast product": (lambda x, y: total(x * y, (0, 2), False), lambda x, y: (x * y).sum((0, 2)), "float32:5x9x70 float16:9x1"),
+    "outer product": (lambda x, y: total(x * y, -1, False), lambda x, y: (x * y).sum(-1), "float32:21x1 float32:75"),
+    "row and column inputs": (lambda x, s, g: deviation(x * s, -1) * g + s, lambda x, s, g: standardised(x * s, -1) * g + s, "float16:19x13 float16:19x1 float32:13"),
+    "channels first": (lambda x, g: deviation(x, 1) * g, lambda x, g: standardised(x, 1) * g, "float16:3x11x45 float16:11x1"),
+    "group norm": (lambda x, g: deviation(x, (2, 3)) * g, lambda x, g: standardised(x, (2, 3)) * g, "float32:2x3x4x50 float32:3x4x1"),
+    "batch norm": (lambda x, g: deviation(x, (0, 2)) * g, lambda x, g: standardised(x, (0, 2)) * g, "float32:4x9x50 float32:9x1"),
+    "range": (
+        lambda x: (graph.reduce("max", x) - graph.reduce("min", x), x - graph.reduce("min", x), total(x, -1, False)),
+        lambda x: (top(x) + top(-x), x + top(-x), x.sum(-1)),
+        "float32:23x131",
+    ),
+    "bias after dropping the axis": (lambda x, b: total(x, 1, False) + b, lambda x, b: x.sum(1) + b, "float32:4x30x21 float32:4x1"),
+    "scaled by another's norm": (lambda x, y: y / total(x * x), lambda x, y: y / (x * x).sum(-1, keepdims=True), "float32:9x77 float32:9x77"),
+    "scalar and unused inputs": (lambda x, s, _: total(x * s, 0) + s, lambda x, s, _: (x * s).sum(0)[None] + s, "float32:33x21 float32 float16:21"),
+    "weights alone": (lambda x, g: x / total(g * g), lambda x, g: x / (g * g).sum(), "float32:7x90 float32:90"),
+    "masked": (lambda x, m: graph.reduce("max", graph.where(m, x, -9.0)), lambda x, m: top(np.where(m, x, -9.0)), "float32:11x70 bool:70"),
+    "ties": (lambda x: x >= graph.reduce("max", x), lambda x: x >= top(x), "float32:11x70"),
+    "rms of tanh": (lambda x: graph.tanh(x) * total(graph.sigmoid(x)), lambda x: np.tanh(x) * (1 / (1 + np.exp(-x))).sum(-1, keepdims=True), "float32:6x150"),
+    "axis of one": (lambda x, y: total(x) * y, lambda x, y: x * y, "float32:5x1x1 float32:5x9x1"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("arch", MAIN)
+@pytest.mark.parametrize("name", FORMULAS)
+def test_formulas(name, arch):
+    build, golden, inputs = FORMULAS[name]
+    for plan in every_schedule(formula(build, golden, len(inputs.split())), inputs.split(), 0, **where(arch)):
+        check(plan)
+
+
+@pytest.mark.parametrize("arch", MAIN)
+@pytest.mark.parametrize(
+    ("op", "inputs", "attrs", "schedule"),
+    [
+        ("Softmax", "float16:1000003x2", {}, "packed"),
+        ("ReduceSum", "float32:16777216", {}, "split_row"),
+        ("Softmax", "float16:1048583", {}, "split_row"),
+        ("RmsNorm", "float16:53x70001 float16:70001", {}, "streamed_row"),
+        ("ReduceMax", "float16:100003x7", {"axes": [0]}, "split_columns"),
+        ("ReduceSum", "float32:5x0", {"axes": [1]}, "pointwise"),
+        ("ReduceMax", "float16:0x3x5", {"axes": [0]}, "pointwise"),
+        ("ReduceMean", "float32:0", {}, "pointwise"),
+        ("ReduceSum", "float16", {}, "pointwise"),
+        ("Softmax", "float16:7x1", {}, "pointwise"),
+        ("ReduceMean", "float32:0x5", {"axes": [1]}, "empty"),
+        ("Softmax", "float32:5x0", {}, "empty"),
+    ],
+)
+def test_awkward_shapes(op, inputs, attrs, schedule, arch):
+    need(f"op.{op}")
+    plan = npuplan.plan(op, inputs.split(), attrs=attrs, **where(arch))
+    assert plan.schedule == schedule
+    check(plan)
+
+
+def test_the_cache_tree_keeps_small_terms():
+    need("op.ReduceSum")
+    x = np.full(8 * 4100, 2.0**-4, np.float32)
+    x[0] = 2**24  # one float32 accumulator would drop every later chunk, whose sum is 0.5
+    plan = npuplan.plan("ReduceSum", [x], tiling={"schedule": "streamed_row", "columns": 8}, **where("2201"))
+    assert abs(float(check(plan, [x]).outputs[0]) - x.sum(dtype=np.float64)) < 10
+
+
+@pytest.mark.parametrize("arch", MAIN)
+def test_extreme_values(arch):
+    need("op.Softmax", "op.DynamicQuant", "op.RmsNorm")
+    x = np.zeros((4, 70), np.float16)
+    x[1], x[2, ::2], x[3, 5] = 60000, -np.inf, -60000
+    check(npuplan.plan("Softmax", [x], **where(arch)), [x])
+    x[2] = 1e-7
+    check(npuplan.plan("DynamicQuant", [x], **where(arch)), [x])
+    check(npuplan.plan("RmsNorm", [x, x[1] / 60000], **where(arch)), [x, x[1] / 60000])
+
+
+@pytest.mark.parametrize(
+    ("build", "inputs", "cause"),
+    [
+        (lambda x: total(total(x, 0), 1), "float32:4x5", "different axes"),
+        (lambda x: x - total(x, -1, False), "float32:5x5", "keepdims"),
+        (lambda x, y: total(x) * y, "float32:4x5 float32:4x6", "differ in length"),
+        (lambda x, g: (total(x * g), g * 2), "float32:4x5 float32:5", "neither"),
+        (total, "int32:4x5", "reduces int32"),
+    ],
+)
+def test_refusals_name_the_cause(build, inputs, cause):
+    with pytest.raises(npuplan.UnsupportedError, match=cause):
+        npuplan.plan(formula(build, None, len(inputs.split())), inputs.split(), **where("2201"))
+
+
+def test_ragged_rows_need_padded_copies():
+    need("op.RmsNorm")
+    with pytest.raises(npuplan.UnsupportedError, match="no DataCopyPad"):
+        npuplan.plan("RmsNorm", ["float16:64x4097", "float16:4097"], **where("2002"))
