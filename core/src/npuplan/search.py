@@ -12,7 +12,7 @@ import numpy as np
 from npuplan.chip import Estimate
 from npuplan.errors import TilingError, UnsupportedError
 from npuplan.evaluate import Function, compile_exprs
-from npuplan.expr import Num, eq, every, substitute, var, where
+from npuplan.expr import Num, eq, every, substitute, var, variables, where
 from npuplan.program import Kernel, Knob
 
 if TYPE_CHECKING:
@@ -48,10 +48,12 @@ class Space:
         ranges += [eq(var(knob.name) % knob.multiple, 0) for knob in kernel.knobs if knob.name in pinned]
         self.legal = substitute(every(*ranges, *(met for met, _ in conditions(kernel, soc))), self.tiling)
         self.cycles = substitute(cycles, self.tiling)
-        self.grids = {1: {knob.step.args[0]: knob.steps if knob.stock is None else 1 for knob in free}}
-        if not stock:
-            own = {0: {knob.step.args[0]: knob.steps for knob in free}}
-            self.grids = own | self.grids if any(knob.stock is not None for knob in free) and kernel.stock != 0 else own
+        # A free knob may ride on a pinned one's steps.
+        stepped = variables(*self.tiling.values())
+        walked = [knob for knob in kernel.knobs if knob in free or knob.step.args[0] in stepped]
+        self.grids = {} if stock else {0: {knob.step.args[0]: knob.steps for knob in walked}}
+        if stock or (kernel.stock != 0 and any(knob.stock is not None for knob in free)):
+            self.grids[1] = {knob.step.args[0]: knob.steps if knob.stock is None else 1 for knob in walked}
 
     @functools.cached_property
     def _steps(self) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def _reduction(kind: str) -> Callable[..., Value]:
         axes = range(len(_tensor(x).shape)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
         if not all(type(each) is int for each in axes) or not isinstance(keepdims, bool):
             raise InputError(f"write {kind}(x, axis=-1) or {kind}(x, axis=(0, 2), keepdims=False)")
-        return graph.reduce(kind, x, axes, keepdims)
+        return graph.reduce(kind, _tensor(x), axes, keepdims)
 
     return reduce
 
