@@ -87,3 +87,4 @@ class Instruction:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     returns: bool = False
     strict: bool = False  # report an uninitialised read at once; else the call is rerun to see what the bytes reach
+    batches: bool = False  # `execute` still works when each read has a leading axis of loop iterations

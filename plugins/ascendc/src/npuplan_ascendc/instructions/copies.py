@@ -148,7 +148,14 @@ def _copy_pad_cpp(call: Call, cpp: Printer) -> str:
 
 
 def records() -> Iterator[Instruction]:
-    yield Instruction("DataCopy", _PARAMS, _pipe, prices.copy, _copy, _copy_cpp, _DEFAULTS)
+    yield Instruction("DataCopy", _PARAMS, _pipe, prices.copy, _copy, _copy_cpp, _DEFAULTS, batches=True)
     yield Instruction(
-        "DataCopyPad", (*_PARAMS, "pad"), _pipe, prices.copy, _copy_pad, _copy_pad_cpp, {**_DEFAULTS, "pad": None}
+        "DataCopyPad",
+        (*_PARAMS, "pad"),
+        _pipe,
+        prices.copy,
+        _copy_pad,
+        _copy_pad_cpp,
+        {**_DEFAULTS, "pad": None},
+        batches=True,
     )

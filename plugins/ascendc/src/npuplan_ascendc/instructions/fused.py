@@ -33,7 +33,7 @@ def _execute(core: Machine, call: Call, count: int) -> None:
     core.run_body()
 
 
-class _Body:
+class Body:
     """One pass of the loop. Every value has one lane per element, as wide as the widest dtype."""
 
     def __init__(self, cpp: Printer, lane: int) -> None:
@@ -144,26 +144,26 @@ class _Body:
 def _cpp(call: Call, cpp: Printer) -> str:
     calls = [each for each in walk(call.body) if isinstance(each, Call)]
     lane = max(dtypes.size(view.dtype) for each in calls for view in each.args.values() if isinstance(view, View))
-    body, lanes = _Body(cpp, lane), rules.REPEAT // lane
+    body, lanes = Body(cpp, lane), rules.REPEAT // lane
     for each in calls:
         body.add(each)
     loop = [f"{REG}MaskReg mask = {REG}UpdateMask<uint{8 * lane}_t>(remaining);", *body.lines]
     scope = [
         *(f"{kind} {name};" for name, kind in body.registers.items()),
-        *_braced("for (uint16_t pass = 0; pass < passes; ++pass) ", loop),
+        *braced("for (uint16_t pass = 0; pass < passes; ++pass) ", loop),
     ]
     lines = [
         f"uint32_t remaining = {rules.cast(cpp, 'uint32', call.args['count'])};",
         f"const uint16_t passes = static_cast<uint16_t>((remaining + {lanes - 1}) / {lanes});",
         *body.outside.values(),
-        *_braced("__VEC_SCOPE__ ", scope),
+        *braced("__VEC_SCOPE__ ", scope),
     ]
-    return "\n".join(_braced("", lines))
+    return "\n".join(braced("", lines))
 
 
-def _braced(head: str, lines: list[str]) -> list[str]:
+def braced(head: str, lines: list[str]) -> list[str]:
     return [head + "{", *(f"    {line}" for line in lines), "}"]
 
 
 def records() -> Iterator[Instruction]:
-    yield Instruction("VectorFunction", ("count",), rules.on("V"), prices.fused, _execute, _cpp)
+    yield Instruction("VectorFunction", ("count",), rules.on("V"), prices.fused, _execute, _cpp, batches=True)

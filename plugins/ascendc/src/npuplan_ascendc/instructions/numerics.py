@@ -36,13 +36,13 @@ def largest(dtype: str) -> float:
         return float(np.finfo(dtype).max)
     import ml_dtypes
 
-    return float(ml_dtypes.finfo(numpy_dtype(dtype)).max)
+    return float(ml_dtypes.finfo(numpy_dtype(dtype)).max)  # type: ignore[no-untyped-call]
 
 
 def _finite(values: Array) -> Array:
     if values.dtype == np.float16:  # numpy tests halves one at a time
         return (values.view(np.uint16) & 0x7C00) != 0x7C00  # type: ignore[no-any-return]
-    return np.isfinite(values)  # type: ignore[no-any-return]
+    return np.isfinite(values)
 
 
 def narrow(core: Machine, values: Array, dtype: str, sources: Sequence[Array] = ()) -> Array:
@@ -77,7 +77,7 @@ def saturate(values: Array, dtype: str) -> Array:
 
 def _whole(values: Array, mode: str) -> Array:
     if mode != "ROUND":
-        return _TO_WHOLE.get(mode, np.rint)(values)  # type: ignore[no-any-return]
+        return _TO_WHOLE.get(mode, np.rint)(values)
     whole = np.trunc(values)
     return np.where(np.abs(values - whole) >= 0.5, whole + np.sign(values), whole)
 
@@ -85,7 +85,7 @@ def _whole(values: Array, mode: str) -> Array:
 def _directed(values: Array, dtype: str, mode: str) -> Array:
     """Round to a narrower float by picking between its two neighbours, whose bit patterns differ by one."""
     kind = numpy_dtype(dtype)
-    exact = values.astype(np.longdouble if values.itemsize == 8 else np.float64)
+    exact: Array = values.astype(np.longdouble if values.itemsize == 8 else np.float64)
     nearest = values.astype(kind)
     bits = f"u{kind.itemsize}"
     inner = nearest.view(bits) - (np.abs(nearest.astype(np.float64)) > np.abs(exact)).astype(bits)

@@ -18,7 +18,7 @@ Formula = Callable[..., Array]
 
 
 def _divide(a: Array, b: Array) -> Array:
-    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b  # type: ignore[no-any-return]
+    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
 
 BINARY: Mapping[str, Formula] = {
@@ -126,7 +126,7 @@ def _repeat(
     operands = tuple(zip(widths, blk, rep, strict=True))
     into, *out_of = lanes.layouts(operands, repeats, bits, total)
     values = [layout.read(core, source) for layout, source in zip(out_of, sources, strict=True)]
-    folds = name in _FOLDING and sources[1].address == dst.address and rep[0] == rep[2] == 0
+    folds = name in _FOLDING and sources[1].address == dst.address and rep[0] == rep[2] == 0 < repeats - 1
     for source, operand in zip(sources[:1] if folds else sources, operands[1:], strict=False):
         shared = source.buffer is dst.buffer or source.buffer.kind == "static"
         if shared and lanes.clobbers(operands[0], operand, source.address - dst.address, repeats, bits):
@@ -171,7 +171,13 @@ def _cpp(call: Call, cpp: Printer) -> str:
 
 def records() -> Iterator[Instruction]:
     record = functools.partial(
-        Instruction, pipe=rules.on("V"), price=prices.vector, execute=_execute, cpp=_cpp, defaults=_REPEAT_FORM
+        Instruction,
+        pipe=rules.on("V"),
+        price=prices.vector,
+        execute=_execute,
+        cpp=_cpp,
+        defaults=_REPEAT_FORM,
+        batches=True,
     )
     for names, operands in (
         (BINARY, ("a", "b")), (WITH_SCALAR, ("src", "scalar")), (UNARY, ("src",)),

@@ -45,7 +45,7 @@ def _compare(
         core.fault("operand", f"{call.name} takes whole repeats of 256 bytes, not {size}; give round_up=True")
     holds = _MODES[mode](numerics.wide(core.read(a, (count,))), numerics.wide(_second(core, a, b, count)))
     rules.reset_mask(core)
-    core.write(bits.reinterpret("uint8"), np.packbits(holds, bitorder="little"))
+    core.write(bits.reinterpret("uint8"), np.packbits(holds, axis=-1, bitorder="little"))
 
 
 def _select(core: Machine, call: Call, dst: Operand, bits: Operand, a: Operand, b: Any, count: int) -> None:
@@ -56,7 +56,7 @@ def _select(core: Machine, call: Call, dst: Operand, bits: Operand, a: Operand, 
         reserve = core.target.arch.facts["select_reserve"]
         if core.state["free_ub"] < reserve:
             core.fault("overflow", f"Select needs {reserve} bytes of UB left free, not {core.state['free_ub']}")
-    chosen = np.unpackbits(core.read(bits.reinterpret("uint8"), (-(-count // 8),)), count=count, bitorder="little")
+    chosen = np.unpackbits(core.read(bits.reinterpret("uint8"), (-(-count // 8),)), -1, count, bitorder="little")
     values = np.where(chosen.view(bool), core.read(a, (count,)), _second(core, a, b, count))
     rules.reset_mask(core)
     core.write(dst, values)
@@ -151,7 +151,8 @@ _GATHER = ("dst", "src", "byte_offsets", "base", "count")
 
 def records() -> Iterator[Instruction]:
     def vector(name: str, params: tuple[str, ...], *how: Callable[..., Any], **defaults: int) -> Instruction:
-        return Instruction(name, params, rules.on("V"), prices.vector, how[0], how[1], defaults)
+        batches = name in (*_COMPARES, "Select", "Brcb")
+        return Instruction(name, params, rules.on("V"), prices.vector, how[0], how[1], defaults, batches=batches)
 
     for name, params in _COMPARES.items():
         yield vector(name, (*params, "round_up"), _compare, _compare_cpp, round_up=False)

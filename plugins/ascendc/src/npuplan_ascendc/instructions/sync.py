@@ -73,9 +73,13 @@ def _flush_cpp(call: Call, cpp: Printer) -> str:
 
 def records() -> Iterator[Instruction]:
     scalar = rules.on("S")
-    yield Instruction("SetFlag", ("event", "id"), scalar, prices.setting, _set_flag, _flag_cpp, {"id": 0})
-    yield Instruction("WaitFlag", ("event", "id"), scalar, prices.setting, _wait_flag, _flag_cpp, {"id": 0})
-    yield Instruction("PipeBarrier", ("pipe",), scalar, prices.pipe_barrier, _pipe_barrier, _pipe_barrier_cpp)
+    yield Instruction("SetFlag", ("event", "id"), scalar, prices.setting, _set_flag, _flag_cpp, {"id": 0}, batches=True)
+    yield Instruction(
+        "WaitFlag", ("event", "id"), scalar, prices.setting, _wait_flag, _flag_cpp, {"id": 0}, batches=True
+    )
+    yield Instruction(
+        "PipeBarrier", ("pipe",), scalar, prices.pipe_barrier, _pipe_barrier, _pipe_barrier_cpp, batches=True
+    )
     yield Instruction("SyncAll", ("mix",), scalar, prices.sync_all, _sync_all, _sync_all_cpp, {"mix": False})
     yield Instruction(
         "DataCacheCleanAndInvalid", ("tensor", "entire"), scalar, prices.setting, _flush, _flush_cpp, {"entire": False}

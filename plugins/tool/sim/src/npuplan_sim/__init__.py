@@ -1,8 +1,10 @@
 """A checking simulator: it runs a kernel program core by core, and compares the outputs with a golden."""
 
 from npuplan_sim.device import Device
+from npuplan_sim.graph import Graph
+from npuplan_sim.graph_run import CompiledGraph, GraphResult
 from npuplan_sim.precision import Comparison, compare
 from npuplan_sim.results import Finding, Result
 from npuplan_sim.runner import run
 
-__all__ = ["Comparison", "Device", "Finding", "Result", "compare", "run"]
+__all__ = ["Comparison", "CompiledGraph", "Device", "Finding", "Graph", "GraphResult", "Result", "compare", "run"]

@@ -16,6 +16,7 @@ from npuplan.expr import Expr, Num, substitute
 from npuplan.program import Block, Call, Kernel, Let, Loop, QueueOp, Section, View, When
 from npuplan_sim.core import Core, Site
 from npuplan_sim.schedule import PIPES
+from npuplan_sim.steady import SteadyLoop
 
 _OPERATORS = {
     "mul": "({} * {})", "div": "({} / {})", "floordiv": "int({} // {})", "ceildiv": "(-int(-{} // {}))",
@@ -29,7 +30,7 @@ MAX_DEPTH = 18  # of loops; Python allows 20
 
 class _Writer:
     def __init__(self, kernel: Kernel, target: Target, values: Mapping[str, Any], kind: str) -> None:
-        self.kind, self.split = kind, target.arch.facts["split_cores"]
+        self.target, self.kind, self.split = target, kind, target.arch.facts["split_cores"]
         self.records = target.registry.instructions()
         self.values, self.done = dict(values), dict[Expr, Num]()
         self.names: dict[str, str] = {}  # of the variables and handles in scope
@@ -58,6 +59,11 @@ class _Writer:
     def keep(self, value: Any) -> str:
         self.objects[name := f"k{len(self.objects)}"] = value
         return name
+
+    def scope(self) -> str:
+        """A dict of everything in scope, by its name in the kernel."""
+        local = "".join(f", {self.keep(name)}: {local}" for name, local in self.names.items())
+        return f"{{**{self.keep(self.values)}{local}}}"
 
     def text(self, value: Any, source: str = "") -> str:
         if isinstance(value, View):
@@ -105,7 +111,11 @@ class _Writer:
             if self.loops > MAX_DEPTH:
                 raise InputError(f"loops nest more than {MAX_DEPTH} deep; merge some")
             count, index = self.text(statement.count), statement.var.args[0]
-            self.emit(depth, f"for {self.define(index)} in range(int({count})):")
+            iterations = f"range(int({count}))"
+            if steady := SteadyLoop.of(statement, self.target, self.values):
+                batched = f"{self.keep(steady)}.iterations(core, n, {self.scope()})"
+                iterations = f"{batched} if (n := int({count})) >= {steady.least} else range(n)"
+            self.emit(depth, f"for {self.define(index)} in {iterations}:")
             self.block(statement.body, depth + 1)
             del self.names[index]
             self.loops -= 1
@@ -148,8 +158,7 @@ class _Writer:
             # A strict record reads its body itself.
             self.block(() if record.strict else call.body, depth + 1)
             self.emit(depth + 1, "yield from ()")
-            scope = "".join(f", {self.keep(name)}: {local}" for name, local in self.names.items())
-            line = f"core.region({site}, body, {{**{self.keep(self.values)}{scope}}}{args})"
+            line = f"core.region({site}, body, {self.scope()}{args})"
         result = f"{self.define(call.result.args[0])} = " if call.result is not None else ""
         self.emit(depth, result + "yield from " * blocks + line)
 

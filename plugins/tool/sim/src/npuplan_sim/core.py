@@ -262,15 +262,17 @@ class Core(Pipes):
         pipe, mine = other % len(PIPES), 0 <= other - self.first_lane < len(PIPES)
         automatic = mine and self.kind == "vector" and S in (pipe, self.pipe)  # the compiler inserts these flags
         if automatic and pipe == S:
-            return None
+            return
         for (_, lane, wrote), (tick, earlier, call) in reversed(ref.store.history.items()):
             if lane == other:
                 if tick <= self.clocks[self.pipe][other]:
-                    return None
+                    return
                 if (writes or wrote) and not (mine and tick == self.tick) and region.meets(earlier):
                     if automatic:
-                        return self.acquire(S, self.release(pipe))
-                    return self._race(ref, writes, wrote, call, PIPES[pipe], mine)
+                        self.acquire(S, self.release(pipe))
+                    else:
+                        self._race(ref, writes, wrote, call, PIPES[pipe], mine)
+                    return
 
     def _race(self, ref: Ref, writes: bool, wrote: bool, call: Call, theirs: str, mine: bool) -> None:
         ours = PIPES[self.pipe]

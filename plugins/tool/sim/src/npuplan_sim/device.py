@@ -41,7 +41,7 @@ class Device:
     def launch(
         self, kernel: Kernel | Plan, inputs: Sequence[Any] = (), values: Mapping[str, Any] | None = None
     ) -> Result:
-        """Run and check one kernel, with no golden. `values` gives a `Kernel`'s sizes and knobs; its outputs are flat."""
+        """Check one kernel, with no golden. A `Kernel` takes sizes and knobs in `values`; its outputs are flat."""
         arrays = [as_array(each) for each in inputs]
         if isinstance(kernel, Plan):
             return self._launch_plan(kernel, arrays)

@@ -141,6 +141,15 @@ class Tensor(Store):
             event = self.events[number]
             if event and not core.follows(event.core, event.pipe, event.tick) and not (atomic and core.site.strict):
                 self._race(core, event, "writes", "reads")
+        self.commit(core, region, values, atomic)
+
+    def untouched(self, region: Region) -> bool:
+        """Whether a write here has nothing to be checked against."""
+        plain = not self.given and not self.was_read and self.doubt is None
+        return plain and not np.count_nonzero(self._marked("write", self._units(region)))
+
+    def commit(self, core: Core, region: Region, values: Array, atomic: bool = False) -> None:
+        units = self._units(region)
         line = (self.base + region.low) // CACHE_LINE if core.pipe == S else -1
         if line >= 0:
             self._cache(core, line, values, region)
@@ -149,8 +158,9 @@ class Tensor(Store):
 
     def _cache(self, core: Core, line: int, values: Array, region: Region) -> None:
         before = self.lines.get(line)
-        if before and before.core is not core and (region.take(self.data, values.dtype) != values).any():
-            if line in before.core.state["dirty_lines"] or not core.follows(before.core, S, before.tick):
+        if before and before.core is not core:
+            ordered = line not in before.core.state["dirty_lines"] and core.follows(before.core, S, before.tick)
+            if not ordered and (region.take(self.data, values.dtype) != values).any():
                 shared = f"{before.core} stores into the same {CACHE_LINE}-byte line of {self.name}"
                 core.fault("conflict", f"{shared} at {before.call.source}, and SetValue writes back whole lines")
         self.lines[line] = Event(core, S, core.tick, core.call, False, line)

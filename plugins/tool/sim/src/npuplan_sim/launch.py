@@ -97,14 +97,15 @@ class Launch:
         if self.log.findings:
             raise Stop
         if has_pipe or self.target.arch.facts["init_soc_state"] is None:
-            return None
+            return
         for call in walk(self.kernel.body):
             if isinstance(call, Call):
                 if call.name == "InitSocState":
-                    return None
+                    return
                 if any(isinstance(arg, View) and arg.buffer.kind == "static" for arg in call.args.values()):
                     message = "with no TPipe, this runs in the state that the last kernel left; call InitSocState first"
-                    return self.log.add("state", message, call.source)
+                    self.log.add("state", message, call.source)
+                    return
 
     def _groups(self, states: States) -> tuple[list[list[Core]], int]:
         """The cores of each block, and how many blocks run at once."""
@@ -174,11 +175,11 @@ class Launch:
                     count, first = math.ceil(missing * tensor.unit / width), writers.argmin() * tensor.unit // width
                     message = f"{count} elements of {buffer.name} are never written, the first at {first}"
                     self.log.add("unwritten", message, self._line(buffer, last=True))
-            if buffer.kind != "workspace" and tensor.origin and tensor.doubt is not None:
-                if (doubt := tensor.doubt[: tensor.size]).any():
-                    first, (source, name) = (doubt != 0).argmax() // dtypes.size(buffer.dtype), tensor.origin
-                    message = f"reads bytes of {name} that nothing wrote, and they reach {buffer.name}[{first}]"
-                    self.log.add("uninitialised", message, source)
+            doubt = None if buffer.kind == "workspace" or tensor.doubt is None else tensor.doubt[: tensor.size]
+            if tensor.origin and doubt is not None and doubt.any():
+                first, (source, name) = (doubt != 0).argmax() // dtypes.size(buffer.dtype), tensor.origin
+                message = f"reads bytes of {name} that nothing wrote, and they reach {buffer.name}[{first}]"
+                self.log.add("uninitialised", message, source)
 
     def _arrays(self, kind: str) -> Iterator[Array]:
         for buffer, ref in self.tensors.items():

@@ -49,7 +49,8 @@ def _judge(actual: Array, golden: Array, dtype: str, standard: str, saturated: b
     """The places outside the tolerance, those of them that are wrong, and the largest error."""
     if standard == "mixed tolerance":
         rtol, atol, cap, fraction, _ = _STANDARD[dtype]
-        error = np.abs(actual.astype(np.float64) - golden)
+        error = actual.astype(np.float64)
+        np.abs(np.subtract(error, golden, out=error), out=error)
         if (worst := float(error.max())) <= atol:
             return np.empty(0, np.intp), np.empty(0, np.intp), worst
         size = np.abs(golden.astype(np.float64))

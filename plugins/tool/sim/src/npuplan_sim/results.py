@@ -66,10 +66,10 @@ class Result:
         plan, chip = self.plan, self.soc or f"NpuArch {self.npu_arch}"
         name = " ".join([plan.op, *map(str, plan.inputs)]) if plan else self.kernel
         tiling = "".join(f", {key}={value}" for key, value in plan.tiling.items()) if plan else ""
-        found = len(self.findings)
+        found, blocks = len(self.findings), f"{self.block_dim} block{'s' * (self.block_dim != 1)}"
         lines = [
             f"{name} on {chip}: {'passed' if self.ok else 'FAILED'}",
-            f"simulated {self.calls:,} calls of {self.kernel} on {self.block_dim} block{'s' * (self.block_dim != 1)}{tiling}",
+            f"simulated {self.calls:,} calls of {self.kernel} on {blocks}{tiling}",
             *map(str, self.comparisons),
             f"{found or 'no'} finding{'s' * (found != 1)}" + "; the last one stopped the kernel" * (not self.completed),
             *map(str, self.findings),

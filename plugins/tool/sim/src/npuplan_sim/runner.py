@@ -13,8 +13,8 @@ import npuplan
 from npuplan import InputError, Plan, Tensor, dtypes
 from npuplan.instruction import Array
 from npuplan.program import Kernel
+from npuplan_sim import graph_run, limits
 from npuplan_sim import inputs as data
-from npuplan_sim import limits
 from npuplan_sim.device import Device
 from npuplan_sim.launch import evaluator
 from npuplan_sim.precision import CHUNK, Comparison, compare, compare_chunks
@@ -112,16 +112,20 @@ def _run_plan(
         + (0 if flat else largest * GOLDEN_BYTES)
     )
     arrays = _arrays(plan, given, rng)
-    result = device.launch(plan, arrays)
-    if not result.completed:
-        return result
     operator = plan.job.operator
+    # The golden goes first, as it refuses bad values, such as an index out of range, in the user's own terms.
+    expected = () if flat else _expected(golden or operator.golden, arrays, plan.attrs)
+    reads_flag = device.overflowed and graph_run.GET in graph_run.flag_calls(plan)  # which no golden can know
+    result = (
+        device.launch(plan, arrays) if operator.spec.get("aclnn", True) else graph_run.run_alone(plan, arrays, device)
+    )
+    if not result.completed or reads_flag:
+        return result
     from_floats = any(dtypes.is_float(each.dtype) for each in plan.inputs)
     standard = "exact" if operator.spec.get("exact") else "quantised" if from_floats else ""
     if flat:
         comparisons = _compare_flat(result, plan, arrays, standard, device)
     else:
-        expected = _expected(golden or operator.golden, arrays, plan.attrs)
         for tensor, each in zip(plan.outputs, expected, strict=False):
             if np.shape(each) != tensor.shape:
                 raise InputError(f"{plan.op}'s golden gives shape {np.shape(each)} for the output {tensor}")
