@@ -1,0 +1,17 @@
+"""FA, flash attention: both products on the cube core, and a running softmax between them on its vector cores."""
+
+from npuplan import hookimpl
+from npuplan.paradigm import Paradigm
+from npuplan_ascendc.attention.form import normalise
+from npuplan_ascendc.attention.schedules import kernels
+
+LABELS = frozenset({"Contraction", "Reduction", "Broadcast"})
+ASSUMED = (
+    "one block of lag is enough for the cube and vector cores to overlap wholly",
+    "where UB has a path to L1, kernels are compiled with ENABLE_CV_COMM_VIA_SSBUF, which selects it",
+)
+
+
+@hookimpl
+def npuplan_register_paradigms() -> list[Paradigm]:
+    return [Paradigm("FA", normalise, kernels, combines=LABELS, unverified=ASSUMED)]

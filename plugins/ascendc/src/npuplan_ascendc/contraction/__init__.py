@@ -1,0 +1,16 @@
+"""Contraction: matrix products on the cube cores, finished on the vector cores where Fixpipe cannot."""
+
+from npuplan import hookimpl
+from npuplan.paradigm import Paradigm
+from npuplan_ascendc.contraction.form import normalise
+from npuplan_ascendc.contraction.schedules import kernels
+
+ASSUMED = (
+    "Fixpipe writes rows whose length is not a multiple of 16, as the vendor's examples do",
+    "with unit flags, emptying L0C overlaps wholly with the products before and after it",
+)
+
+
+@hookimpl
+def npuplan_register_paradigms() -> list[Paradigm]:
+    return [Paradigm("Contraction", normalise, kernels, unverified=ASSUMED)]

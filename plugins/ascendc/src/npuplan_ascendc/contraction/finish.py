@@ -1,0 +1,143 @@
+"""The vector cores' part of a product: add up partial sums, scale, add the bias, round and store."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from npuplan.builder import Builder
+from npuplan.expr import Num, align_down, align_up, ceil_div, maximum, minimum
+from npuplan.program import Buffer, View
+from npuplan_ascendc import transfer
+from npuplan_ascendc.contraction.channel import my_rows
+from npuplan_ascendc.contraction.cube import has_fixpipe, order
+from npuplan_ascendc.contraction.form import Stage
+from npuplan_ascendc.contraction.rows import PER_BLOCK, Rows, convert
+from npuplan_ascendc.cube_instructions.fractals import SIDE
+
+MAX_SIDE = 256  # of a tile
+_MAX_ROWS = 128  # in UB at a time
+
+
+class Area(NamedTuple):
+    """Part of one batch's result."""
+
+    batch: Num
+    top: Num
+    rows: Num
+    left: Num
+    columns: Num
+
+
+# (first row within the tile, rows, pitch in UB) -> those rows of the sums
+Source = Callable[[Num, Num, Num], contextlib.AbstractContextManager[View]]
+
+
+class Finisher:
+    def __init__(self, k: Builder, stages: Sequence[Stage], sums: str, inputs: Sequence[View], output: View) -> None:
+        self.k, self.sums, self.inputs, self.output = k, sums, inputs, output
+        self.stages = stages[:-1] if stages and stages[-1].kind == "cast" else stages
+        # Without Fixpipe, most of UB holds the whole result.
+        self.elements = min(
+            8192 if has_fixpipe(k.target) else 4096, align_down(k.target.soc.memories["UB"] // 22, 2048)
+        )
+        self.rows = Rows(k, _MAX_ROWS)
+        self.results = k.queue("result_queue", "VECOUT", output.dtype, self.elements, 2)
+        self.operands = {
+            stage: k.queue(f"{inputs[stage.operand].name}_queue", "VECIN", inputs[stage.operand].dtype, MAX_SIDE)
+            for stage in self.stages
+            if stage.kind != "cast"
+        }
+
+    @functools.cached_property
+    def _parts(self) -> Buffer:
+        return self.k.queue("part_queue", "VECIN", self.sums, self.elements, 2)
+
+    @functools.cached_property
+    def _total(self) -> View:
+        return self.k.buf("total", self.sums, self.elements)
+
+    @functools.cached_property
+    def _widened(self) -> View:
+        return self.k.buf("widened", "float32", MAX_SIDE)
+
+    def from_memory(self, tile: View, columns: Num, gm_pitch: Num) -> Source:
+        @contextlib.contextmanager
+        def source(first: Num, rows: Num, pitch: Num) -> Iterator[View]:
+            k = self.k
+            transfer.copy_in(k, part := k.alloc(self._parts), tile[first * gm_pitch], columns, rows, gm_pitch, pitch)
+            k.enque(part)
+            self.rows.pad(part := k.deque(self._parts), 0, rows, columns)
+            yield part
+            k.free(part)
+
+        return source
+
+    def from_parts(self, tile: View, columns: Num, gm_pitch: Num, parts: Num, apart: Num) -> Source:
+        """The sum of `parts` tiles, always in one order. With none it is zero."""
+
+        @contextlib.contextmanager
+        def source(first: Num, rows: Num, pitch: Num) -> Iterator[View]:
+            k = self.k
+            k.Duplicate(self._total, 0, rows * pitch)
+            if parts != 0:
+                with k.loop("part", parts) as part:
+                    one = self.from_memory(tile[part * apart], columns, gm_pitch)
+                    with one(first, rows, pitch) as values:
+                        k.Add(self._total, self._total, values, rows * pitch)
+            yield self._total
+
+        return source
+
+    def from_fractals(self, tile: View, height: Num) -> Source:
+        @contextlib.contextmanager
+        def source(first: Num, rows: Num, pitch: Num) -> Iterator[View]:
+            with self.k.loop("strip", pitch // SIDE) as strip:
+                start = (strip * align_up(height, SIDE) + first) * SIDE
+                self.k.DataCopy(self._total[strip * SIDE], tile[start], SIDE, rows, SIDE, pitch)
+            yield self._total
+
+        return source
+
+    def run(self, area: Area, m: Num, n: Num, source: Source) -> None:
+        """This vector core's rows of a tile."""
+        k, (mine, count) = self.k, my_rows(self.k, area.rows)
+        pitch = k.let("pitch", self.rows.pitch(area.columns))
+        together = k.let("rows_together", minimum(align_down(self.elements // pitch, PER_BLOCK), _MAX_ROWS))
+        with k.loop("band", ceil_div(count, together)) as band:
+            first, rows = k.chunk("band", band, maximum(count, 1), together)
+            part = area._replace(top=k.let("top", area.top + mine + first), rows=rows)
+            with source(mine + first, rows, pitch) as values:
+                for stage in self.stages:
+                    values = self._apply(stage, values, part, pitch)
+                convert(k, result := k.alloc(self.results), values, rows * pitch)
+                k.enque(result)
+            place = self.output[(area.batch * m + part.top) * n + area.left]
+            transfer.copy_out(k, place, result := k.deque(self.results), area.columns, rows, n, pitch)
+            k.free(result)
+
+    def _apply(self, stage: Stage, values: View, area: Area, pitch: Num) -> View:
+        k, call = self.k, stage.kind.title()
+        if stage.kind == "cast":
+            convert(k, values.reinterpret(stage.dtype), values, area.rows * pitch)
+            return values.reinterpret(stage.dtype)
+        spans = {"column": (area.left, area.columns), "row": (area.top, area.rows), "all": (0, 1)}
+        (start, count), queue = spans[stage.along], self.operands[stage]
+        transfer.copy_in(k, loaded := k.alloc(queue), self.inputs[stage.operand][start], count)
+        k.enque(loaded)
+        operand = loaded = k.deque(queue)
+        if loaded.dtype != stage.dtype:
+            convert(k, operand := self._widened, loaded, count)
+        if stage.along == "column":
+            self.rows.by_column(call, values, operand, area.rows, area.columns)
+        elif stage.along == "row":
+            self.rows.scale(values, operand, area.rows, pitch)
+        else:
+            order(k, "V_S")  # the compiler inserts none on a core that has a cube
+            scalar = k.GetValue(operand)
+            order(k, "S_V")
+            k.call(f"{call}s", values, values, scalar, area.rows * pitch)
+        k.free(loaded)
+        return values

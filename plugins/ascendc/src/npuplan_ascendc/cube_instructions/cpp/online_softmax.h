@@ -1,0 +1,96 @@
+constexpr AscendC::Reg::CastTrait TO_WEIGHTS = {AscendC::Reg::RegLayout::ZERO, AscendC::Reg::SatMode::NO_SAT,
+                                                AscendC::Reg::MaskMergeMode::ZEROING, AscendC::RoundMode::CAST_RINT};
+
+// One step of a running softmax. `state` is 64 maxima, 64 sums and 64 of scratch. dst gets the weights, not yet
+// normalised, in the cube's layout, and `factors` what earlier results shrink by. If MASKED, a row sees the columns
+// up to its limit.
+template <bool MASKED, typename T>
+__aicore__ inline void OnlineSoftmax(const AscendC::LocalTensor<T>& dst, const AscendC::LocalTensor<float>& scores,
+                                     const AscendC::LocalTensor<float>& state,
+                                     const AscendC::LocalTensor<float>& factors, uint16_t rows, uint32_t columns,
+                                     uint32_t pitch, float scale, const AscendC::LocalTensor<float>& limits,
+                                     float firstColumn)
+{
+    namespace Reg = AscendC::Reg;
+    __ubuf__ T* out = (__ubuf__ T*)dst.GetPhyAddr();
+    __ubuf__ float* in = (__ubuf__ float*)scores.GetPhyAddr();
+    __ubuf__ float* maxima = (__ubuf__ float*)state.GetPhyAddr();
+    __ubuf__ float* sums = maxima + 64;
+    __ubuf__ float* scratch = maxima + 128;
+    __ubuf__ float* shrink = (__ubuf__ float*)factors.GetPhyAddr();
+    __ubuf__ float* last = (__ubuf__ float*)limits.GetPhyAddr();
+    const uint16_t passes = (columns + 63) / 64;
+    uint32_t rowCount = rows;
+    uint32_t weightCount = 64;
+    __VEC_SCOPE__ {
+        Reg::RegTensor<float> x, folded, top, factor, hidden, limit, lanes, column;
+        Reg::RegTensor<T> narrow, packed;
+        Reg::MaskReg all = Reg::CreateMask<float>();
+        Reg::MaskReg eachRow = Reg::UpdateMask<float>(rowCount);
+        Reg::MaskReg fourBlocks = Reg::UpdateMask<T>(weightCount);
+        Reg::Duplicate(hidden, -0x1p100f);
+        Reg::Arange(lanes, firstColumn);
+
+        for (uint16_t row = 0; row < rows; ++row) {
+            uint32_t remaining = columns;
+            Reg::Duplicate(folded, -0x1p100f);
+            if constexpr (MASKED) {
+                Reg::LoadAlign<float, Reg::LoadDist::DIST_BRC_B32>(limit, last + row);
+            }
+            for (uint16_t pass = 0; pass < passes; ++pass) {
+                Reg::MaskReg seen = Reg::UpdateMask<float>(remaining);
+                if constexpr (MASKED) {
+                    Reg::Adds(column, lanes, pass * 64.0f, all);
+                    Reg::Compare<float, AscendC::CMPMODE::LE>(seen, column, limit, seen);
+                }
+                Reg::LoadAlign(x, in + row * pitch + pass * 64);
+                Reg::Select(x, x, hidden, seen);
+                Reg::Max(folded, folded, x, all);
+            }
+            Reg::Reduce<Reg::ReduceType::MAX>(x, folded, all);
+            Reg::StoreAlign<float, Reg::StoreDist::DIST_FIRST_ELEMENT_B32>(scratch + row, x, all);
+        }
+        Reg::LocalMemBar<Reg::MemType::VEC_STORE, Reg::MemType::VEC_LOAD>();
+
+        Reg::LoadAlign(x, maxima);
+        Reg::LoadAlign(top, scratch);
+        Reg::Muls(top, top, scale, eachRow);
+        Reg::Max(top, top, x, eachRow);
+        Reg::ExpSub(factor, x, top, eachRow);
+        Reg::StoreAlign(maxima, top, eachRow);
+        Reg::StoreAlign(shrink, factor, eachRow);
+        Reg::LocalMemBar<Reg::MemType::VEC_STORE, Reg::MemType::VEC_LOAD>();
+
+        for (uint16_t row = 0; row < rows; ++row) {
+            uint32_t remaining = columns;
+            Reg::Duplicate(folded, 0.0f);
+            Reg::LoadAlign<float, Reg::LoadDist::DIST_BRC_B32>(top, maxima + row);
+            if constexpr (MASKED) {
+                Reg::LoadAlign<float, Reg::LoadDist::DIST_BRC_B32>(limit, last + row);
+            }
+            for (uint16_t pass = 0; pass < passes; ++pass) {
+                Reg::MaskReg seen = Reg::UpdateMask<float>(remaining);
+                if constexpr (MASKED) {
+                    Reg::Adds(column, lanes, pass * 64.0f, all);
+                    Reg::Compare<float, AscendC::CMPMODE::LE>(seen, column, limit, seen);
+                }
+                Reg::LoadAlign(x, in + row * pitch + pass * 64);
+                Reg::Muls(x, x, scale, seen);
+                Reg::ExpSub(x, x, top, seen);  // lanes that are not seen become zero
+                Reg::Add(folded, folded, x, all);
+                Reg::Cast<T, float, TO_WEIGHTS>(narrow, x, all);
+                Reg::Pack((Reg::RegTensor<uint16_t>&)packed, (Reg::RegTensor<uint32_t>&)narrow);
+                Reg::StoreAlign<T, Reg::DataCopyMode::DATA_BLOCK_COPY>(out + row * 16 + pass * 64 * rows, packed, rows,
+                                                                       fourBlocks);
+            }
+            Reg::Reduce<Reg::ReduceType::SUM>(x, folded, all);
+            Reg::StoreAlign<float, Reg::StoreDist::DIST_FIRST_ELEMENT_B32>(scratch + row, x, all);
+        }
+        Reg::LocalMemBar<Reg::MemType::VEC_STORE, Reg::MemType::VEC_LOAD>();
+
+        Reg::LoadAlign(folded, sums);
+        Reg::LoadAlign(x, scratch);
+        Reg::MulDstAdd(folded, factor, x, eachRow);
+        Reg::StoreAlign(sums, folded, eachRow);
+    }
+}

@@ -1,0 +1,61 @@
+"""Flags between a cube core and its vector cores (mode 2). Each id is a counter.
+
+CrossCoreSetFlag(pipe, id)   once this core's work on `pipe` is done
+CrossCoreWaitFlag(id)        a vector core waits for its cube core, and a cube core for both of its vector cores
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from npuplan.instruction import Instruction, Machine, Printer
+from npuplan.overlap import Price, Pricing
+from npuplan.program import Call
+from npuplan_ascendc.costs import prices
+from npuplan_ascendc.instructions import rules
+
+LAST_ID = 10  # SyncAll takes 11 to 14
+MAX_COUNT = 15
+_PIPES = {"cube": ("MTE2", "MTE1", "M", "FIX"), "vector": ("MTE2", "V", "MTE3")}
+
+
+def peers(core: Machine) -> list[Machine]:
+    """The cores of the other kind in this core's block."""
+    return [each for each in core.cores if each.index == core.index and each.kind != core.kind]
+
+
+def _other_side(core: Machine, number: int) -> list[Machine]:
+    rules.within(core, "the cross-core flag's id", number, 0, LAST_ID)
+    found = peers(core)
+    if not found:
+        core.fault("flag", "cross-core flags need a mix kernel on a chip with separate vector cores", stop=True)
+    return found
+
+
+def _set(core: Machine, call: Call, pipe: str, number: int) -> None:
+    if pipe not in _PIPES[core.kind]:
+        core.fault("operand", f"a {core.kind} core sets flags after {', '.join(_PIPES[core.kind])}, not {pipe}")
+    if core.post(f"cross-core flag {number}", _other_side(core, number), pipe) > MAX_COUNT:
+        core.fault("flag", f"cross-core flag {number} is set more than {MAX_COUNT} times with no wait between")
+
+
+def _wait(core: Machine, call: Call, number: int) -> Iterator[None]:
+    yield from core.wait(f"cross-core flag {number}", _other_side(core, number))
+
+
+def _wait_price(call: Call, pricing: Pricing) -> Price:
+    chip = pricing.target.params.chip
+    return Price(latency=chip["cross_core_cycles"], issue=chip["issue_cycles"])
+
+
+def _set_cpp(call: Call, cpp: Printer) -> str:
+    return rules.statement(f"CrossCoreSetFlag<2, PIPE_{call.args['pipe']}>", cpp(call.args["id"]))
+
+
+def _wait_cpp(call: Call, cpp: Printer) -> str:
+    return rules.statement("CrossCoreWaitFlag<2>", cpp(call.args["id"]))
+
+
+def records() -> Iterator[Instruction]:
+    yield Instruction("CrossCoreSetFlag", ("pipe", "id"), rules.on("S"), prices.setting, _set, _set_cpp)
+    yield Instruction("CrossCoreWaitFlag", ("id",), rules.on("S"), _wait_price, _wait, _wait_cpp)

@@ -1,0 +1,180 @@
+"""The product, and the ways out of L0C.
+
+Mmad(dst, a, b, m, n, k, start=1, bias=None, unit_flag=0)   `start` overwrites dst, with the bias if given; else it adds
+Fixpipe(dst, src, rows, columns, dst_pitch, unit_flag=0)    to a row-major matrix, rounded to dst's dtype. In UB, where
+                                                            cores are split, each vector core gets half of the rows
+CopyAccumulator(dst, src, count)                            whole fractals to UB as they lie, on chips without Fixpipe
+
+With unit flags (2 on each Mmad but the last, 3 on that and on Fixpipe) the hardware orders the two fractal by fractal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from npuplan import dtypes
+from npuplan.expr import maximum
+from npuplan.instruction import Array, Instruction, Machine, Operand, Printer
+from npuplan.overlap import Price, Pricing, Transfer
+from npuplan.program import Call
+from npuplan_ascendc.costs import prices
+from npuplan_ascendc.cube_instructions import flags, fractals
+from npuplan_ascendc.cube_instructions.fractals import SIDE, padded
+from npuplan_ascendc.cube_instructions.loads import BIAS_BYTES, rounded
+from npuplan_ascendc.cube_instructions.spelling import boolean, helper
+from npuplan_ascendc.instructions import numerics, rules
+
+MAX_EXTENT = 4095
+KEEP, RELEASE = 2, 3  # unit flags
+_RESULT_BYTES = 1024  # one fractal of L0C
+_ROUNDINGS = {("float32", "float16"): "F322F16", ("float32", "bfloat16"): "F322BF16"}
+
+
+def _check(core: Machine, dst: Operand, a: Operand, b: Operand, bias: Operand | None) -> None:
+    for operand, memory in ((dst, "L0C"), (a, "L0A"), (b, "L0B"), (bias, "BT")):
+        if operand is not None:
+            fractals.expect(core, operand, memory)
+    rules.same_dtype(core, a, b)
+    arch = core.target.arch
+    if arch.accumulator(a.dtype) != dst.dtype:
+        pairs = ", ".join(f"{each} into {into}" for each, into in arch.facts["mmad"].items())
+        core.fault("dtype", f"{arch.npu_arch} cannot multiply {a.dtype} into {dst.dtype}; it has {pairs}", stop=True)
+
+
+def _exact(values: Array) -> Array:
+    return values.astype(np.float64) if values.dtype.kind in "iu" else numerics.wide(values)
+
+
+def _mmad(
+    core: Machine, call: Call, dst: Operand, a: Operand, b: Operand, m: int, n: int, k: int,
+    start: int, bias: Operand | None, unit_flag: int,
+) -> None:  # fmt: skip
+    if core.first(call):
+        _check(core, dst, a, b, bias)
+    for name, extent in (("m", m), ("n", n), ("k", k)):
+        rules.within(core, name, extent, 0, MAX_EXTENT)
+    if not m * n * k:
+        return
+    # With m = 1 the cube multiplies a vector, which it reads as a plain row.
+    left = core.read(a, (1, k), align=fractals.FRACTAL_BYTES) if m == 1 else fractals.read_operand(core, a, m, k)[:m]
+    sums = _exact(left) @ _exact(fractals.read_operand(core, b, n, k)).T
+    if not start:
+        sums += fractals.read_nz(core, dst, m, n, padded(m), SIDE, _RESULT_BYTES)
+    elif bias is not None:
+        sums += core.read(bias, (padded(n),), align=BIAS_BYTES)
+    result = sums if dtypes.is_float(dst.dtype) else numerics.saturate(sums, dst.dtype)
+    fractals.write_nz(core, dst, result, padded(m), SIDE, _RESULT_BYTES)
+    core.state["unit_flag"] = unit_flag
+
+
+def _mmad_price(call: Call, pricing: Pricing) -> Price:
+    chip, dtype = pricing.target.params.chip, call.args["a"].dtype
+    busy = chip["mmad_float32_cycles"] if dtype == "float32" else 1
+    for name, unit in zip("mkn", pricing.target.soc.cube_shape(dtype), strict=True):
+        busy *= rounded(pricing, call.args[name], unit) / unit
+    return Price(busy + chip["mmad_cycles"], issue=chip["issue_cycles"])
+
+
+def _mmad_cpp(call: Call, cpp: Printer) -> str:
+    dst, a, b, m, n, k, start, bias, unit_flag = (call.args[name] for name in _MMAD)
+    wide_rows = a.dtype == "float32" and fractals.is_zz(cpp.target, "L0A")
+    function = f"Multiply<{boolean(wide_rows)}>"
+    return helper(cpp, "multiply", function, dst, a, b, m, n, k, start, unit_flag, *(() if bias is None else (bias,)))
+
+
+def _after(core: Machine, earlier: str, later: str) -> Iterator[None]:
+    core.post("unit flag", (core,), earlier)
+    yield from core.wait("unit flag", (core,), later)
+
+
+def _fixpipe(
+    core: Machine, call: Call, dst: Operand, src: Operand, rows: int, columns: int, dst_pitch: int, unit_flag: int
+) -> Iterator[None]:
+    if core.first(call):
+        fractals.expect(core, src, "L0C")
+        fractals.expect(core, dst, "GM", "UB")
+        rules.path(core, src, dst)
+        if not core.target.arch.has_path("L0C", "GM"):
+            core.fault("path", f"{core.target.arch.npu_arch} has no Fixpipe; use CopyAccumulator")
+        if dst.dtype != src.dtype and ((src.dtype, dst.dtype) not in _ROUNDINGS or dst.buffer.memory == "UB"):
+            core.fault("dtype", f"Fixpipe cannot turn {src.dtype} into {dst.dtype} in {dst.buffer.memory}", stop=True)
+    rules.within(core, "the number of rows", rows, 0, 8192)
+    rules.within(core, "the number of columns", columns, 0, min(MAX_EXTENT, dst_pitch))
+    if not rows * columns:
+        return
+    if bool(unit_flag) != (core.state.get("unit_flag") == RELEASE):
+        core.fault("flag", "unit flags must be 3 on both Fixpipe and the Mmad before it, or on neither; else it hangs")
+    halves = flags.peers(core) if dst.buffer.memory == "UB" else []
+    if halves:  # equal halves, of whole blocks
+        rows, columns = padded(rows, len(halves)), padded(columns, 8)
+    if unit_flag:
+        yield from _after(core, "M", "FIX")
+    sums = fractals.read_nz(core, src, rows, columns, padded(rows), SIDE, 64)[:, :columns]
+    values = sums if dst.dtype == src.dtype else numerics.narrow(core, sums, dst.dtype, (sums,))
+    ends = [peer.own(dst) for peer in halves] or [dst]
+    for end, part in zip(ends, np.split(values, len(ends)), strict=True):
+        core.write(end, part, (dst_pitch, 1))
+    if unit_flag:
+        yield from _after(core, "FIX", "M")
+
+
+def _fixpipe_price(call: Call, pricing: Pricing) -> Price:
+    args, chip = call.args, pricing.target.params.chip
+    dst, rows, streams = args["dst"], pricing.mean(args["rows"]), args["unit_flag"] != 0
+    elements = rows * pricing.mean(args["columns"])
+    busy = elements * dtypes.size(args["src"].dtype) / chip["fixpipe_bytes_per_cycle"]
+    if dst.buffer.memory != "GM":
+        return Price(busy, issue=chip["issue_cycles"], streams=streams)
+    size = elements * dtypes.size(dst.dtype)
+    waste = prices.wasted_bytes(
+        pricing, dst.dtype, rows, pricing.most(args["columns"]), pricing.most(args["dst_pitch"])
+    )
+    busy = maximum(busy, (size + waste) / chip["fixpipe_store_bytes_per_cycle"])
+    moved = Transfer(dst.buffer, True, size, waste)
+    return Price(busy, chip["store_latency_cycles"], chip["issue_cycles"], (moved,), streams=streams)
+
+
+def _fixpipe_cpp(call: Call, cpp: Printer) -> str:
+    arguments = [call.args[name] for name in _FIXPIPE]
+    dst, src = arguments[:2]
+    if dst.buffer.memory == "UB" and cpp.target.arch.facts["split_cores"]:
+        return helper(cpp, "fixpipe_halves", "FixpipeHalves", *arguments)
+    rounding = _ROUNDINGS.get((src.dtype, dst.dtype), "NoQuant")
+    return helper(cpp, "fixpipe_rows", f"FixpipeRows<QuantMode_t::{rounding}>", *arguments)
+
+
+def _accumulator(core: Machine, call: Call, dst: Operand, src: Operand, count: int) -> None:
+    if core.first(call):
+        fractals.expect(core, src, "L0C")
+        rules.in_ub(core, dst)
+        rules.same_dtype(core, dst, src)
+        if core.target.arch.has_path("L0C", "GM"):
+            core.fault("path", f"{core.target.arch.npu_arch} empties L0C with Fixpipe")
+    if count % SIDE**2:
+        core.fault("operand", f"{count} elements are not whole fractals of {SIDE**2}")
+    core.write(dst, core.read(src, (count,), align=_RESULT_BYTES))
+
+
+def _accumulator_price(call: Call, pricing: Pricing) -> Price:
+    chip, size = pricing.target.params.chip, pricing.mean(call.args["count"]) * dtypes.size(call.args["src"].dtype)
+    return Price(size / chip["fixpipe_bytes_per_cycle"], issue=chip["issue_cycles"])
+
+
+def _accumulator_cpp(call: Call, cpp: Printer) -> str:
+    return helper(cpp, "copy_accumulator", "CopyAccumulator", *(call.args[name] for name in _ACCUMULATOR))
+
+
+_MMAD = ("dst", "a", "b", "m", "n", "k", "start", "bias", "unit_flag")
+_FIXPIPE = ("dst", "src", "rows", "columns", "dst_pitch", "unit_flag")
+_ACCUMULATOR = ("dst", "src", "count")
+
+
+def records() -> Iterator[Instruction]:
+    defaults = {"start": 1, "bias": None, "unit_flag": 0}
+    yield Instruction("Mmad", _MMAD, rules.on("M"), _mmad_price, _mmad, _mmad_cpp, defaults)
+    yield Instruction("Fixpipe", _FIXPIPE, rules.on("FIX"), _fixpipe_price, _fixpipe, _fixpipe_cpp, {"unit_flag": 0})
+    yield Instruction(
+        "CopyAccumulator", _ACCUMULATOR, rules.on("V"), _accumulator_price, _accumulator, _accumulator_cpp
+    )

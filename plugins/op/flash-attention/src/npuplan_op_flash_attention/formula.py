@@ -1,0 +1,61 @@
+"""Attention as a graph, over tensors viewed as batch, key head, query head within it, sequence and depth."""
+
+from typing import Any
+
+import npuplan
+from npuplan import InputError, graph
+from npuplan.expr import Expr, power
+from npuplan.graph import Value
+
+
+def _quotient(value: Value, whole: Any, part: Any, problem: str) -> Any:
+    if part == 0 or not value.agree(whole % part, 0):
+        raise InputError(problem)
+    return whole // part
+
+
+def _extents(tensors: tuple[Value, ...], layout: str, num_heads: int | None) -> list[dict[str, Any]]:
+    """B, N, S and D of each tensor."""
+    if any(len(each.shape) != len(layout) for each in tensors):
+        other = "SBH or BSH" if len(layout) == 4 else "BSND or BNSD"
+        raise InputError(f"layout {layout} has {len(layout)} axes in query, key and value; check them, or use {other}")
+    q, k, v = extents = [dict(zip(layout, each.shape, strict=True)) for each in tensors]
+    query = tensors[0]
+    if "H" in layout:
+        if num_heads is None or num_heads < 1:
+            raise InputError(f"layout {layout} does not show the heads; give --attr num_heads=N")
+        depth = _quotient(query, q["H"], num_heads, f"query's last axis, {q['H']}, is not {num_heads} equal heads")
+        heads = _quotient(query, k["H"], depth, f"key's last axis, {k['H']}, is not whole heads of depth {depth}")
+        q.update(N=num_heads, D=depth)
+        k.update(N=heads, D=depth)
+        v.update(N=heads, D=_quotient(query, v["H"], heads, f"value's last axis, {v['H']}, is not {heads} equal heads"))
+    elif num_heads is not None and not query.agree(q["N"], num_heads):
+        raise InputError(f"num_heads is {num_heads}, but in layout {layout} query has {q['N']}; check the layout")
+    for name, one, other, axes in (("query", q, k, "BD"), ("value", v, k, "BNS")):
+        for axis in axes:
+            if not query.agree(one[axis], other[axis]):
+                found = f"{name} has {axis}={one[axis]} and key {axis}={other[axis]}"
+                raise InputError(f"in layout {layout}, {found}, which must be equal; check the shapes and the layout")
+    return extents
+
+
+def build(
+    query: Value, key: Value, value: Value, layout: str, causal: bool, num_heads: int | None, scale: float | None
+) -> Any:
+    q, k, v = _extents((query, key, value), layout, num_heads)
+    problem = f"in layout {layout}, {q['N']} query heads cannot share {k['N']} key heads evenly; check the layout"
+    group = _quotient(query, q["N"], k["N"], problem)
+    if not isinstance(q["D"], Expr) and q["D"] < 1:
+        raise InputError("the depth of query and key must be at least 1")
+    queries, keys, values = (
+        tensor.apply("split_heads", shape=(q["B"], k["N"], heads, each["S"], each["D"]), attrs=(layout,))
+        for tensor, each, heads in ((query, q, group), (key, k, 1), (value, v, 1))
+    )
+    scores = npuplan.matrices.product(queries, keys, False, True)
+    scores = scores.apply("scale", attrs=(power(q["D"], -0.5) if scale is None else scale,))
+    if causal:
+        scores = scores.apply("causal_mask")
+    weights = graph.exp(scores - graph.reduce("max", scores))
+    out = npuplan.matrices.product((weights / graph.reduce("sum", weights)).astype(query.dtype), values)
+    extents = {**q, "D": v["D"], "H": q["N"] * v["D"]}
+    return out.astype(query.dtype).apply("merge_heads", shape=tuple(extents[axis] for axis in layout), attrs=(layout,))
