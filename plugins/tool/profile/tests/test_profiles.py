@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -356,3 +357,12 @@ def test_most_of_a_training_step_is_planned(shared):
 
 def test_the_measured_runs(shared):
     assert len(read_runs(shared / "measurements/kernels.csv")) == 603
+
+
+def test_html_is_written_by_the_report_plugin(tmp_path, monkeypatch):
+    calls, args = [], ["analyze", str(save(tmp_path)), "--html", "page.html"]
+    report = SimpleNamespace(write_html=lambda analysis, path: calls.append((analysis.rows, path)))
+    for plugins, status in (({}, 2), ({"tool.report": report}, 0)):
+        monkeypatch.setattr("npuplan_profile.command.default_registry", partial(Registry, plugins, installed=False))
+        assert CliRunner().invoke(main, args).exit_code == status
+    assert calls == [(26, "page.html")]
