@@ -66,12 +66,11 @@ def estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Num
 
     known = soc.bandwidth_gbps and soc.clock_mhz
     peak = 1e3 * (soc.bandwidth_gbps or 0) / (soc.clock_mhz or 1) if known else chip["memory_bytes_per_cycle"]
-    memory = fetched / (peak * chip["read_efficiency"]) + flushed / (peak * chip["write_efficiency"])
-    on_bus = read + written + span.waste * blocks
-    if span.waste != 0:
-        memory *= on_bus / (read + written + 1)
+    waste = [span.waste.get(write, 0) * blocks for write in (False, True)]
+    memory = fetched * (1 + waste[0] / (read + 1)) / (peak * chip["read_efficiency"])
+    memory += flushed * (1 + waste[1] / (written + 1)) / (peak * chip["write_efficiency"])
     memory = maximum(memory, fetched / chip["core_fetch_bytes_per_cycle"] / blocks) * (1 + stock.get("memory_extra", 0))
-    l2 = on_bus / chip["l2_bytes_per_cycle"]
+    l2 = (read + written + total(waste)) / chip["l2_bytes_per_cycle"]
     # A core's loads run in order, so those that hit L2 queue behind those that miss.
     hits = span.busy.get("MTE2", 0) * maximum(1 - fetched / (read + 1), 0) if warm or kernel.core != "vector" else 0
 
@@ -83,6 +82,7 @@ def estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Num
     shared = maximum(memory + chip["hit_queue_share"] * hits, l2) + maximum(span.drain, chip["stall_share"] * waiting)
     arithmetic = maximum(0, *(cycles for pipe, cycles in span.busy.items() if pipe.split()[-1] in ("V", "M")))
     serial = stock.get("serial_share", 0) * minimum(arithmetic, maximum(memory, l2))
+    serial += stock.get("lockstep_share", 0) * minimum(core, maximum(memory, l2))
 
     # Blocks start one after another, and the first ones keep the memory busy meanwhile.
     dispatch = chip["block_cycles"] * blocks

@@ -74,7 +74,7 @@ class Span:
     pipes: frozenset[str] = frozenset()
     core: str = ""
     barrier: bool = False
-    waste: Num = 0  # bytes, as the traffic
+    waste: Mapping[bool, Num] = field(default_factory=dict)  # bytes as the traffic, by whether they are written
     drain: Num = 0  # what is left to do once the last bytes have arrived from GM
 
     @property
@@ -103,7 +103,7 @@ def _call(call: Call, pricing: Pricing, prefix: str) -> Span:
         _summed({(each.tensor, each.write): each.bytes} for each in price.transfers),
         pipes if busy != 0 else frozenset(),
         barrier=price.barrier,
-        waste=total(each.waste for each in price.transfers),
+        waste=_summed({each.write: each.waste} for each in price.transfers),
         drain=0 if any(not each.write for each in price.transfers) else busy,
     )
 
@@ -121,7 +121,7 @@ def _repeated(span: Span, busiest: Num, mean: Num, slack: Num) -> Span:
     traffic = {key: mean * size for key, size in span.traffic.items()}
     slacks = {cause: slack * cycles for cause, cycles in span.slack.items()}
     drain = span.drain * (slack if traffic else busiest)
-    period, waste = busiest * span.period, mean * span.waste
+    period, waste = busiest * span.period, {write: mean * size for write, size in span.waste.items()}
     return replace(span, period=period, busy=busy, traffic=traffic, slack=slacks, waste=waste, drain=drain)
 
 
@@ -177,7 +177,7 @@ def _sequence(spans: list[Span], looped: bool) -> Span:
             limits.append(held / buffer.copies)
     traffic = _summed(span.traffic for span in spans)
     last_read = max((i for i, span in enumerate(spans) if any(not write for _, write in span.traffic)), default=0)
-    waste, drain = total(span.waste for span in spans), total(span.drain for span in spans[last_read:])
+    waste, drain = _summed(span.waste for span in spans), total(span.drain for span in spans[last_read:])
     if any(span.barrier for span in spans):
         return Span(chain + total(slack.values()), busy, {}, touches, traffic, pipes, waste=waste, drain=drain)
     period = maximum(*(limit for limit in (limits if len(pipes) > 1 else (chain, *busy.values())) if limit != 0), 0)

@@ -154,6 +154,9 @@ def copy(call: Call, pricing: Pricing) -> Price:
         busy = maximum(_cycles(pricing.target, node), bursts * chip["dma_row_cycles"])
         busy += bursts * pricing.overheads.get("row_cycles", 0)
         waste = wasted_bytes(pricing, dtype, rows, length, pitch)
+        if writes:  # the rest of a line that is written in part has to be fetched and written back
+            short = maximum(pricing.target.arch.facts["cache_line"] - length * width(dtype), 0)
+            waste += where(pitch > length, rows * short * chip["partial_line_factor"], 0)
     return Price(
         busy + pricing.overheads.get("copy_cycles", 0),
         chip["store_latency_cycles" if writes else "load_latency_cycles"],

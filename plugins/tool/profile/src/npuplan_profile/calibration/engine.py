@@ -29,7 +29,8 @@ _REPEATS = 0.03  # how far one kernel's time varies between runs; smaller errors
 _TAIL = 3.0  # prior spreads beyond which a move gets cheaper: a parameter that is wrong at all is often far out
 _SOC_SPREAD = 0.7  # of a SoC's distance from its architecture, relative to the architecture's from the prior
 # The reach of each round, in prior spreads. Long ones come first, to see past the kinks where the bottleneck changes.
-_REACHES = (2, 2, 2, 2, 1, 1, 1, 0.5, 0.5, 0.2, 0.2, 0.1)
+_REACHES, _POLISH = (2, 2, 2, 2, 1, 1, 1, 0.5), (0.5, 0.3, 0.1)
+_SLIGHT = 0.03  # prior spreads
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Model:
     def _loss(self, moves: Array, times: Array, weights: Array) -> tuple[float, Array, Array]:
         """The objective, and its slopes in the moves and in the times."""
         errors = np.log(times / self.measured)
-        misfit, distance = np.hypot(errors, _REPEATS), np.hypot(moves, 0.05)
+        misfit, distance = np.hypot(errors, _REPEATS), np.hypot(moves, _SLIGHT)
         pull = np.where(self._own, 1 / _SOC_SPREAD, 1)
         loss = weights @ misfit / NOISE + _TAIL * pull @ np.log1p(distance / _TAIL)
         return (
@@ -134,19 +135,30 @@ class Model:
         weights = np.array([sample.weight for sample in self.samples]) * (1 if use is None else use)
         rows, moves = np.flatnonzero(weights).tolist(), np.zeros(len(self._entries))
         least = np.where(self._additive & ~self._own, -self._start / self._spread, -np.inf)
-        now = self._evaluate(moves, _REACHES[0], rows)
-        for reach, following in zip(_REACHES, (*_REACHES[1:], _REACHES[-1]), strict=True):
-            low, high = np.maximum(moves - reach, least), moves + reach * np.where(self._additive, 4, 1)
-            step = optimize.minimize(
-                self._linearised, moves, (weights, *now), "L-BFGS-B", True, bounds=optimize.Bounds(low, high),
-                options={"maxiter": 120},
-            ).x - moves  # fmt: skip
+        moves = self._descend(moves, least, np.inf, _REACHES, weights, rows)
+        # Slight moves are dropped, which keeps the config sparse, and the others make up for them.
+        kept = np.abs(moves) >= _SLIGHT
+        return self._descend(moves * kept, np.where(kept, least, 0), np.where(kept, np.inf, 0), _POLISH, weights, rows)
+
+    def _descend(
+        self, moves: Array, least: Array, most: Array | float, reaches: Sequence[float], weights: Array, rows: list[int]
+    ) -> Array:
+        """In each round, minimise a linear model of the times within reach, and go as far as the real times agree."""
+        now = self._evaluate(moves, reaches[0], rows)
+        for reach, following in zip(reaches, (*reaches[1:], reaches[-1]), strict=True):
+            bounds = optimize.Bounds(
+                np.maximum(moves - reach, least), np.minimum(moves + reach * np.where(self._additive, 4, 1), most)
+            )
+            found = optimize.minimize(
+                self._linearised, moves, (weights, *now), "L-BFGS-B", True, bounds=bounds, options={"maxiter": 120}
+            )
             for share in (1, 0.4, 0.1, 0):
-                trial = self._evaluate(moves + share * step, following, rows)
-                if self._loss(moves + share * step, trial[0], weights)[0] <= self._loss(moves, now[0], weights)[0]:
+                trial = moves + share * (found.x - moves)
+                there = self._evaluate(trial, following, rows)
+                if self._loss(trial, there[0], weights)[0] <= self._loss(moves, now[0], weights)[0]:
                     break
-            moves, now = moves + share * step, trial
-        return np.where(np.abs(moves) < 0.05, 0, moves)
+            moves, now = trial, there
+        return moves
 
     def _linearised(self, moves: Array, weights: Array, times: Array, at: Array, slopes: Array) -> tuple[float, Array]:
         values, value_slopes = self._values(moves)

@@ -13,8 +13,12 @@ from npuplan.perf import Params
 # How far each parameter is expected to be from its current value, as the scale of a Laplace prior.
 # A chip or table parameter moves by a factor (the scale is of its logarithm); a stock overhead moves by an amount.
 _CHIP_SPREAD = {
-    "read_efficiency": 0.1, "write_efficiency": 0.15, "l2_resident_share": 0.1, "l2_kept_bytes": 1.0,
-    "block_cycles": 0.5, "cold_start_cycles": 1.0,
+    "read_efficiency": 0.1,
+    "write_efficiency": 0.15,
+    "l2_resident_share": 0.1,
+    "l2_kept_bytes": 1.0,
+    "block_cycles": 0.5,
+    "cold_start_cycles": 1.0,
 }
 # Widths of the datapath, and the SIMT rates, which probes give better than whole kernels can.
 _FIXED = ("mmad_float32_cycles", "l0a_bytes_per_cycle", "l0b_bytes_per_cycle", "simt_")
@@ -106,7 +110,7 @@ def behind(variable: str, scopes: Iterable[str], params: Params) -> list[Paramet
     kind, name, *rest = variable.split(".")
     if kind == "stock":
         spread = _STOCK_SPREAD.get(name, _CYCLES_SPREAD if name.endswith("_cycles") else _SHARE_SPREAD)
-        most = 1 if name.endswith("_share") else math.inf
+        most = 1 if name in ("evicted_share", "serial_share") else math.inf
         return [
             Parameter(variable, scope, params.stock.get(scope, {}).get(name, 0), spread, most, per_soc=True)
             for scope in dict.fromkeys(("default", *scopes))
