@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
-from npuplan import Builder, Target, UnsupportedError
-from npuplan.graph import Graph
+from npuplan import Builder, InputError, Target, UnsupportedError
+from npuplan.expr import Num
+from npuplan.graph import Graph, Value
 from npuplan.paradigm import Paradigm, Problem
 from npuplan.program import Kernel, View
 from npuplan_ascendc import simt
@@ -29,18 +31,28 @@ def support(operator: str, target: Target, *versions: str) -> str:
     raise UnsupportedError(f"{operator} does not run on {target.soc.name or target.arch.npu_arch}: {reason}{advice}")
 
 
-def paradigm(kernel: Callable[[Target], Kernel], check: Callable[[Graph], None] | None = None) -> Paradigm:
-    """One kernel, with tiling key 0 and no tiling data. `check` is the tiling function's check of the inputs."""
+def paradigm(kernel: Callable[[Target], Kernel]) -> Paradigm:
+    """One kernel, with tiling key 0 and no tiling data. Tiling checks `addr`, which shape inference does not."""
 
     def normalise(graph: Graph) -> Problem:
-        if check:
-            check(graph)
+        for i in graph.inputs:
+            size, dtype = math.prod(graph.shapes[i]), graph.steps[i].dtype
+            if dtype != "float32" or (isinstance(size, int) and size != WORDS):
+                raise InputError(
+                    f"addr must hold {WORDS} float32 elements, not {size} of {dtype}; give float32:{WORDS}"
+                )
         return Problem((), {})
 
     return Paradigm("ControlFlow", normalise, lambda _, target: [kernel(target)])
 
 
-def fill(k: Builder, tensor: View, value: int) -> None:
+def status_of(addr: Value, kind: str) -> Value:
+    """Eight words of addr's dtype, whatever its shape."""
+    addr.agree(math.prod(addr.shape), WORDS)  # emitted tiling code checks this where the shape is dynamic
+    return addr.apply(kind, shape=(WORDS,))
+
+
+def fill(k: Builder, tensor: View, value: Num) -> None:
     """Write `value` to the eight words by DMA."""
     queue = k.queue(f"{tensor.name}_queue", "VECOUT", tensor.dtype, WORDS)
     words = k.alloc(queue)

@@ -4,8 +4,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from npuplan import hookimpl
-from npuplan.instruction import Instruction, Machine
+from npuplan import UnsupportedError, hookimpl
+from npuplan.instruction import Instruction, Machine, Printer
 from npuplan.overlap import Price, Pricing
 from npuplan.program import Call
 
@@ -26,11 +26,17 @@ def _one_cycle(call: Call, pricing: Pricing) -> Price:
 
 
 def _get_status(core: Machine, call: Call) -> int:
-    return int(bool(core.state.get("overflow")))
+    return int(core.state["overflow"])
 
 
 def _clear_status(core: Machine, call: Call) -> None:
-    core.state["overflow"] = core.state["overflowed"] = False
+    core.state["overflow"] = False
+
+
+def _no_spelling(call: Call, printer: Printer) -> str:
+    raise UnsupportedError(
+        "Ascend C has no public call that clears the overflow flag; use the operator that CANN ships"
+    )
 
 
 @hookimpl
@@ -44,7 +50,5 @@ def npuplan_register_instructions() -> list[Instruction]:
             "get_overflow_status", (), lambda _: "S", _one_cycle, _get_status, lambda *_: "get_overflow_status()",
             returns=True,
         ),
-        Instruction(
-            "clear_overflow_status", (), lambda _: "S", _one_cycle, _clear_status, lambda *_: "set_overflow(0);"
-        ),
+        Instruction("clear_overflow_status", (), lambda _: "S", _one_cycle, _clear_status, _no_spelling),
     ]  # fmt: skip

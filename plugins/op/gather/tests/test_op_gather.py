@@ -28,7 +28,9 @@ def test_batch_dimensions_are_refused():
         row("half:8x50", "int32:8x3", "int64:1", "half:8x3x1")
 
 
-@pytest.mark.parametrize(("x", "axis", "message"), [("half", 0, "scalar"), ("half:0x4", 0, "empty"), ("half:4", 1, "axis 1")])
+@pytest.mark.parametrize(
+    ("x", "axis", "message"), [("half", 0, "scalar"), ("half:0x4", 0, "empty"), ("half:4", 1, "axis 1")]
+)
 def test_an_axis_that_cannot_be_indexed(x, axis, message):
     with pytest.raises(npuplan.InputError, match=message):
         GATHER.graph([as_tensor(x), as_tensor("int32:3")], {"axis": axis})

@@ -8,8 +8,7 @@ from npuplan_ascendc.gather.problem import Form, Gather
 from npuplan_ascendc.transfer import MAX_ROWS, block, copy_in, copy_out
 
 STOCK_TILE_BYTES = 32768
-TILE_STEPS = 12
-CORE_STEPS = 12
+FEW_CORES = 16  # up to here, the search has time for finer tiles
 
 
 def _source_row(k: Builder, g: Gather, row: Num) -> Num:
@@ -30,13 +29,15 @@ def rows(form: Form, target: Target) -> Kernel:
     """The scalar unit reads each index and starts that row's copy; a tile of rows leaves in one."""
     k = Builder("rows", target)
     g, unit, size = Gather.declare(k, form), block(form.dtype), dtypes.size(form.dtype)
+    most = target.soc.vector_cores
     padded, room = align_up(g.inner, unit), target.soc.memories["UB"] // size
-    k.block_dim = cores = knobs.cores(k, CORE_STEPS, g.rows * padded // unit, stock=g.rows)
-    buffers = knobs.buffers(k)
+    k.block_dim = cores = knobs.cores(k, most, g.rows * padded // unit, stock=g.rows)
+    buffers = k.knob("buffers", 1, 2, [2], stock=2, help="copies of each queue buffer")  # cut rows rather than wait
     widest = room // buffers // unit * unit
     # Rows are cut only where they do not fit, or are too few to go round the cores.
     fewest, spread = ceil_div(padded, widest), maximum(cores // g.rows, 1)
-    cuts = (fewest, maximum(fewest, spread), maximum(fewest, 2 * spread), 4 * maximum(fewest, spread))
+    cuts = [fewest, maximum(fewest + 1, spread), maximum(fewest + 2, 2 * spread)]
+    cuts += [times * maximum(fewest, spread) for times in ((4, 8, 16) if most <= FEW_CORES else (4,))]
     stock_width = minimum(padded, STOCK_TILE_BYTES // size)
     widths = [align_up(ceil_div(g.inner, cut), unit) for cut in cuts]
     columns = k.knob(
@@ -45,7 +46,8 @@ def rows(form: Form, target: Target) -> Kernel:
     tallest = minimum(maximum(widest // columns, 1), MAX_ROWS)
     groups = maximum(cores // ceil_div(g.inner, columns), 1)
     share = ceil_div(g.rows, groups)
-    heights = (TILE_STEPS, lambda step: _even(g.rows, tallest, groups, knobs.ladder(step, TILE_STEPS, 1, share)))
+    steps = 18 if most <= FEW_CORES else 6
+    heights = (steps, lambda step: _even(g.rows, tallest, groups, knobs.ladder(step, steps, 1, share)))
     stock_height = minimum(maximum(STOCK_TILE_BYTES // size // columns, 1), share)
     height = k.knob("rows", 1, minimum(g.rows, MAX_ROWS), heights, stock=stock_height, help="rows per tile")
     aligned = target.arch.facts["copy_pad"] or eq(g.inner % unit, 0)
@@ -79,7 +81,9 @@ def table(form: Form, target: Target) -> Kernel | None:
         return None
     k = Builder("table", target)
     g, unit = Gather.declare(k, form), max(block(carrier), block("int32"))
-    k.block_dim = cores = knobs.cores(k, CORE_STEPS, g.outer * ceil_div(g.picks, unit), ceil_div(g.rows, 1024))
+    k.block_dim = cores = knobs.cores(
+        k, target.soc.vector_cores, g.outer * ceil_div(g.picks, unit), ceil_div(g.rows, 1024)
+    )
     buffers = knobs.buffers(k, stock=1)
     groups, padded = maximum(cores // g.outer, 1), align_up(g.picks, unit)
     rounds = [1, 2, 3, 4, 8]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import textwrap
 from collections import Counter
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from npuplan_ascendc.simt.program import WARP, Body, Launch, Operand, Program, S
 from npuplan_ascendc.simt_instructions import ARGUMENTS
 
 INDENT = "    "
+WIDTH = 120
 ATOM = 12  # binds more tightly than any operator
 _HEADERS = {"float16": "asc_fp16.h", "bfloat16": "asc_bf16.h"}
 _SUFFIXES = {"int32": "", "uint32": "U", "int64": "L", "uint64": "UL"}
@@ -173,11 +175,14 @@ class _Writer:
         lines += self.block(program.body)
         lines += [f"return {self.text(program.returned).code};"] if program.returned else []
         head = f"{qualifiers} {dtypes.CPP[program.returned.dtype] if program.returned else 'void'} {program.name}("
-        gap = f"\n{INDENT}" * (len(head) + len(", ".join(parameters)) >= 120)
+        listed = ", ".join(parameters)
+        if len(head + listed) >= WIDTH:
+            rows = textwrap.wrap(", ".join(each.replace(" ", "~") for each in parameters), WIDTH - len(INDENT) - 1)
+            listed = "".join(f"\n{INDENT}{row}" for row in rows).replace("~", " ")
         summary = re.sub(r"[^ -~]|\\|\?\?", " ", program.summary).strip()  # a backslash would swallow the next line
         comment = f"// {summary}\n" * bool(summary)
         body = "".join(f"{INDENT}{line}\n" for line in lines)
-        self.printer.define(f"{before}{comment}{head}{gap}{', '.join(parameters)})\n{{\n{body}}}")
+        self.printer.define(f"{before}{comment}{head}{listed})\n{{\n{body}}}")
 
 
 def _pure(statement: Statement) -> bool:

@@ -212,8 +212,8 @@ def _scalar(core: Machine, parameter: Operand, value: float) -> Array:
 
 def execute(core: Machine, call: Call, launch: Launch, *args: Any) -> None:
     function, block = launch.program, _Block(core, launch)
-    needed, allowed = registers(function), allowance(core.target, launch.bound)
-    if needed > allowed:
+    allowed = allowance(core.target, launch.bound)
+    if core.first(call) and (needed := registers(function)) > allowed:
         roomy = [threads for threads, count in facts(core.target)["registers"] if count >= needed]
         fix = f"lower the bound to {roomy[-1]}" if roomy else "keep fewer values at once"
         message = f"needs about {needed} registers per thread, and a launch bound of {launch.bound} leaves {allowed}"

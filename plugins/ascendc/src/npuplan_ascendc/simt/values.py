@@ -143,7 +143,16 @@ class Value:
         refuse("a thread's value is not known while the function is written; use `with t.loop(...)`")
 
     def astype(self, dtype: str) -> Value:
-        return Value(self.recorder, self.recorder.operand(self, dtypes.canonical(dtype)))
+        operand = self.recorder.operand(self, dtypes.canonical(dtype))
+        changes = operand.kind == "variable"
+        result: Value = (
+            self.recorder.emit("declare", operand.dtype, operand) if changes else Value(self.recorder, operand)
+        )
+        return result
+
+
+def _in_place(kind: str) -> Callable[[Variable, Any], Variable]:
+    return lambda variable, other: variable.set(variable.recorder.arithmetic(kind, variable, other))
 
 
 class Variable(Value):
@@ -153,41 +162,9 @@ class Variable(Value):
         self.recorder.emit("assign", None, self.recorder.operand(self), self.recorder.operand(value, self.dtype))
         return self
 
-    def _update(self, kind: str, other: Any) -> Variable:
-        return self.set(self.recorder.arithmetic(kind, self, other))
-
-    def __iadd__(self, other: Any) -> Variable:
-        return self._update("add", other)
-
-    def __isub__(self, other: Any) -> Variable:
-        return self._update("sub", other)
-
-    def __imul__(self, other: Any) -> Variable:
-        return self._update("mul", other)
-
-    def __itruediv__(self, other: Any) -> Variable:
-        return self._update("div", other)
-
-    def __ifloordiv__(self, other: Any) -> Variable:
-        return self._update("quotient", other)
-
-    def __imod__(self, other: Any) -> Variable:
-        return self._update("remainder", other)
-
-    def __ilshift__(self, other: Any) -> Variable:
-        return self._update("shl", other)
-
-    def __irshift__(self, other: Any) -> Variable:
-        return self._update("shr", other)
-
-    def __iand__(self, other: Any) -> Variable:
-        return self._update("bit_and", other)
-
-    def __ior__(self, other: Any) -> Variable:
-        return self._update("bit_or", other)
-
-    def __ixor__(self, other: Any) -> Variable:
-        return self._update("bit_xor", other)
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ("add", "sub", "mul", "div"))
+    __ifloordiv__, __imod__, __ilshift__, __irshift__ = map(_in_place, ("quotient", "remainder", "shl", "shr"))
+    __iand__, __ior__, __ixor__ = map(_in_place, ("bit_and", "bit_or", "bit_xor"))
 
 
 class Pointer:

@@ -9,8 +9,8 @@ from npuplan.program import Kernel
 NAME = "NPUClearFloatStatus"
 
 
-def build(addr: Value) -> Value:
-    return addr.apply("float_status", shape=(8,))
+def build(addr: Value) -> Any:
+    return float_status.status_of(addr, "clear_float_status")
 
 
 def golden(addr: Any) -> Any:

@@ -1,28 +1,20 @@
-import math
 from typing import Any
 
 import numpy as np
 
-from npuplan import Builder, InputError, Operator, Target, float_status, hookimpl
-from npuplan.graph import Graph, Value
+from npuplan import Builder, Operator, Target, float_status, hookimpl
+from npuplan.graph import Value
 from npuplan.program import Kernel
 
 NAME = "NPUGetFloatStatus"
 
 
-def build(addr: Value) -> Value:
-    addr.agree(math.prod(addr.shape), 8)  # for emitted tiling code; inference accepts any shape
-    return addr.apply("float_status", shape=(8,))
+def build(addr: Value) -> Any:
+    return float_status.status_of(addr, "get_float_status")
 
 
 def golden(addr: Any) -> Any:
     return np.zeros(8)
-
-
-def check(graph: Graph) -> None:
-    size, dtype = math.prod(graph.shapes[0]), graph.steps[0].dtype
-    if dtype != "float32" or (isinstance(size, int) and size != 8):
-        raise InputError(f"{NAME}: addr must hold 8 float32 elements, not {size} of {dtype}; give float32:8")
 
 
 def kernel(target: Target) -> Kernel:
@@ -41,4 +33,4 @@ def kernel(target: Target) -> Kernel:
 
 @hookimpl
 def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, paradigm=float_status.paradigm(kernel, check))]
+    return [Operator.load(__file__, build, golden, paradigm=float_status.paradigm(kernel))]

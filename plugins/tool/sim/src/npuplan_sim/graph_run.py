@@ -1,0 +1,173 @@
+"""A compiled graph, and its runs on one device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import npuplan
+from npuplan import InputError, Operator, Plan, Target, TargetError, Tensor
+from npuplan.errors import unknown
+from npuplan.instruction import Array
+from npuplan.planner import Job
+from npuplan.program import Call, walk
+from npuplan.tensor import UNKNOWN_EXTENT, UNKNOWN_RANK, as_tensor
+from npuplan_sim.device import Device
+from npuplan_sim.graph import Edge, Graph, Node, infer
+from npuplan_sim.inputs import as_array, has_data
+from npuplan_sim.results import Finding, Result
+
+GET, CLEAR = "get_overflow_status", "clear_overflow_status"
+
+
+def flag_calls(plan: Plan) -> set[str]:
+    """Whether the kernel reads the overflow flag, clears it, both or neither."""
+    return {each.name for each in walk(plan.kernel.body) if isinstance(each, Call)} & {GET, CLEAR}
+
+
+@dataclass(frozen=True, eq=False)
+class GraphResult:
+    outputs: Mapping[str, Array] = field(repr=False)  # empty if a fault stopped the run
+    nodes: Mapping[str, Result]  # in the order that they ran
+    findings: tuple[Finding, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(note for result in self.nodes.values() for note in result.notes)
+
+    @property
+    def time_us(self) -> float | None:
+        """The nodes' predicted times added up, each with a cold L2; None if the clock is unknown."""
+        times = [result.plan.time_us if result.plan else None for result in self.nodes.values()]
+        return None if None in times else sum(filter(None, times))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format_version": 1, "ok": self.ok, "time_us": self.time_us, "notes": list(self.notes),
+            "outputs": {name: str(as_tensor(array)) for name, array in self.outputs.items()},
+            "nodes": {name: result.to_json() for name, result in self.nodes.items()},
+            "findings": [*map(asdict, self.findings)],
+        }  # fmt: skip
+
+    def __str__(self) -> str:
+        head = f"ran {len(self.nodes)} node{'s' * (len(self.nodes) != 1)}: {'passed' if self.ok else 'FAILED'}"
+        return "\n".join([head, *map(str, self.findings), *(f"note: {note}" for note in self.notes)])
+
+
+class CompiledGraph:
+    """`outputs` are the inferred tensors. `plans` has the nodes with static shapes; the rest are tiled at each run."""
+
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.target = target
+        self.plans: dict[str, Plan] = {}
+        self._inputs, self._outputs = dict(graph.inputs), dict(graph.outputs)
+        self._operators: dict[Node, Operator] = {}
+        self._tensors = {node: [tensor] for node, tensor in graph.inputs.items()}
+        for node in graph.nodes.values():
+            if node.op is not None:
+                with node.blamed():
+                    self._compile(node, target.registry.operator(node.op) if isinstance(node.op, str) else node.op)
+        self.outputs = {name: self._tensor(edge) for name, edge in self._outputs.items()}
+
+    def _tensor(self, edge: Edge) -> Tensor:
+        tensors = self._tensors[edge.node]
+        if edge.output not in range(len(tensors)):
+            raise InputError(f"{edge.node.name} has {len(tensors)} outputs, so it has no output {edge.output!r:.20}")
+        return tensors[edge.output]
+
+    def _compile(self, node: Node, operator: Operator) -> None:
+        tensors = [*map(self._tensor, node.inputs)]
+        self._operators[node] = operator
+        self._tensors[node], symbolic = infer(operator, tensors, node.attrs)
+        if not any(each.dynamic for each in tensors):
+            self.plans[node.name] = self._plan(node, tensors)
+        elif operator.paradigm:
+            # An operator's own kernels say which chips they refuse, whatever the shapes turn out to be.
+            operator.paradigm.kernels(Job.of(operator, symbolic, node.attrs, self.target).problem.key, self.target)
+
+    def _plan(self, node: Node, tensors: Sequence[Any]) -> Plan:
+        return npuplan.plan(self._operators[node], tensors, target=self.target, attrs=node.attrs, tiling=node.tiling)
+
+    def _feed(self, feeds: Mapping[str, Any]) -> dict[Edge, Array]:
+        names = [node.name for node in self._inputs]
+        if not isinstance(feeds, Mapping):
+            raise InputError(f"feed the graph a dict of arrays, with the keys: {', '.join(names)}")
+        for name in feeds.keys() - set(names):
+            raise InputError(unknown("graph input", name, names))
+        values = {}
+        for node, declared in self._inputs.items():
+            if not has_data(feeds.get(node.name)):
+                raise InputError(f"the graph's input {node.name} needs an array of {declared}")
+            given = as_tensor(array := as_array(feeds[node.name]))
+            known = tuple(a if a == UNKNOWN_EXTENT else b for a, b in zip(declared.shape, given.shape, strict=False))
+            fits = declared.shape == UNKNOWN_RANK or (known == declared.shape and len(known) == len(given.shape))
+            if given.dtype != declared.dtype or not fits:
+                raise InputError(
+                    f"the graph's input {node.name} is {declared}, not {given}; -1 marks an extent that varies"
+                )
+            values[node[0]] = array
+        return values
+
+    def run(self, feeds: Mapping[str, Any] | None = None, device: Device | None = None) -> GraphResult:
+        """Simulate each node in turn, with every check on. A `device` keeps its overflow flag from run to run."""
+        device = device or Device(self.target)
+        if device.target.soc != self.target.soc:
+            raise TargetError("the graph was compiled for another chip than this device; give both the same target")
+        values, results = self._feed({} if feeds is None else feeds), {}
+        for node in self._operators:
+            arrays = [values[edge] for edge in node.inputs]
+            with node.blamed():
+                result = results[node] = launch(self.plans.get(node.name) or self._plan(node, arrays), arrays, device)
+            if not result.completed:
+                break
+            # An operator may write to its input, and later readers of that tensor see it.
+            values.update(zip(node.inputs, result.inputs, strict=True))
+            values.update((node[i], array) for i, array in enumerate(result.outputs))
+        findings = (*(each for result in results.values() for each in result.findings), *_unordered(results))
+        completed = all(result.completed for result in results.values())
+        outputs = {name: values[edge] for name, edge in self._outputs.items() if completed}
+        return GraphResult(outputs, {node.name: result for node, result in results.items()}, findings)
+
+
+def launch(plan: Plan, arrays: Sequence[Array], device: Device) -> Result:
+    """One node. Where the status operators are stubs, the device still tracks overflows, to say what they miss."""
+    result, kinds = device.launch(plan, arrays), {step.kind for step in plan.job.graph.steps}
+    if "clear_float_status" in kinds:
+        device.overflowed = False
+    if "get_float_status" in kinds and device.overflowed and GET not in flag_calls(plan):
+        blind = f"a kernel overflowed, but {plan.op} cannot see that on {result.soc}, so no step is skipped"
+        return replace(result, notes=(*result.notes, f"{blind}; test the gradients for Inf and NaN instead"))
+    return result
+
+
+def run_alone(plan: Plan, arrays: Sequence[Array], device: Device) -> Result:
+    """An operator with no aclnn interface, which can run only as a node of a graph."""
+    graph = Graph()
+    inputs = [graph.input(f"input{i}", tensor) for i, tensor in enumerate(plan.inputs)]
+    graph.add(plan.job.operator, *inputs, attrs=plan.attrs, tiling=plan.tiling, name=plan.op)
+    feeds = {node.name: array for node, array in zip(inputs, arrays, strict=True)}
+    result = graph.compile(target=device.target).run(feeds, device).nodes[plan.op]
+    return replace(result, notes=(f"{plan.op} has no aclnn interface, so it ran as a one-node graph", *result.notes))
+
+
+def _unordered(results: Mapping[Node, Result]) -> Iterator[Finding]:
+    """A graph engine may run nodes in any order that the edges allow, so the flag's users must be tied to the rest."""
+    plans = {node: result.plan for node, result in results.items() if result.plan}
+    users = {node for node, plan in plans.items() if flag_calls(plan)}
+    bits = {node: 1 << i for i, node in enumerate(plans)}
+    before: dict[Node, int] = {}
+    for node in plans:
+        before[node] = bits[node]
+        for earlier in (*node.after, *(edge.node for edge in node.inputs)):
+            before[node] |= before.get(earlier, 0)
+    relevant = [node for node, plan in plans.items() if node in users or "ControlFlow" not in plan.job.operator.labels]
+    for user in (node for node in plans if node in users):
+        loose = [node.name for node in relevant if not (before[user] & bits[node] or before[node] & bits[user])]
+        if loose:
+            message = f"{user.name} uses the overflow flag, and no edge orders it with {loose[0]}; add one with after="
+            yield Finding("unordered", message, user.source, "")
