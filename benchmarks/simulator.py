@@ -51,9 +51,8 @@ def report(soc, a, b):
         start = time.process_time()
         result = sim.run(op, inputs, soc=soc, attrs=attrs)
         taken = time.process_time() - start
-        print(
-            f"  {op} {' '.join(inputs)}: {taken:.1f} s ({taken / baseline:.0f}x), {result.calls:,} calls, ok={result.ok}"
-        )
+        assert result.ok, result
+        print(f"  {op} {' '.join(inputs)}: {taken:.1f} s ({taken / baseline:.0f}x), {result.calls:,} calls")
 
 
 if __name__ == "__main__":

@@ -134,13 +134,22 @@ def _repeat(
     if name in ACCUMULATING:
         values.append(into.read(core, dst))
     if folds:
-        result = values[1][0]
-        for row in values[0]:
-            result = _compute(core, name, dst.dtype, None, [row, result])
-        result = np.broadcast_to(result, into.shape)
+        result = np.broadcast_to(_fold(core, name, dst.dtype, values[0], values[1][0]), into.shape)
     else:
         result = _compute(core, name, dst.dtype, extra, values) if values else _filled(extra, dst, into.shape)
     return into.write(core, dst, result)
+
+
+def _fold(core: Machine, name: str, dtype: str, rows: Array, result: Array) -> Array:
+    """Each repeat takes the last one's result as its second source."""
+    formula = BINARY[name]
+    if name != "Sub" and dtypes.is_float(dtype) and isinstance(formula, np.ufunc):
+        quick: Array = formula.accumulate(np.concatenate([result[None], rows]))[-1]
+        if np.isfinite(quick).all():
+            return quick
+    for row in rows:
+        result = _compute(core, name, dtype, None, [row, result])
+    return result
 
 
 def _cpp(call: Call, cpp: Printer) -> str:

@@ -1,4 +1,4 @@
-"""GM tensors, which all cores share. A written one remembers, per element, the last call to write it and to read it."""
+"""GM tensors, which all cores share. A written one remembers, per element, the calls that last wrote and read it."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ class Event(NamedTuple):
     call: Call
     atomic: bool
     line: int  # of the data cache, for the scalar unit's stores
+    beside: int = 0  # of a read: an earlier read of the same bytes that may still be running
 
 
 def _distinct(marks: Array) -> Any:
@@ -33,7 +34,7 @@ def _distinct(marks: Array) -> Any:
 
 
 class Tensor(Store):
-    """`data` may be the caller's own array, which is copied before the first write."""
+    """An input's `data` is the caller's own array, until `track` copies it."""
 
     def __init__(self, buffer: Buffer, data: Array, size: int, base: int) -> None:
         super().__init__(data, base)
@@ -42,9 +43,11 @@ class Tensor(Store):
         self.marks: dict[str, Array] = {}  # "write" and "read": an index into `events` for each unit
         self.lines: dict[int, Event] = {}
         if not self.given:
-            self._track()
+            self.track()
 
-    def _track(self) -> None:
+    def track(self) -> None:
+        """Make it writable, and start to remember accesses."""
+        self.data = self.data.copy() if self.given else self.data
         self.marks = {kind: np.zeros(self.data.size // self.unit, np.uint16) for kind in ("write", "read")}
         self.was_read = False
 
@@ -61,10 +64,10 @@ class Tensor(Store):
         strides = region.strides and (*(stride * parts for stride in region.strides), 1)
         return Region(region.start, self.unit, (*region.shape, parts), strides)
 
-    def _event(self, core: Core, atomic: bool = False, line: int = -1) -> int:
-        last = self.events[-1]
-        if not last or last.tick != core.tick or last.core is not core or last.atomic != atomic:
-            self.events.append(Event(core, core.pipe, core.tick, core.call, atomic, line))
+    def _event(self, core: Core, atomic: bool = False, line: int = -1, beside: int = 0) -> int:
+        event = Event(core, core.pipe, core.tick, core.call, atomic, line, beside)
+        if event != self.events[-1]:
+            self.events.append(event)
             if len(self.events) == 2**16:
                 self.marks = {kind: marks.astype(np.uint32) for kind, marks in self.marks.items()}
         return len(self.events) - 1
@@ -73,7 +76,7 @@ class Tensor(Store):
         marks = self.marks[kind]
         return units.take(marks, marks.dtype)
 
-    def _mark(self, kind: str, units: Region, event: int) -> None:
+    def _mark(self, kind: str, units: Region, event: Any) -> None:
         marks = self.marks[kind]
         units.put(marks, marks.dtype, event)
 
@@ -115,7 +118,22 @@ class Tensor(Store):
                 stored = f"{event.core}'s SetValue at {event.call.source} is still in its data cache"
                 core.fault("cache", f"reads {self.name} while {stored}; flush it with DataCacheCleanAndInvalid")
         self.was_read = True
-        self._mark("read", units, self._event(core))
+        readers = self._marked("read", units)
+        earlier = sorted(_distinct(readers))
+        chains = [self._unordered(core, number) for number in earlier]
+        events = {chain: self._event(core, beside=chain) for chain in set(chains)}
+        marks = [events[chain] for chain in chains]
+        self._mark("read", units, marks[0] if len(events) == 1 else np.array(marks)[np.searchsorted(earlier, readers)])
+
+    def _unordered(self, core: Core, number: int) -> int:
+        """The first read of a chain that the current one cannot stand for."""
+        while event := self.events[number]:
+            if not (
+                (event.core is core and event.pipe == core.pipe) or core.follows(event.core, event.pipe, event.tick)
+            ):
+                break
+            number = event.beside
+        return number
 
     def prepare_atomic(self, core: Core, region: Region) -> None:
         if not self.given:
@@ -126,8 +144,7 @@ class Tensor(Store):
 
     def write(self, core: Core, region: Region, values: Array, atomic: bool) -> None:
         if not self.marks:
-            self.data = self.data.copy()
-            self._track()
+            self.track()
         units = self._units(region)
         writers = self._marked("write", units)
         for number in _distinct(writers) if np.count_nonzero(writers) else _NO_EVENTS:
@@ -137,10 +154,14 @@ class Tensor(Store):
             old, new = units.take(self.data, BITS[self.unit]), np.ascontiguousarray(values).view(BITS[self.unit])
             if atomic or event.atomic or ((old != new.reshape(old.shape)) & (writers == number)).any():
                 self._race(core, event, "writes", "writes")
-        for number in _distinct(self._marked("read", units)) if self.was_read else _NO_EVENTS:
-            event = self.events[number]
-            if event and not core.follows(event.core, event.pipe, event.tick) and not (atomic and core.site.strict):
-                self._race(core, event, "writes", "reads")
+        if self.was_read and not (atomic and core.site.strict):
+            for number in _distinct(self._marked("read", units)):
+                while (event := self.events[number]) and core.follows(event.core, event.pipe, event.tick):
+                    number = event.beside
+                if event:
+                    self._race(core, event, "writes", "reads")
+            # Whatever follows this write follows those reads, or races with the write itself.
+            self._mark("read", units, 0)
         self.commit(core, region, values, atomic)
 
     def untouched(self, region: Region) -> bool:

@@ -60,6 +60,8 @@ class Launch:
         sizes = {buffer: max(self.number(buffer.elements), 0) for buffer in declared}
         limits.require(sum(limits.tensor_bytes(each.dtype, sizes[each]) for each in declared if each not in wanted))
         tensors, given, base = {}, dict(zip(wanted, inputs, strict=True)), 0
+        calls = [each for each in walk(self.kernel.body) if isinstance(each, Call)]
+        written = {each.args["dst"].buffer for each in calls if isinstance(each.args.get("dst"), View)}
         for buffer in declared:
             size = room = sizes[buffer] * dtypes.size(buffer.dtype)
             if not self.target.arch.facts["copy_pad"]:
@@ -70,6 +72,8 @@ class Launch:
             else:
                 data = np.zeros(room, np.uint8)
             tensors[buffer] = Ref(buffer, Tensor(buffer, data, size, base), buffer.dtype, 0, 0, room, 0)
+            if buffer in given and buffer in written:
+                tensors[buffer].store.track()
             base += room + -room % GM_ALIGNMENT
         return tensors
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import linecache
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from npuplan import Plan
@@ -29,22 +29,22 @@ class Finding:
         return head + f" ({where})" * bool(where) + f"\n    {code}" * bool(code)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Result:
     kernel: str
     soc: str | None
     npu_arch: str
     block_dim: int
     calls: int  # instructions executed, over all cores
-    inputs: tuple[Array, ...] = field(repr=False)  # as the kernel left them
-    outputs: tuple[Array, ...] = field(repr=False)
+    inputs: tuple[Array, ...]  # as the kernel left them
+    outputs: tuple[Array, ...]
     output_names: tuple[str, ...]
     findings: tuple[Finding, ...]
     completed: bool  # false if a fault ended the kernel early
     overflowed: bool
     notes: tuple[str, ...] = ()
     comparisons: tuple[Comparison, ...] = ()
-    plan: Plan | None = field(default=None, repr=False)
+    plan: Plan | None = None
 
     @property
     def ok(self) -> bool:
@@ -62,7 +62,7 @@ class Result:
             "notes": list(self.notes),
         }  # fmt: skip
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         plan, chip = self.plan, self.soc or f"NpuArch {self.npu_arch}"
         name = " ".join([plan.op, *map(str, plan.inputs)]) if plan else self.kernel
         tiling = "".join(f", {key}={value}" for key, value in plan.tiling.items()) if plan else ""

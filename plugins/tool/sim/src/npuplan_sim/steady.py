@@ -27,7 +27,7 @@ from npuplan_sim.global_memory import Tensor
 from npuplan_sim.schedule import PIPES
 from npuplan_sim.storage import BITS, WIDTHS, Ref, Region, numpy_dtype
 
-BATCH_BYTES = 1 << 18  # of the largest buffer, over a batch: its arrays then stay in cache
+BATCH_BYTES = 1 << 21  # of the largest buffer, over a batch
 WINDOW = 1 << 16  # iterations looked at in one go
 
 

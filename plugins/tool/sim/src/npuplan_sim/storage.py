@@ -16,7 +16,7 @@ from npuplan import dtypes
 from npuplan.instruction import Array, Dims
 from npuplan.program import Buffer, Call
 
-GARBAGE = 0x3C  # finite in every dtype; its alternative, 0xFF, is a NaN
+GARBAGE = 0x40  # near 2 or 3 in the usual floats; its alternative, 0xFF, is a NaN
 numpy_dtype = functools.cache(dtypes.numpy_dtype)
 WIDTHS = {dtype: dtypes.size(dtype) for dtype in dtypes.BITS}
 BITS = {width: np.dtype(f"u{width}") for width in (1, 2, 4, 8)}
