@@ -18,12 +18,11 @@ from npuplan.instruction import Instruction, Machine, Operand, Printer
 from npuplan.overlap import Price, Pricing
 from npuplan.program import Call, View
 from npuplan_ascendc.costs import prices
-from npuplan_ascendc.instructions import fused, numerics, rules
-from npuplan_ascendc.instructions.fused import REG
+from npuplan_ascendc.instructions import numerics, rules
+from npuplan_ascendc.instructions.fused import REG, Body, braced
 from npuplan_ascendc.reduction.formula import IDENTITY, WIDE
 from npuplan_ascendc.reduction.tile import COMBINE, LANES
 
-Body, braced = getattr(fused, "Body", None) or fused._Body, getattr(fused, "braced", None) or fused._braced
 _SHAPE = ("rows", "columns", "pitch")
 
 

@@ -115,5 +115,5 @@ class RegisterTile(Tile):
         return views
 
     @property
-    def in_strips(self) -> bool:
+    def in_repeats(self) -> bool:
         return False

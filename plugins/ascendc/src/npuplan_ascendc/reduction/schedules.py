@@ -11,7 +11,7 @@ from npuplan.expr import Num, align_up, ceil_div, every, maximum, negate, substi
 from npuplan.program import Kernel
 from npuplan.target import Target
 from npuplan_ascendc import knobs
-from npuplan_ascendc.reduction import packing, resident
+from npuplan_ascendc.reduction import packing, resident, stock
 from npuplan_ascendc.reduction.draft import Draft
 from npuplan_ascendc.reduction.formula import Formula
 from npuplan_ascendc.reduction.ports import Ports, parameters
@@ -43,6 +43,13 @@ def _row_by_row(d: Draft) -> None:
     d.k.require(d.reduced <= MAX_ROW, f"rows of at most {MAX_ROW} elements")
     tile = d.tile((None, formula.r), 1, d.reduced, align_up(d.reduced, d.unit(formula.r)))
     resident.row_by_row(Ports(tile, d.buffers, knobs.l2_bypass(d.k), rows), share, rows)
+
+
+def _single_row(d: Draft) -> None:
+    share = d.share(1, 1)
+    d.k.require(d.reduced <= MAX_ROW, f"rows of at most {MAX_ROW} elements")
+    tile = d.tile((None, d.formula.r), 1, d.reduced, align_up(d.reduced, d.unit(d.formula.r)))
+    resident.whole_tiles(Ports(tile, d.buffers), share, 1)
 
 
 def _packed(d: Draft) -> None:
@@ -110,6 +117,7 @@ def _writers(formula: Formula, target: Target, fused: bool) -> Iterator[tuple[st
         if resident_axis and many_rows:
             yield from [("packed", _packed)] * packing.can_pack(formula, target.arch)
             yield "rows", _rows
+            yield from [("single_row", _single_row)] * ("single_row" in stock.rules(formula, target))
         yield from [("row_by_row", _row_by_row)] * (resident_axis and not (fused and many_rows))
         yield from ((f"{way}_{layout}", _stream) for layout in ("row", "rows")[: 1 + many_rows] for way in ways)
     else:
@@ -142,10 +150,11 @@ def _worth(formula: Formula, target: Target, found: dict[str, Kernel]) -> dict[s
         }
     whole = fits("rows") | fits("row_by_row")
     split = (2 * kept <= cores) & (reduced >= 8192)
-    short = (row <= MAX_PITCH) | negate(fits("streamed_row")) if "streamed_rows" in found else 0
+    short = (row <= 2048) | negate(fits("streamed_row")) if "streamed_rows" in found else 0
     return {
         "packed": (row <= 32) | (negate(whole) & fits("packed")),
         "rows": fits("rows"),
+        "single_row": 0,
         "row_by_row": fits("row_by_row") & ((row > 256) | (kept <= 2 * cores) | negate(fits("rows"))),
         "streamed_row": negate(fits("rows") | fits("row_by_row", buffers=2)) & negate(short),
         "streamed_rows": negate(whole) & short,
@@ -177,4 +186,11 @@ def kernels(formula: Formula, target: Target) -> list[Kernel]:
         return [k.finish()]
     found = _write(formula, target, can_fuse(formula, target.arch))
     worth = _worth(formula, target, found) if formula.reductions else {}
-    return [replace(kernel, applies=worth.get(name, 1)) for name, kernel in found.items()]
+    rules, chosen = stock.rules(formula, target), []
+    taken: Num = 0  # whether an earlier schedule is the vendor's
+    for name, kernel in found.items():
+        buffers = rules[name].buffers if name in rules else 1
+        vendor = every(kernel.stock, _fits(kernel, target, buffers=buffers), negate(taken))
+        chosen.append(replace(kernel, applies=worth.get(name, 1), stock=vendor))
+        taken |= vendor
+    return chosen

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from npuplan import dtypes
-from npuplan.expr import Num, align_up, ceil_div, maximum, minimum, negate
+from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum, negate
 from npuplan.target import Target
 from npuplan_ascendc.reduction.formula import Formula
 from npuplan_ascendc.reduction.tile import LANES, MAX_PITCH
@@ -37,8 +37,7 @@ def rules(formula: Formula, target: Target) -> Mapping[str, Rule]:
     if not formula.across or "exp" in kinds:
         return _softmax(formula, target)
     if any(output.dtype == "int8" for output in formula.outputs):
-        rows = minimum(target.soc.memories["UB"] // (11 * formula.extent(formula.r)), 255)
-        return {"row_by_row": Rule(1, 2, rows), "streamed_row": Rule(1, 2), "streamed_rows": Rule(1, 2)}
+        return _quant(formula, target)
     return _norm(formula, target)
 
 
@@ -54,7 +53,9 @@ def _plain(formula: Formula, target: Target) -> Mapping[str, Rule]:
     in_ub = minimum(tile, formula.extent(formula.a)) * formula.elements(formula.reduced) * 8
     chunked = in_ub > target.soc.memories["UB"] - 16384
     split = (2 * pieces(formula, formula.a, tile) <= cores) & chunked
-    alone, short = negate(split), row <= MAX_PITCH
+    if not target.arch.facts["register_vector"] and not formula.sizes[formula.a]:
+        split = row >= LANES * cores  # a whole tensor goes to every core once each has a repeat of it
+    alone, short = negate(split), row <= 2048
     return {
         "rows": Rule(alone),
         "row_by_row": Rule(alone),
@@ -85,27 +86,41 @@ def _on_registers(formula: Formula, target: Target) -> Mapping[str, Rule]:
 
 
 def _softmax(formula: Formula, target: Target) -> Mapping[str, Rule]:
-    """Single buffers, at 20 bytes of UB an element. Rows of under a block are transposed."""
+    """Single buffers. Rows of under a block are transposed, and an outer axis is walked 64 columns at a time."""
     row, room = formula.extent(formula.r), target.soc.memories["UB"] // 20
-    unit = 32 // _width(formula)
     return {
-        "packed": Rule(row < unit),
+        "packed": Rule(row * _width(formula) < 32),
         "rows": Rule(1),
         "row_by_row": Rule(1),
         "streamed_row": Rule(1),
         "streamed_rows": Rule(1),
-        "columns": Rule(row * unit <= room, tile=room // row),
+        "columns": Rule(row * LANES <= room, tile=room // row),
         "streamed_columns": Rule(1, tile=LANES),
     }
 
 
-def _norm(formula: Formula, target: Target) -> Mapping[str, Rule]:
-    """Single buffers. Rows of up to 2,000 elements go many to a tile, and longer ones singly."""
-    pitch = align_up(formula.extent(formula.r), 32 // _width(formula))
-    many = maximum((target.soc.memories["UB"] - 1024) // (16 * pitch + 260), 1)
+def _quant(formula: Formula, target: Target) -> Mapping[str, Rule]:
+    """Rows of whole blocks of float32 are computed together, and others one by one."""
+    row, room = formula.extent(formula.r), target.soc.memories["UB"] // 11
     return {
-        "rows": Rule(pitch <= 2000, tile=many),
-        "row_by_row": Rule(1, 1 + (pitch * _width(formula) <= 16384), tile=1),
-        "streamed_row": Rule(1, chunk=12288),
+        "rows": Rule(eq(row % 8, 0) & (row >= 128), 2, minimum(room, MAX_PITCH) // row),
+        "row_by_row": Rule(1, 2, minimum(room // row, 255)),
+        "streamed_row": Rule(1, 2),
+        "streamed_rows": Rule(1, 2),
+    }
+
+
+def _norm(formula: Formula, target: Target) -> Mapping[str, Rule]:
+    """Rows of up to 2,000 elements go many to a tile, and longer ones singly.
+
+    The vendor's queues are single, but it frees them early and takes them late, which overlaps as two buffers do.
+    """
+    pitch = align_up(formula.extent(formula.r), 32 // _width(formula))
+    many = (target.soc.memories["UB"] - 1024) // (16 * pitch + 260)
+    return {
+        "rows": Rule(pitch <= 2000, 2, many),
+        "single_row": Rule(1, 2),
+        "row_by_row": Rule(1, 1, 1),
+        "streamed_row": Rule(1, 2),
         "streamed_rows": Rule(1),
     }

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
-from npuplan.expr import Num, ceil, ceil_div, floor, log2, maximum, minimum, power
+from npuplan.expr import Num, ceil, ceil_div, floor, log2, maximum, minimum, negate, power
 from npuplan.program import View
 from npuplan_ascendc.lowering import Scratch, compute, granule
 from npuplan_ascendc.reduction.formula import WIDE, Formula
@@ -18,8 +18,9 @@ from npuplan_ascendc.reduction.formula import WIDE, Formula
 BLOCK = 8  # float32 elements in a block
 LANES = 64  # and in a repeat
 MAX_REPEATS = 255
-MAX_PITCH = 2016  # a repeat's stride is at most 255 blocks, and int8 rows are padded to 32 elements
-MAX_ROW = (MAX_REPEATS + 1) * LANES  # of a one-row tile
+MAX_STRIDE = 255 * BLOCK  # from one repeat to the next
+MAX_PITCH = MAX_REPEATS * LANES  # of a row that one call covers
+MAX_ROW = MAX_PITCH + LANES  # of a one-row tile, whose first repeat is where the others are folded
 COMBINE = {"sum": "Add", "max": "Max", "min": "Min"}
 
 
@@ -75,15 +76,17 @@ class Tile:
     columns: Num
     pitch: Num
     room: dict[object, Scratch]
+    wide: Num  # whether a call for each row is fewer than one for each strip of 64 columns
     fuses: ClassVar[bool] = False
 
     @classmethod
     def of(
         cls, k: Builder, formula: Formula, groups: tuple[int | None, int], rows: Num, columns: Num, pitch: Num
     ) -> Tile:
-        tile = cls(k, formula, *groups, rows, columns, pitch, {"blocks": Scratch(k, (rows + BLOCK) * BLOCK)})
-        tile.room["partials"] = Scratch(k, (MAX_REPEATS + 1) * 2)
-        tile.room.update({form: Scratch(k, tile.capacity(form)) for form in map(Form, range(4))})
+        room: dict[object, Scratch] = {"blocks": Scratch(k, (rows + BLOCK) * BLOCK), "partials": Scratch(k, 512)}
+        tile = cls(k, formula, *groups, rows, columns, pitch, room, (pitch > MAX_STRIDE) | (rows * LANES < pitch))
+        room.update({form: Scratch(k, tile.capacity(form)) for form in map(Form, range(4))})
+        room[Form.FULL].elements += LANES * tile.in_repeats  # a row is spread in whole repeats
         return tile
 
     def cut(self, counts: dict[int, Num]) -> Tile:
@@ -123,11 +126,16 @@ class Tile:
             with _doublings(k, self.rows) as (done, mean):
                 more = k.let("more_rows", minimum(done, self.rows - done), mean)
                 copy(k, dst[done * self.pitch], dst, more * self.pitch)
-        elif self.in_strips and k.target.arch.supports("Brcb", WIDE):
-            k.comment("Fill each row with its value: first one block per row, then strips of 64 columns.")
+        elif self.in_repeats and k.target.arch.supports("Brcb", WIDE):
+            k.comment("Fill each row with its value, by way of one block per row.")
             blocks = self.room["blocks"].take(WIDE)
             k.Brcb(blocks, src, ceil_div(self.rows, BLOCK))
-            with self._strips(0) as (start, lanes):
+            with k.when(self.wide), k.loop("row", self.rows) as row:
+                repeats = ceil_div(self.columns, LANES)
+                k.Muls(
+                    dst[row * self.pitch], blocks[row * BLOCK], 1.0, LANES, repeats=repeats, blk=(1, 0), rep=(BLOCK, 0)
+                )
+            with k.when(negate(self.wide)), self._strips(0) as (start, lanes):
                 k.Muls(dst[start], blocks, 1.0, lanes, repeats=self.rows, blk=(1, 0), rep=(self.pitch // BLOCK, 1))
             self.room["blocks"].give(blocks)
         else:
@@ -136,8 +144,8 @@ class Tile:
         return dst
 
     @property
-    def in_strips(self) -> bool:
-        """Whether calls take one repeat per row, which limits the tile to MAX_REPEATS x MAX_PITCH."""
+    def in_repeats(self) -> bool:
+        """Whether rows are reduced or spread by calls in repeat form, which limits the tile to MAX_REPEATS x MAX_PITCH."""
         formula = self.formula
         if formula.across:
             return self.row_group == formula.a
@@ -154,9 +162,9 @@ class Tile:
         room = self.room["partials" if self.row_group is None else Form.FULL]
         in_place = spent and (self.row_group is not None or not self.k.target.arch.facts["register_vector"])
         dst, work = self.room[form].take(WIDE), src if in_place else room.take(WIDE)
-        if self.row_group is None:
-            self._reduce_row(how, dst, src, work)
-        elif form == Form.PER_ROW:
+        if self.row_group is None and self.k.target.arch.facts["register_vector"]:
+            self.k.call(f"Reduce{how.title()}", dst, src, work, self.columns)
+        elif form != Form.PER_COLUMN:
             self._reduce_rows(how, dst, src, work)
         else:
             self._reduce_columns(how, dst, src, work)
@@ -164,29 +172,31 @@ class Tile:
             room.give(work)
         return dst
 
-    def _reduce_row(self, how: str, dst: View, src: View, work: View) -> None:
+    def _fold_row(self, how: str, work: View, src: View) -> None:
+        """One row into the first 64 lanes of `work`."""
         k, columns = self.k, self.columns
-        if k.target.arch.facts["register_vector"]:
-            k.call(f"Reduce{how.title()}", dst, src, work, columns)
-            return
-        k.comment(f"The row's {how}: fold it into 64 lanes and reduce those, which is faster than Reduce{how.title()}.")
         if work != src:
             copy(k, work, src, minimum(columns, LANES))
         repeats = k.let("repeats", columns // LANES, maximum(columns / LANES, 1))
         with k.when(repeats > 1, 1):
             k.call(COMBINE[how], work, src[LANES], work, LANES, repeats=repeats - 1, rep=(0, BLOCK, 0))
-        with k.when((columns > LANES) & (columns % LANES > 0), 0.5):
+        with k.when((columns > LANES) & (columns % LANES > 0), self.formula.extent(self.column_group) % LANES > 0):
             k.call(COMBINE[how], work, src[repeats * LANES], work, k.let("tail", columns % LANES, LANES / 2))
-        k.call(need(k, f"WholeReduce{how.title()}"), dst, work, minimum(columns, LANES), 1)
 
     def _reduce_rows(self, how: str, dst: View, src: View, work: View) -> None:
-        k, stride, whole = self.k, self.pitch // BLOCK, need(self.k, f"WholeReduce{how.title()}")
-        k.comment(f"The {how} of each row: fold it into 64 lanes, then reduce those.")
-        if work != src:
-            k.Muls(work, src, 1.0, minimum(self.columns, LANES), repeats=self.rows, rep=(stride,) * 2)
-        with self._strips(1) as (start, lanes):
-            k.call(COMBINE[how], work, src[start], work, lanes, repeats=self.rows, rep=(stride,) * 3)
-        k.call(whole, dst, work, minimum(self.columns, LANES), self.rows, src_rep=stride)
+        k, pitch, stride = self.k, self.pitch, self.pitch // BLOCK
+        k.comment(f"The {how} of a row: fold it into 64 lanes, then reduce those.")
+        if self.row_group is None:
+            self._fold_row(how, work, src)
+        else:
+            with k.when(self.wide), k.loop("row", self.rows) as row:
+                self._fold_row(how, work[row * pitch], src[row * pitch])
+            with k.when(negate(self.wide)):
+                if work != src:
+                    k.Muls(work, src, 1.0, minimum(self.columns, LANES), repeats=self.rows, rep=(stride,) * 2)
+                with self._strips(1) as (start, lanes):
+                    k.call(COMBINE[how], work, src[start], work, lanes, repeats=self.rows, rep=(stride,) * 3)
+        k.call(need(k, f"WholeReduce{how.title()}"), dst, work, minimum(self.columns, LANES), self.rows, src_rep=stride)
 
     def _reduce_columns(self, how: str, dst: View, src: View, work: View) -> None:
         k, rows, pitch = self.k, self.rows, self.pitch

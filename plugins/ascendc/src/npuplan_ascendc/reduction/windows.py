@@ -86,4 +86,7 @@ class Share:
         with k.loop("tile", ceil_div(mine, size), most, most * (extent / (k.block_dim * length))) as tile:
             start = k.let("kept_start", first + tile * size)
             count = 1 if size == 1 else minimum(size, mine - tile * size)
-            yield Window({a: start}, {a: k.let("kept_count", count, length / most, minimum(size, extent))})
+            yield Window(
+                {a: start},
+                {a: k.let("kept_count", count, minimum(length, extent) / most, minimum(size, length, extent))},
+            )
