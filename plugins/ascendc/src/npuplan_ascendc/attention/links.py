@@ -11,7 +11,7 @@ from npuplan.program import BLOCK_IDX, Buffer, View
 from npuplan_ascendc import transfer
 from npuplan_ascendc.contraction.channel import SLOTS, Channel
 from npuplan_ascendc.contraction.cube import Cube, Panel
-from npuplan_ascendc.contraction.rows import Rows
+from npuplan_ascendc.contraction.rows import pitch_of
 from npuplan_ascendc.cube_instructions.fractals import SIDE
 
 
@@ -25,41 +25,40 @@ def _slots(k: Builder, name: str, dtype: str, size: Num) -> View:
 
 
 class ToVector:
-    """Float32 results of the cube. Each vector core gets its half of the rows, through `queue` if they come from GM."""
+    """Float32 results of the cube. Each vector core gets its half of the rows."""
 
-    def __init__(self, rows: Rows, name: str, flag: int, height: Num, width: Num, queue: Buffer | None) -> None:
-        k = self.k = rows.k
-        self.rows, self.queue, self.channel = rows, queue, Channel(k, flag, "FIX", "MTE2" if queue else "V")
+    def __init__(self, k: Builder, name: str, flag: int, height: Num, width: Num) -> None:
+        self.k, self.direct = k, is_direct(k)
+        self.channel = Channel(k, flag, "FIX", "V" if self.direct else "MTE2")
         self.gm_pitch = align_up(width, 128)  # rows start on a cache line
-        self.size = height * self.gm_pitch if queue else ceil_div(height, 2) * rows.pitch(width)
-        self.slots = _slots(k, name, "float32", self.size) if queue else k.buf(name, "float32", SLOTS * self.size)
+        self.size = ceil_div(height, 2) * pitch_of(width) if self.direct else height * self.gm_pitch
+        self.slots = k.buf(name, "float32", SLOTS * self.size) if self.direct else _slots(k, name, "float32", self.size)
 
     def send(self, cube: Cube, slot: Num, rows: Num, columns: Num) -> None:
         with self.channel.writing(slot):
-            pitch = self.gm_pitch if self.queue else self.rows.pitch(columns)
-            cube.drain(self.slots[slot * self.size], rows, columns, pitch)
+            cube.drain(self.slots[slot * self.size], rows, columns, pitch_of(columns) if self.direct else self.gm_pitch)
 
     @contextlib.contextmanager
-    def receive(self, slot: Num, first: Num, rows: Num, columns: Num, pad: Num | None = None) -> Iterator[View]:
+    def rows(
+        self, queue: Buffer | None, slot: Num, first: Num, count: Num, columns: Num, pad: Num | None = None
+    ) -> Iterator[View]:
+        """Rows of a slot that is being read: all of this core's if they are in UB, or else some, through `queue`."""
         k, tile = self.k, self.slots[slot * self.size]
-        if self.queue is None:
-            with self.channel.reading(slot):
-                yield tile
+        if self.direct or queue is None:
+            yield tile
             return
-        loaded, pitches = k.alloc(self.queue), (self.gm_pitch, self.rows.pitch(columns))
-        with self.channel.reading(slot), k.when(rows > 0, 1):
-            transfer.copy_in(k, loaded, tile[first * self.gm_pitch], columns, rows, *pitches, pad)
+        pitches = self.gm_pitch, pitch_of(columns)
+        transfer.copy_in(k, loaded := k.alloc(queue), tile[first * self.gm_pitch], columns, count, *pitches, pad)
         k.enque(loaded)
-        yield (loaded := k.deque(self.queue))
+        yield (loaded := k.deque(queue))
         k.free(loaded)
 
 
 class ToCube:
     """The weights, as the left factor in L1."""
 
-    def __init__(self, rows: Rows, dtype: str, flag: int, height: Num, width: Num) -> None:
-        k = self.k = rows.k
-        self.rows, self.height, self.direct = rows, align_up(height, SIDE), is_direct(k)
+    def __init__(self, k: Builder, dtype: str, flag: int, height: Num, width: Num) -> None:
+        self.k, self.height, self.direct = k, align_up(height, SIDE), is_direct(k)
         self.channel = Channel(k, flag, "MTE3", "MTE1" if self.direct else "MTE2")
         self.gm_pitch = align_up(width, 256)
         if self.direct:
@@ -70,15 +69,13 @@ class ToCube:
             self.slots = _slots(k, "weights", dtype, self.size)
             self.queue = k.queue("weight_queue", "A1", dtype, self.height * width, 2)
 
-    def send(self, weights: View, slot: Num, first: Num, rows: Num, columns: Num) -> None:
-        """`weights` are already in Nz if the path is direct."""
+    def put(self, weights: View, slot: Num, first: Num, rows: Num, columns: Num) -> None:
+        """Rows of a slot that is being written. `weights` are already in Nz if the path is direct."""
         k, tile = self.k, self.slots[slot * self.size]
-        with self.channel.writing(slot), k.when(rows > 0, 1):
-            if self.direct:
-                k.DataCopy(tile[first * SIDE], weights, rows * SIDE, ceil_div(columns, SIDE), None, self.height * SIDE)
-            else:
-                place = tile[first * self.gm_pitch]
-                transfer.copy_out(k, place, weights, columns, rows, self.gm_pitch, self.rows.pitch(columns))
+        if self.direct:
+            k.DataCopy(tile[first * SIDE], weights, rows * SIDE, ceil_div(columns, SIDE), None, self.height * SIDE)
+        else:
+            transfer.copy_out(k, tile[first * self.gm_pitch], weights, columns, rows, self.gm_pitch, pitch_of(columns))
 
     @contextlib.contextmanager
     def receive(self, slot: Num, rows: Num, columns: Num) -> Iterator[Panel]:
@@ -93,3 +90,12 @@ class ToCube:
         k.enque(loaded)
         yield Panel(loaded := k.deque(self.queue), self.height)
         k.free(loaded)
+
+
+class Links:
+    """Each link has three flags."""
+
+    def __init__(self, k: Builder, dtype: str, block_m: Num, block_n: Num, value_depth: Num) -> None:
+        self.scores = ToVector(k, "scores", 0, block_m, block_n)
+        self.weights = ToCube(k, dtype, 3, block_m, block_n)
+        self.products = ToVector(k, "products", 6, block_m, value_depth)

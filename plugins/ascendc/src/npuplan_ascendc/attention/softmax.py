@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from npuplan.builder import Builder
-from npuplan.expr import Num, minimum
+from npuplan.expr import Num, ceil_div, eq, negate
 from npuplan.program import View
-from npuplan_ascendc.contraction.rows import PER_BLOCK, Rows
+from npuplan_ascendc.contraction.rows import PER_BLOCK, Rows, pitch_of
 from npuplan_ascendc.cube_instructions.row_functions import HIDDEN, LANES
 
 STATE = 3 * LANES  # maxima, sums and scratch
@@ -30,17 +30,21 @@ def raise_maxima(k: Builder, state: View, others: View, factors: View, rows: Num
 class Softmax:
     def __init__(self, rows: Rows, scale: Num, block_n: Num, causal: bool) -> None:
         k = self.k = rows.k
-        self.rows, self.scale, self.block_n = rows, scale, block_n
+        self.rows, self.scale = rows, scale
         if causal:
             self.limits = k.buf("last_keys", "float32", LANES)
         if not rows.in_registers:
             self.folded = k.buf("folded", "float32", rows.most * LANES)
-        self.slope = k.buf("slope", "float32", block_n) if causal and not rows.in_registers else None
+            self.blocks = k.buf("block_results", "float32", rows.most * PER_BLOCK)
+        self.slope = k.buf("slope", "float32", pitch_of(block_n)) if causal and not rows.in_registers else None
 
     def prepare(self) -> None:
+        k = self.k
+        if not self.rows.in_registers:
+            k.Duplicate(self.blocks, 0.0, self.blocks.buffer.elements)
         if self.slope:
-            self.k.CreateVecIndex(self.slope, 0.0, self.block_n)
-            self.k.Muls(self.slope, self.slope, _STEEP, self.block_n)
+            k.CreateVecIndex(self.slope, 0.0, self.slope.buffer.elements)
+            k.Muls(self.slope, self.slope, _STEEP, self.slope.buffer.elements)
 
     def set_limits(self, scratch: View, first_query: Num, queries: Num, keys: Num) -> None:
         """The last key that each row sees. Rows run on from one head into the next."""
@@ -53,10 +57,11 @@ class Softmax:
 
     def step(
         self, weights: View, scores: View, state: View, factors: View,
-        rows: Num, columns: Num, first_key: Num, mask: tuple[Num, Num] | None,
+        top: Num, rows: Num, first_key: Num, columns: Num, mask: tuple[Num, Num] | None,
     ) -> None:  # fmt: skip
-        """`mask` says whether this step hides any key from any row, and what share of the steps do."""
-        k, pitch = self.k, self.k.let("score_pitch", self.rows.pitch(columns))
+        """For the rows from `top`. `mask` says whether this step hides any key, and what share of the steps do."""
+        k, pitch = self.k, self.k.let("score_pitch", pitch_of(columns))
+        state, factors = state[top], factors[top]
         if self.rows.in_registers:
             operands = (weights, scores, state, factors, rows, columns, pitch, self.scale)
             if mask is None:
@@ -64,7 +69,7 @@ class Softmax:
                 return
             with k.when(*mask):
                 k.OnlineSoftmax(*operands, self.limits, first_key)
-            with k.when(1 - mask[0], 1 - mask[1]):
+            with k.when(negate(mask[0]), 1 - mask[1]):
                 k.OnlineSoftmax(*operands)
             return
         count, scratch, step = rows * pitch, state[2 * LANES], pitch // PER_BLOCK
@@ -73,26 +78,29 @@ class Softmax:
         if mask and self.slope:
             with k.when(*mask):
                 k.comment("Cap the scores with a line that plunges just past each row's last key.")
-                k.Adds(scratch, self.limits, -first_key, rows)
+                k.Adds(scratch, self.limits[top], -first_key, rows)
                 k.Muls(scratch, scratch, _STEEP, rows)
                 blocks = self.rows.spread(scratch, rows)
-                with self.rows.strips(pitch) as (first, width):
-                    k.Sub(self.folded, blocks, self.slope[first], width, repeats=rows, blk=(1, 0, 1), rep=(8, 1, 0))
-                    k.Min(scores[first], scores[first], self.folded, width, repeats=rows, rep=(step, step, 8))
-        self._reduce("Max", "WholeReduceMax", scratch, scores, rows, pitch)
+                with k.loop("strip", pitch // LANES) as strip:
+                    part, line = scores[strip * LANES], self.slope[strip * LANES]
+                    k.Sub(self.folded, blocks, line, LANES, repeats=rows, blk=(1, 0, 1), rep=(8, 1, 0))
+                    k.Min(part, part, self.folded, LANES, repeats=rows, rep=(step, step, 8))
+        self._reduce("Max", "BlockReduceMax", scratch, scores, rows, pitch)
         raise_maxima(k, state, scratch, factors, rows)
         self.rows.by_row("Sub", scores, state, rows, pitch)
         k.Exp(scores, scores, count)
         k.Cast(weights, scores, "RINT", count)
-        self._reduce("Add", "WholeReduceSum", scratch, scores, rows, pitch)
+        self._reduce("Add", "BlockReduceSum", scratch, scores, rows, pitch)
         k.Add(state[LANES], state[LANES], scratch, rows)
 
-    def _reduce(self, fold: str, whole: str, dst: View, tile: View, rows: Num, pitch: Num) -> None:
-        """Fold the strips of each row into one, and reduce that."""
-        k, step, width = self.k, pitch // PER_BLOCK, minimum(pitch, LANES)
-        k.Adds(self.folded, tile, 0.0, width, repeats=rows, rep=(8, step))
-        with k.loop("strip", (pitch - 1) // LANES) as strip:
-            first = k.let("lane_start", (strip + 1) * LANES)
-            count = minimum(LANES, pitch - first)
-            k.call(fold, self.folded, tile[first], self.folded, count, repeats=rows, rep=(8, step, 8))
-        k.call(whole, dst, self.folded, width, rows)
+    def _reduce(self, fold: str, by_block: str, dst: View, tile: View, rows: Num, pitch: Num) -> None:
+        """Fold the strips of each row into one, then reduce by blocks twice, which is quicker than by repeats once."""
+        k, step, folded = self.k, pitch // PER_BLOCK, self.folded
+        with k.when(pitch > LANES, pitch > LANES):
+            k.call(fold, folded, tile, tile[LANES], LANES, repeats=rows, rep=(8, step, step))
+            with k.loop("strip", pitch // LANES - 2) as strip:
+                k.call(fold, folded, tile[(strip + 2) * LANES], folded, LANES, repeats=rows, rep=(8, step, 8))
+            k.call(by_block, self.blocks, folded, LANES, rows)
+        with k.when(eq(pitch, LANES), eq(pitch, LANES)):
+            k.call(by_block, self.blocks, tile, LANES, rows)
+        k.call(by_block, dst, self.blocks, LANES, ceil_div(rows, PER_BLOCK))

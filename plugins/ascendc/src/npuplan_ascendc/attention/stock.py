@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from npuplan.expr import Num, every, maximum, minimum, where
+from npuplan.expr import Num, align_down, align_up, ceil_div, every, maximum, minimum, where
 from npuplan_ascendc.attention.tensors import Tensors
+from npuplan_ascendc.cube_instructions.fractals import SIDE
 
 _FEW_QUERIES = 16
 _SPLIT_KEYS = 512  # the least for one part
@@ -16,11 +17,17 @@ def splits_keys(t: Tensors) -> Num:
     return every(t.form.one_query, t.batch * t.heads * 2 <= t.k.target.soc.cube_cores, t.keys >= 2 * _SPLIT_KEYS)
 
 
-def tiling(t: Tensors, split: bool) -> Mapping[str, Num | None]:
+def tiling(t: Tensors, split: bool) -> Mapping[str, Num]:
     target = t.k.target
     # Query heads share a task only when each has few queries, and on the register-based chips only without a mask.
     shares = every(t.run <= _FEW_QUERIES, not (t.form.causal and target.arch.facts["register_vector"]))
-    tallest = where(maximum(t.depth, t.value_depth) <= 128, 128, where(t.value_depth <= 256, 64, 32))
-    rows = minimum(t.rows if t.form.one_query else where(shares, t.rows, t.run), tallest)
+    deep, keys = maximum(t.depth, t.value_depth), align_up(t.keys, SIDE)
     splits = maximum(minimum(target.soc.cube_cores // (t.batch * t.heads), t.keys // _SPLIT_KEYS), 2)
-    return {"block_m": rows, "block_n": None, "splits": splits}
+    # Heads deeper than 128 take smaller blocks, so that the same buffers serve.
+    shrink = ceil_div(deep, 128)
+    on_registers = target.arch.facts["register_vector"]
+    tallest = align_down(minimum(128, (128 if on_registers else 256) // shrink), SIDE)
+    rows = minimum(t.rows if t.form.one_query else where(shares, t.rows, t.run), tallest)
+    wide = where(rows <= 16, 512, 128 * minimum(shrink, 2) if on_registers else 256)
+    span = align_up(ceil_div(t.keys, splits), SIDE) if split else keys
+    return {"block_m": rows, "block_n": minimum(align_down(wide // shrink, SIDE), span), "splits": splits}

@@ -34,7 +34,11 @@ class Tensors:
         self.batch, self.heads, group, queries, self.keys, self.depth, self.value_depth = map(k.size, names)
         self.scale = k.size("scale", real=True)
         self.run, self.rows = group if form.one_query else queries, group * queries
-        sides = [(group, queries, self.depth), (1, self.keys, self.depth), (1, self.keys, self.value_depth)]
+        sides: list[tuple[Num, Num, Num]] = [
+            (group, queries, self.depth),
+            (1, self.keys, self.depth),
+            (1, self.keys, self.value_depth),
+        ]
         self.query, self.key, self.value, self.output = (
             self._declare(name, "input" if i < 3 else "output", *side)
             for i, (name, side) in enumerate(zip(form.names, [*sides, (group, queries, self.value_depth)], strict=True))

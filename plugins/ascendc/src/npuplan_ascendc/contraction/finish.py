@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_down, align_up, ceil_div, maximum, minimum
+from npuplan.expr import Num, align_down, align_up, ceil_div
 from npuplan.program import Buffer, View
 from npuplan_ascendc import transfer
 from npuplan_ascendc.contraction.channel import my_rows
 from npuplan_ascendc.contraction.cube import has_fixpipe, order
 from npuplan_ascendc.contraction.form import Stage
-from npuplan_ascendc.contraction.rows import PER_BLOCK, Rows, convert
+from npuplan_ascendc.contraction.rows import Rows, convert, pitch_of
 from npuplan_ascendc.cube_instructions.fractals import SIDE
 
 MAX_SIDE = 256  # of a tile
@@ -91,12 +91,13 @@ class Finisher:
 
         return source
 
-    def from_fractals(self, tile: View, height: Num) -> Source:
+    def from_fractals(self, tile: View, height: Num, columns: Num) -> Source:
         @contextlib.contextmanager
         def source(first: Num, rows: Num, pitch: Num) -> Iterator[View]:
-            with self.k.loop("strip", pitch // SIDE) as strip:
+            with self.k.loop("strip", ceil_div(columns, SIDE)) as strip:
                 start = (strip * align_up(height, SIDE) + first) * SIDE
                 self.k.DataCopy(self._total[strip * SIDE], tile[start], SIDE, rows, SIDE, pitch)
+            self.rows.pad(self._total, 0, rows, columns)
             yield self._total
 
         return source
@@ -104,10 +105,8 @@ class Finisher:
     def run(self, area: Area, m: Num, n: Num, source: Source) -> None:
         """This vector core's rows of a tile."""
         k, (mine, count) = self.k, my_rows(self.k, area.rows)
-        pitch = k.let("pitch", self.rows.pitch(area.columns))
-        together = k.let("rows_together", minimum(align_down(self.elements // pitch, PER_BLOCK), _MAX_ROWS))
-        with k.loop("band", ceil_div(count, together)) as band:
-            first, rows = k.chunk("band", band, maximum(count, 1), together)
+        pitch = k.let("pitch", pitch_of(area.columns))
+        with self.rows.bands(count, pitch, self.elements) as (first, rows):
             part = area._replace(top=k.let("top", area.top + mine + first), rows=rows)
             with source(mine + first, rows, pitch) as values:
                 for stage in self.stages:

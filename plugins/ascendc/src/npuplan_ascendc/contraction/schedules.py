@@ -193,7 +193,7 @@ def _through_ub(p: _Product) -> None:
         order(k, "M_V")
         k.CopyAccumulator(result, p.cube.sums, align_up(area.rows, SIDE) * align_up(area.columns, SIDE))
         order(k, "V_M")
-        finisher.run(area, p.m, p.n, finisher.from_fractals(result, area.rows))
+        finisher.run(area, p.m, p.n, finisher.from_fractals(result, area.rows, area.columns))
 
 
 def _split_k(p: _Product) -> None:

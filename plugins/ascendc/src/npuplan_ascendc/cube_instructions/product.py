@@ -25,6 +25,7 @@ from npuplan_ascendc.cube_instructions.fractals import SIDE, padded
 from npuplan_ascendc.cube_instructions.loads import BIAS_BYTES, rounded
 from npuplan_ascendc.cube_instructions.spelling import boolean, helper
 from npuplan_ascendc.instructions import numerics, rules
+from npuplan_ascendc.transfer import block
 
 MAX_EXTENT = 4095
 KEEP, RELEASE = 2, 3  # unit flags
@@ -72,7 +73,7 @@ def _mmad(
 def _mmad_price(call: Call, pricing: Pricing) -> Price:
     chip, dtype = pricing.target.params.chip, call.args["a"].dtype
     busy = chip["mmad_float32_cycles"] if dtype == "float32" else 1
-    for name, unit in zip("mkn", pricing.target.soc.cube_shape(dtype), strict=True):
+    for name, unit in zip("mkn", pricing.target.soc.cube_shape(dtype) or (SIDE, block(dtype), SIDE), strict=True):
         busy *= rounded(pricing, call.args[name], unit) / unit
     return Price(busy + chip["mmad_cycles"], issue=chip["issue_cycles"])
 

@@ -31,10 +31,10 @@ def _extents(tensors: tuple[Value, ...], layout: str, num_heads: int | None) -> 
         v.update(N=heads, D=_quotient(query, v["H"], heads, f"value's last axis, {v['H']}, is not {heads} equal heads"))
     elif num_heads is not None and not query.agree(q["N"], num_heads):
         raise InputError(f"num_heads is {num_heads}, but in layout {layout} query has {q['N']}; check the layout")
-    for name, one, other, axes in (("query", q, k, "BD"), ("value", v, k, "BNS")):
+    for name, one, axes in (("query", q, "BD"), ("value", v, "BNS")):
         for axis in axes:
-            if not query.agree(one[axis], other[axis]):
-                found = f"{name} has {axis}={one[axis]} and key {axis}={other[axis]}"
+            if not query.agree(one[axis], k[axis]):
+                found = f"{name} has {axis}={one[axis]} and key {axis}={k[axis]}"
                 raise InputError(f"in layout {layout}, {found}, which must be equal; check the shapes and the layout")
     return extents
 
