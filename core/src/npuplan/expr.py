@@ -147,7 +147,7 @@ def total(values: Iterable[Num]) -> Num:
             weights[term] = weights.get(term, 0) + weight
     args = tuple(part for term, weight in weights.items() if weight for part in (weight, term))
     if not args or (not constant and len(args) == 2 and args[0] == 1):
-        return args[1] if args else constant  # type: ignore[no-any-return]
+        return args[1] if args else constant
     return _node("sum", (constant or 0, *args), any(map(is_real, (constant or 0, *args))))
 
 

@@ -28,6 +28,7 @@ class Buffer:
     copies: Num = 1
     address: Num = 0  # bytes, for a static tensor
     bypass: Num = 0  # GM: whether accesses skip L2
+    source: str = ""  # file:line of its declaration
 
     @property
     def bytes(self) -> Num:

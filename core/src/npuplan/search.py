@@ -79,8 +79,11 @@ class Space:
 
     def price(self, values: Values) -> tuple[Any, ...]:
         """Cycles of every candidate (infinite where illegal), then each free knob's values."""
-        with np.errstate(all="ignore"):
-            return self._price(values)
+        try:
+            with np.errstate(all="ignore"):
+                return self._price(values)
+        except ZeroDivisionError:  # only a choice below its range divides by zero
+            return (math.inf,)
 
     def best(self, values: Values, count: int = 1) -> list[tuple[float, dict[str, int]]]:
         """Up to `count` legal candidates, the fastest first, with their free knobs."""

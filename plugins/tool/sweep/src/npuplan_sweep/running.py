@@ -1,0 +1,147 @@
+"""Planning the cases, in chunks that any executor can take."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import npuplan
+from npuplan.configs import read_json, thaw
+from npuplan.tensor import as_tensor
+from npuplan_sweep.cases import Case, check_size, read_cases
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+CHUNK = 250  # cases: long enough to hide the cost of sending them, short enough to share out evenly
+
+
+@dataclass(frozen=True)
+class Row:
+    op: str
+    inputs: str
+    attrs: Any = field(hash=False)
+    soc: str | None
+    cache: str
+    measured_us: float | None = None
+    time_us: float | None = None
+    cycles: float | None = None
+    bound: str | None = None
+    block_dim: int | None = None
+    tiling: Mapping[str, Any] | None = field(default=None, hash=False)
+    calibration: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Sweep(Sequence[Row]):
+    """The rows, case by case and within a case SoC by SoC."""
+
+    rows: tuple[Row, ...]
+    stock: bool
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.rows[index]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": 1, "stock": self.stock, "rows": [dict(vars(row)) for row in self.rows]}
+
+
+def _text(tensor: Any) -> str:
+    """Arrays are not sent to workers, only what they are."""
+    try:
+        return tensor if isinstance(tensor, str) else str(as_tensor(tensor))
+    except npuplan.Error:
+        return repr(tensor)[:80]
+
+
+def _plan_chunk(cases: Sequence[Case], stock: bool, options: Mapping[str, Any]) -> list[Row]:
+    where = {name: value for name, value in options.items() if name != "tiling"}
+    target = functools.cache(lambda soc: npuplan.resolve_target(soc, **where))
+    rows = []
+    for case in cases:
+        row = Row(case.op, " ".join(case.inputs), thaw(case.attrs), case.soc, str(case.cache), case.measured_us)
+        try:
+            if isinstance(case.attrs, str):
+                raise npuplan.InputError('attrs must be a JSON object, such as {"axis": 1}')
+            plan = npuplan.plan(
+                case.op, case.inputs, attrs=case.attrs, cache=case.cache, stock=stock, target=target(case.soc),
+                tiling=options.get("tiling"),
+            )  # fmt: skip
+        except npuplan.Error as error:
+            rows.append(replace(row, error=" ".join(str(error).split())))
+        else:
+            figures = plan.time_us, plan.cycles, plan.bound, plan.block_dim, {"schedule": plan.schedule, **plan.tiling}
+            rows.append(
+                Row(row.op, row.inputs, row.attrs, plan.soc, row.cache, row.measured_us, *figures, plan.calibration)
+            )
+    return rows
+
+
+def _chips(socs: str | Sequence[str], options: Mapping[str, Any]) -> list[str | None]:
+    """Full names. A misspelt one is refused before any work, for it would fail every case."""
+    where = {name: value for name, value in options.items() if name != "tiling"}
+    names: list[str | None] = []
+    for name in [socs] if isinstance(socs, str) else socs:
+        if name.lower() == "all":
+            names += [soc.name for soc in npuplan.default_registry().socs(options.get("arch"))]
+        else:
+            names.append(npuplan.resolve_target(name, **where).soc.name)
+    return list(dict.fromkeys(names))
+
+
+def _jobs(
+    cases: Iterable[Any] | str | os.PathLike[str], socs: str | Sequence[str], cache: str, options: Mapping[str, Any]
+) -> Iterator[Case]:
+    chips = _chips(socs, options)
+    given = read_cases(os.fspath(cases)) if isinstance(cases, str | os.PathLike) else cases
+    for count, each in enumerate(given, 1):
+        check_size(count * max(len(chips), 1))
+        try:
+            case = each if isinstance(each, Case) else Case(**each) if isinstance(each, Mapping) else Case(*each)
+        except TypeError:
+            raise npuplan.InputError(f"case {count} must be (op, inputs[, attrs]) or a mapping of those") from None
+        inputs = [_text(tensor) for tensor in ([case.inputs] if isinstance(case.inputs, str) else case.inputs)]
+        for soc in chips or [case.soc]:
+            # A timing says nothing about another chip.
+            spellings = {(name or "").lower().removeprefix("ascend") for name in (case.soc, soc)}
+            measured = case.measured_us if len(spellings) == 1 or (not case.soc and len(chips) == 1) else None
+            yield Case(case.op, inputs, case.attrs, soc, case.cache or cache, measured)
+
+
+def sweep(
+    cases: Iterable[Any] | str | os.PathLike[str], socs: str | Sequence[str] = (), *, executor: Executor | None = None,
+    cache: str = "cold", stock: bool = False, progress: Callable[[int, int], None] | None = None, **options: Any,
+) -> Sweep:  # fmt: skip
+    """Plan each case on each of `socs` ("all" for every one), or else on the SoC that the case names.
+
+    A case is `(op, inputs[, attrs])` or a mapping; `cases` may be the path of a table. The work runs here, or on
+    `executor`. `options` are `plan`'s: `tiling`, `arch`, `cores`, `ub_size` and `config`.
+    """
+    options = {name: value for name, value in options.items() if value is not None}
+    if "config" in options:  # a worker may be on another machine
+        config = options["config"]
+        options["config"] = thaw(config if isinstance(config, Mapping) else read_json(config))
+    todo = list(_jobs(cases, socs, cache, options))
+    if todo and all(case.soc is None for case in todo) and "arch" not in options:
+        # Workers do not share this process's default target, so it is read once, here.
+        soc = npuplan.resolve_target().soc
+        options = {"arch": soc.npu_arch, "cores": soc.vector_cores, "ub_size": soc.memories["UB"], **options}
+        todo = [replace(case, soc=soc.name) for case in todo]
+    # Neighbours then share their traced kernels.
+    order = sorted(range(len(todo)), key=lambda i: (todo[i].soc or "", str(todo[i].op)))
+    chunks = [[todo[i] for i in order[start : start + CHUNK]] for start in range(0, len(order), CHUNK)]
+    rows: list[Row] = []
+    for done in (executor.map if executor else map)(
+        functools.partial(_plan_chunk, stock=stock, options=options), chunks
+    ):
+        rows += done
+        if progress:
+            progress(len(rows), len(todo))
+    return Sweep(tuple(row for _, row in sorted(zip(order, rows, strict=True))), stock)
