@@ -173,8 +173,10 @@ def _sequence(spans: list[Span], looped: bool) -> Span:
         if len(users) > 1 and len(places) > 1:
             # A copy shares its pipe with the other copies of this iteration, and its consumer waits for them all.
             holders = [span for span in spans[: places[-1] + 1] if span.pipes & users]
-            held = total(span.period for span in holders) + total(_slack(holders).values())
-            limits.append(held / buffer.copies)
+            latency = total(cycles for cause, cycles in _slack(holders).items() if cause in users)
+            # Between a cube core and its vector cores, a buffer is two slots that take turns.
+            copies = buffer.copies * len({user.startswith("AIV") for user in users})
+            limits.append((total(span.period for span in holders) + latency) / copies)
     traffic = _summed(span.traffic for span in spans)
     last_read = max((i for i, span in enumerate(spans) if any(not write for _, write in span.traffic)), default=0)
     waste, drain = _summed(span.waste for span in spans), total(span.drain for span in spans[last_read:])

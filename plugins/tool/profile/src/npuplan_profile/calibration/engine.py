@@ -51,6 +51,15 @@ def folds(samples: Iterable[Sample], count: int, seed: int = 0) -> NDArray[np.in
     return np.array([place[key] for key in keys])
 
 
+def _distinct_scopes(plans: Sequence[Plan], general: bool) -> set[str]:
+    """One scope for each set of stock rows that the rows can tell apart: the most general of them, or the least."""
+    rows: dict[str, list[int]] = {}
+    for i, plan in enumerate(plans):
+        for scope in ("default", *plan.job.scopes(plan.kernel)) if plan.stock else ():
+            rows.setdefault(scope, []).append(i)
+    return set({tuple(rows[scope]): scope for scope in (reversed(rows) if general else rows)}.values())
+
+
 class Model:
     """The predicted times of `samples` as a function of a vector of moves away from `start`.
 
@@ -64,7 +73,7 @@ class Model:
         self._rows: list[tuple[Function, dict[str, Any], list[str], int]] = []
         entries: dict[tuple[Parameter, str | None], int] = {}  # a parameter as one SoC, or all of them, has it
         links: list[tuple[int, int]] = []  # (a variable of one row, an entry that adds to it)
-        slots = 0
+        slots, scopes = 0, _distinct_scopes([sample.plan for sample in samples], general=by_soc)
         for plan, part in ((sample.plan, sample.part) for sample in samples):
             if (key := (plan.kernel, plan.cache, plan.stock, part)) not in traces:
                 stock = symbolic_overheads(start) if plan.stock else {}
@@ -76,6 +85,8 @@ class Model:
             self._rows.append((function, plan.values, names, slots))
             for name in names:
                 for parameter in behind(name, plan.job.scopes(plan.kernel), start):
+                    if parameter.additive and not parameter.start and parameter.scope not in scopes:
+                        continue
                     entries.setdefault((parameter, None), len(entries))
                     entry = (parameter, plan.soc if by_soc and parameter.per_soc else None)
                     links.append((slots, entries.setdefault(entry, len(entries))))
@@ -138,7 +149,8 @@ class Model:
         moves = self._descend(moves, least, np.inf, _REACHES, weights, rows)
         # Slight moves are dropped, which keeps the config sparse, and the others make up for them.
         kept = np.abs(moves) >= _SLIGHT
-        return self._descend(moves * kept, np.where(kept, least, 0), np.where(kept, np.inf, 0), _POLISH, weights, rows)
+        moves = self._descend(moves * kept, np.where(kept, least, 0), np.where(kept, np.inf, 0), _POLISH, weights, rows)
+        return np.where(np.abs(moves) < _SLIGHT, 0, moves)
 
     def _descend(
         self, moves: Array, least: Array, most: Array | float, reaches: Sequence[float], weights: Array, rows: list[int]
