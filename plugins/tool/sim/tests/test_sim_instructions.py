@@ -42,7 +42,8 @@ def f32(values):
     [
         ("Add", "b", [6, 1]), ("Sub", "b", [2, -0.5]), ("Mul", "b", [8, 0.1875]), ("Div", "b", [2, 1 / 3]),
         ("Max", "b", [4, 0.75]), ("Min", "b", [2, 0.25]), ("MulAddDst", "b", [18, 10.1875]),
-        ("Adds", 2, [6, 2.25]), ("Muls", 2, [8, 0.5]), ("Maxs", 2, [4, 2]), ("Mins", 2, [2, 0.25]), ("Axpy", 2, [18, 10.5]),
+        ("Adds", 2, [6, 2.25]), ("Muls", 2, [8, 0.5]), ("Maxs", 2, [4, 2]), ("Mins", 2, [2, 0.25]),
+        ("Axpy", 2, [18, 10.5]),
         ("Exp", None, [math.exp(4), math.exp(0.25)]), ("Ln", None, [math.log(4), -math.log(4)]),
         ("Sqrt", None, [2, 0.5]), ("Rsqrt", None, [0.5, 2]), ("Reciprocal", None, [0.25, 4]),
     ],
@@ -123,8 +124,8 @@ def rounded(value, unit, mode):
 @pytest.mark.parametrize("mode", ["RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD"])
 @pytest.mark.parametrize(
     ("source", "dtype", "start", "unit"),
-    [("float32", "int32", 0, 1), ("float32", "float32", 0, 1), ("float32", "float16", 2048, 2), ("float32", "bfloat16", 256, 2),
-     ("int32", "float32", 2**25, 4), ("int64", "float32", 2**60, 2**37)],
+    [("float32", "int32", 0, 1), ("float32", "float32", 0, 1), ("float32", "float16", 2048, 2),
+     ("float32", "bfloat16", 256, 2), ("int32", "float32", 2**25, 4), ("int64", "float32", 2**60, 2**37)],
 )  # fmt: skip
 def test_cast_rounding(source, dtype, start, unit, mode):
     if mode == "ODD" and dtype != "float16":

@@ -88,6 +88,7 @@ X = np.arange(256, dtype=np.int32)
 LEFT_BEHIND = {
     "counter": lambda k: k.SetMaskCount(),
     "atomic": lambda k: k.SetAtomicAdd("float16"),
+    "atomic through CTRL": lambda k: k.SetCtrlSpr(6, 8, 2),
     "scale": lambda k: k.SetDeqScale(0.5),
     "loop": lambda k: k.SetLoopModePara("OUT_TO_UB", 2, 1, 0, 32, 0, 0),
 }

@@ -16,6 +16,8 @@ from npuplan_ascendc.instructions import lanes, numerics, rules
 
 _DIRECTIONS = {"OUT_TO_UB": ("GM", "UB"), "UB_TO_OUT": ("UB", "GM")}
 _LOOP = ("size1", "size2", "src_stride1", "dst_stride1", "src_stride2", "dst_stride2")
+_ATOMIC_DTYPES = (None, "float32", "float16", "int16", "int32", "int8", "bfloat16", None)
+_ATOMIC_OPERATIONS = ("add", "max", "min", None)
 _STORE_ATOMIC = {"float32": "F32", "float16": "F16", "bfloat16": "BF16", "int16": "S16", "int32": "S32", "int8": "S8"}
 
 
@@ -55,7 +57,12 @@ def _ctrl(core: Machine, call: Call, low: int, high: int, value: int) -> None:
         core.fault("unsupported", f"{arch.npu_arch} does not expose CTRL bits {low} to {high}")
     rules.within(core, "the lowest bit", low, 0, min(high, 63))
     field = (1 << high + 1) - (1 << low)
-    core.state["ctrl"] = core.state["ctrl"] & ~field | value << low & field
+    # The DMA atomic is bits 6 to 10, and is kept as an item of its own.
+    operation, dtype = core.state["dma_atomic"] or ("add", None)
+    before = core.state["ctrl"] | _ATOMIC_DTYPES.index(dtype) << 6 | _ATOMIC_OPERATIONS.index(operation) << 9
+    after = before & ~field | value << low & field
+    dtype, operation = _ATOMIC_DTYPES[after >> 6 & 7], _ATOMIC_OPERATIONS[after >> 9 & 3]
+    core.state.update(ctrl=after & ~(31 << 6), dma_atomic=(operation, dtype) if dtype and operation else None)
 
 
 def _store_atomic(core: Machine, call: Call, dtype: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from npuplan import InputError, Target, TilingError, dtypes
 from npuplan.expr import Expr, Num, substitute, variables
 from npuplan.instruction import Array
-from npuplan.program import BLOCK, Buffer, Call, Kernel, QueueOp, View, walk
+from npuplan.program import BLOCK, Buffer, Call, Kernel, View, walk
 from npuplan_sim import buffers, limits, state
 from npuplan_sim.compiler import compile_kernel
 from npuplan_sim.core import Core
@@ -60,8 +60,7 @@ class Launch:
         sizes = {buffer: max(self.number(buffer.elements), 0) for buffer in declared}
         limits.require(sum(limits.tensor_bytes(each.dtype, sizes[each]) for each in declared if each not in wanted))
         tensors, given, base = {}, dict(zip(wanted, inputs, strict=True)), 0
-        calls = [each for each in walk(self.kernel.body) if isinstance(each, Call)]
-        written = {each.args["dst"].buffer for each in calls if isinstance(each.args.get("dst"), View)}
+        written = {each.args["dst"].buffer for each in self._calls() if isinstance(each.args.get("dst"), View)}
         for buffer in declared:
             size = room = sizes[buffer] * dtypes.size(buffer.dtype)
             if not self.target.arch.facts["copy_pad"]:
@@ -86,30 +85,32 @@ class Launch:
             raise InputError(f"{buffer.name} takes {wanted}, not {array.size} of {array.dtype}")
         return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
-    def _line(self, buffer: Buffer | None, last: bool = False) -> str:
-        """The first or last line that uses `buffer`."""
-        lines, statements = [], [each for each in walk(self.kernel.body) if isinstance(each, Call | QueueOp)]
-        for each in statements:
-            views = (each.view,) if isinstance(each, QueueOp) else each.args.values()
-            if any(isinstance(view, View) and view.buffer is buffer for view in views):
-                lines.append(each.source)
-        return (lines or [each.source for each in statements] or [""])[-last]
+    def _calls(self) -> Iterator[Call]:
+        return (each for each in walk(self.kernel.body) if isinstance(each, Call))
+
+    def _last_use(self, buffer: Buffer) -> str:
+        uses = [
+            call.source
+            for call in self._calls()
+            for arg in call.args.values()
+            if isinstance(arg, View) and arg.buffer is buffer
+        ]
+        return uses[-1] if uses else buffer.source
 
     def _check_program(self, has_pipe: bool) -> None:
         for check, message, buffer in buffers.layout_faults(self.places, self.target):
-            self.log.add(check, message, self._line(buffer))
+            self.log.add(check, message, buffer.source)
         if self.log.findings:
             raise Stop
         if has_pipe or self.target.arch.facts["init_soc_state"] is None:
             return
-        for call in walk(self.kernel.body):
-            if isinstance(call, Call):
-                if call.name == "InitSocState":
-                    return
-                if any(isinstance(arg, View) and arg.buffer.kind == "static" for arg in call.args.values()):
-                    message = "with no TPipe, this runs in the state that the last kernel left; call InitSocState first"
-                    self.log.add("state", message, call.source)
-                    return
+        for call in self._calls():
+            if call.name == "InitSocState":
+                return
+            if any(isinstance(arg, View) and arg.buffer.kind == "static" for arg in call.args.values()):
+                message = "with no TPipe, this runs in the state that the last kernel left; call InitSocState first"
+                self.log.add("state", message, call.source)
+                return
 
     def _groups(self, states: States) -> tuple[list[list[Core]], int]:
         """The cores of each block, and how many blocks run at once."""
@@ -178,7 +179,7 @@ class Launch:
                 if missing := writers.size - np.count_nonzero(writers):
                     count, first = math.ceil(missing * tensor.unit / width), writers.argmin() * tensor.unit // width
                     message = f"{count} elements of {buffer.name} are never written, the first at {first}"
-                    self.log.add("unwritten", message, self._line(buffer, last=True))
+                    self.log.add("unwritten", message, self._last_use(buffer))
             doubt = None if buffer.kind == "workspace" or tensor.doubt is None else tensor.doubt[: tensor.size]
             if tensor.origin and doubt is not None and doubt.any():
                 first, (source, name) = (doubt != 0).argmax() // dtypes.size(buffer.dtype), tensor.origin
