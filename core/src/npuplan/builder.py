@@ -99,7 +99,9 @@ class Builder:
         if place not in _MEMORIES and place not in ("GM", "REG"):
             raise InputError(f"{source()}: {unknown('position', place, _MEMORIES)}")
         dtype = dtypes.canonical(dtype)
-        buffer = Buffer(self.fresh(name), kind, _MEMORIES.get(place, place), dtype, elements, place, source=source(), **more)
+        buffer = Buffer(
+            self.fresh(name), kind, _MEMORIES.get(place, place), dtype, elements, place, source=source(), **more
+        )
         self._buffers.append(buffer)
         return View(buffer, buffer.name, dtype)
 

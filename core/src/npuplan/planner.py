@@ -62,7 +62,8 @@ class Job:
 
     def scopes(self, kernel: Kernel) -> tuple[str, ...]:
         """The names under which a perf config may give this kernel stock overheads."""
-        return self.paradigm.name, self.operator.name, f"{self.paradigm.name}/{kernel.name}"
+        paradigm, op = self.paradigm.name, self.operator.name
+        return paradigm, op, f"{paradigm}/{kernel.name}", *(f"{op}:{each.dtype}" for each in self.inputs[:1])
 
     def estimate(self, kernel: Kernel, warm: bool = False, stock: bool = False) -> chip.Estimate:
         """The cost of `kernel`, with the stock kernel's overheads if asked."""
@@ -112,7 +113,7 @@ class Job:
 
     def _figures(self, kernel: Kernel, knobs: Mapping[str, int], warm: bool, stock: bool) -> dict[str, dict[Any, Any]]:
         estimate = self.estimate(kernel, warm, stock)
-        key = ("report", kernel, warm, stock and self.operator.name)
+        key = ("report", kernel, warm, stock and self.scopes(kernel))
         names, function = self._traced(key, lambda: report(kernel, estimate))
         figures: dict[str, dict[Any, Any]] = {"pipes": {}, "used": {}, "bytes": {}}
         for (group, name), value in zip(names, function({**self.problem.sizes, **knobs}), strict=True):

@@ -91,7 +91,9 @@ def test_every_operators_trace_is_as_long_as_its_plan(soc):
 @pytest.mark.parametrize("buffers", [1, 2])
 @pytest.mark.parametrize("op", ["Gelu", "Abs"])
 def test_replaying_the_calls_agrees_with_the_closed_form(op, buffers):
-    plan = npuplan.plan(op, ["float32:500000"], soc="910B2", tiling={"cores": 1, "tile": 4096, "buffers": buffers})
+    plan = npuplan.plan(
+        op, ["float32:500000"], soc="910B2", cache="warm", tiling={"cores": 1, "tile": 4096, "buffers": buffers}
+    )
     notes = check_trace(plan)
     assert (notes["memory_stretch"], notes["scale"]) == pytest.approx((1, 1), abs=0.03)
 

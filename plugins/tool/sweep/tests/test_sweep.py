@@ -59,7 +59,7 @@ def test_every_soc_through_worker_processes():
     rows = json.loads(result.stdout)["rows"]
     assert len(rows) == 2 * 3 * len(npuplan.default_registry().socs())
     assert {row["inputs"] for row in rows} == {"float16:16x64", "float16:32x64", "float16:64x64"}
-    assert all(row["cycles"] or row["error"] for row in rows)
+    assert all(row["cycles"] for row in rows if row["op"] == "Abs")
 
 
 CLEAN = 'op,inputs,attrs,soc,duration_us\nGelu,float16:99,"{""approximate"":""tanh""}",910B2,2.5\n'

@@ -42,6 +42,7 @@ class _Step(NamedTuple):
     shared: bool  # it crosses the chip's memory system
     slots: tuple[object, ...]
     barrier: bool
+    streams: bool
 
 
 class _Enough(Exception):
@@ -118,7 +119,7 @@ class _Replay:
         views = [
             arg for each in (call, *call.body) for arg in getattr(each, "args", {}).values() if isinstance(arg, View)
         ]
-        held = [view for view in views if view.buffer.memory not in ("GM", "REG") and not price.streams]
+        held = [view for view in views if view.buffer.memory not in ("GM", "REG")]
         slots = tuple(
             self.slots.get(view.name, view.buffer)
             for view in held
@@ -126,7 +127,16 @@ class _Replay:
         )
         tensor = "".join(f" {transfer.tensor.name}" for transfer in price.transfers[:1])
         self.steps.append(
-            _Step(prefix + pipe, call.name + tensor, busy, latency, bool(price.transfers), slots, price.barrier)
+            _Step(
+                prefix + pipe,
+                call.name + tensor,
+                busy,
+                latency,
+                bool(price.transfers),
+                slots,
+                price.barrier,
+                price.streams,
+            )
         )
 
 
@@ -142,7 +152,7 @@ def _schedule(steps: list[_Step], stretch: float) -> tuple[list[Event], float]:
             step.busy * (stretch if step.shared else 1),
         )
         free[step.pipe] = start + length
-        for slot in step.slots:
+        for slot in () if step.streams else step.slots:
             done[slot][step.pipe] = start + length + step.latency
         end = max(end, start + length + step.latency)
         floor = end if step.barrier else floor

@@ -27,6 +27,7 @@ class Case:
     soc: str | None = None
     cache: str | None = None
     measured_us: float | None = None
+    arch: str | None = None  # settles a name that several chips share
 
 
 def check_size(count: int) -> None:

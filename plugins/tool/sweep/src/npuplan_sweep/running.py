@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import npuplan
 from npuplan.configs import read_json, thaw
+from npuplan.hardware import Soc
 from npuplan.tensor import as_tensor
 from npuplan_sweep.cases import Case, check_size, read_cases
 
@@ -63,7 +64,7 @@ def _text(tensor: Any) -> str:
 
 def _plan_chunk(cases: Sequence[Case], stock: bool, options: Mapping[str, Any]) -> list[Row]:
     where = {name: value for name, value in options.items() if name != "tiling"}
-    target = functools.cache(lambda soc: npuplan.resolve_target(soc, **where))
+    target = functools.cache(lambda soc, arch: npuplan.resolve_target(soc, **{"arch": arch, **where}))
     rows = []
     for case in cases:
         row = Row(case.op, " ".join(case.inputs), thaw(case.attrs), case.soc, str(case.cache), case.measured_us)
@@ -71,7 +72,7 @@ def _plan_chunk(cases: Sequence[Case], stock: bool, options: Mapping[str, Any]) 
             if isinstance(case.attrs, str):
                 raise npuplan.InputError('attrs must be a JSON object, such as {"axis": 1}')
             plan = npuplan.plan(
-                case.op, case.inputs, attrs=case.attrs, cache=case.cache, stock=stock, target=target(case.soc),
+                case.op, case.inputs, attrs=case.attrs, cache=case.cache, stock=stock, target=target(case.soc, case.arch),
                 tiling=options.get("tiling"),
             )  # fmt: skip
         except npuplan.Error as error:
@@ -84,16 +85,16 @@ def _plan_chunk(cases: Sequence[Case], stock: bool, options: Mapping[str, Any]) 
     return rows
 
 
-def _chips(socs: str | Sequence[str], options: Mapping[str, Any]) -> list[str | None]:
-    """Full names. A misspelt one is refused before any work, for it would fail every case."""
+def _chips(socs: str | Sequence[str], options: Mapping[str, Any]) -> list[tuple[str | None, str]]:
+    """Full names and architectures. A misspelt name would fail every case, so it is refused first."""
     where = {name: value for name, value in options.items() if name != "tiling"}
-    names: list[str | None] = []
+    chips: list[Soc] = []
     for name in [socs] if isinstance(socs, str) else socs:
         if name.lower() == "all":
-            names += [soc.name for soc in npuplan.default_registry().socs(options.get("arch"))]
+            chips += npuplan.default_registry().socs(options.get("arch"))
         else:
-            names.append(npuplan.resolve_target(name, **where).soc.name)
-    return list(dict.fromkeys(names))
+            chips.append(npuplan.resolve_target(name, **where).soc)
+    return list(dict.fromkeys((chip.name, chip.npu_arch) for chip in chips))
 
 
 def _jobs(
@@ -108,11 +109,11 @@ def _jobs(
         except TypeError:
             raise npuplan.InputError(f"case {count} must be (op, inputs[, attrs]) or a mapping of those") from None
         inputs = [_text(tensor) for tensor in ([case.inputs] if isinstance(case.inputs, str) else case.inputs)]
-        for soc in chips or [case.soc]:
+        for soc, arch in chips or [(case.soc, case.arch)]:
             # A timing says nothing about another chip.
             spellings = {(name or "").lower().removeprefix("ascend") for name in (case.soc, soc)}
             measured = case.measured_us if len(spellings) == 1 or (not case.soc and len(chips) == 1) else None
-            yield Case(case.op, inputs, case.attrs, soc, case.cache or cache, measured)
+            yield Case(case.op, inputs, case.attrs, soc, case.cache or cache, measured, arch)
 
 
 def sweep(
