@@ -114,7 +114,8 @@ def priors(npu_arch):
     copy = {"a": rate, "b": 0, "h": head, "hl": 0}
     ragged = {"a": rate / 2, "b": 0, "h": head, "hl": 0}
     records = {"Load": copy, "LoadSmallBlk": copy, "Store": copy}
-    config = {"format_version": 1, "npu_arch": npu_arch}
+    # No row is a gather. Its table is a weight, so it is assumed to have left L2.
+    config = {"format_version": 1, "npu_arch": npu_arch, "stock_overrides": {"IndexGather": {"evicted_share": 1}}}
     if on_registers:
         gapless = {"k": 0, "u": 4096, "penalty_coeff": 0}
         # A plain store takes one issue whatever its type; ATT's five are those of a store that packs.
