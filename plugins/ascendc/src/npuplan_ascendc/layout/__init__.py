@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from npuplan import dtypes, hookimpl
 from npuplan.builder import Builder
-from npuplan.expr import Num, every, minimum, negate
+from npuplan.expr import Num, either, eq, every, minimum, negate, var
 from npuplan.paradigm import Paradigm
-from npuplan.program import Kernel
+from npuplan.program import BLOCK, Kernel
 from npuplan.target import Target
 from npuplan_ascendc.layout import moves, packed, reorder, stock, strided, turns
 from npuplan_ascendc.layout.shapes import Key, normalise
 from npuplan_ascendc.layout.tiles import Tiled
 
 _LONG_RUN_BYTES = 1024  # a burst this long loses nothing by standing alone
+_FEW, _SOME = 2**15, 2**17  # elements: below these, fixed costs decide between the schedules
 
 
 def kernels(key: Key, target: Target) -> list[Kernel]:
@@ -22,38 +24,53 @@ def kernels(key: Key, target: Target) -> list[Kernel]:
         moves.tensors(k := Builder("empty", target), key)
         return [k.finish()]
     rules = defaultdict(stock.Rule, stock.rules(key, target))
-    arch, size = target.arch, dtypes.size(key.dtype)
-    gathers = key.kind != "concat" and reorder.word(arch, key.dtype) is not None
-    found = [packed.kernel(key, target, 0)] if gathers else []
-    if key.kind != "transpose":
-        return [strided.kernel(key, target, rules["runs"]), *found]
+    gathers = key.kind != "concat" and reorder.word(target.arch, key.dtype) is not None
+    if key.kind == "transpose":
+        return _transposes(key, target, rules, gathers)
+    runs = strided.kernel(key, target, rules["runs"])
+    return [runs, packed.kernel(key, target, packed.suits(key))] if gathers else [runs]
+
+
+def _transposes(key: Key, target: Target, rules: Mapping[str, stock.Rule], gathers: bool) -> list[Kernel]:
+    """Each schedule that the chip has, to be searched only for the shapes on which it can win."""
+    arch, size, elements = target.arch, dtypes.size(key.dtype), var("elements")
+    blocks = not key.wide and arch.supports("TransDataTo5HD", f"uint{8 * size}")
+    nddma, simt = arch.facts["register_vector"], bool(arch.facts["simt"])
+    burst = size * (key.width if key.wide else minimum(key.matrix.rows, key.matrix.cols))
+    short = every(gathers, burst < packed.SHORT_BYTES, negate(every(key.wide, eq(burst, BLOCK))))
+    few = elements < _FEW
+    batched = every(gathers, packed.suits(key), key.order[0] == 0, key.axes[0].extent >= 4 * target.soc.vector_cores)
+    found = []
 
     def add(means: type[Tiled], applies: Num) -> None:
-        found.append(
-            means(key, target).kernel(rules[means.name], every(applies, negate(gathers and packed.applies(key))))
-        )
+        found.append(means(key, target).kernel(rules[means.name], applies))
 
-    blocks = not key.wide and arch.supports("TransDataTo5HD", f"uint{8 * size}")
-    nddma = arch.facts["register_vector"]
-    burst = size * (key.width if key.wide else minimum(key.matrix.rows, key.matrix.cols))
-    short = burst < packed.SHORT_BYTES if gathers else 0
     if gathers:
-        add(turns.Gathered, short if key.wide or blocks or nddma else 1)
+        repays_table = negate(every(simt, few))
+        found.append(packed.kernel(key, target, every(packed.suits(key), repays_table)))
+        nearly_short = every(not (key.wide or nddma), burst < 2 * packed.SHORT_BYTES, negate(few))
+        add(turns.Gathered, every(either(short, nearly_short, not (key.wide or blocks)), repays_table, negate(batched)))
     if blocks:
-        add(turns.Blocks, negate(short))
+        add(turns.Blocks, either(not gathers, every(either(few, burst >= 8), negate(every(batched, burst < 16)))))
     if blocks and not nddma:
         add(turns.BlocksByRow, 0)
     if nddma:
-        add(turns.Nddma, 0 if key.wide else negate(short))
-    if arch.facts["simt"]:
+        add(
+            turns.Nddma,
+            either(elements < _SOME, not blocks, negate(short)) if not key.wide else burst < packed.SHORT_BYTES,
+        )
+    if simt:
         from npuplan_ascendc.layout import threads
 
-        found.append(threads.kernel(key, target, rules["threads"], 0))
-        found.append(threads.kernel(key, target, rules["scattering_threads"], 0, along_source=True))
+        found.append(threads.kernel(key, target, rules["threads"], elements < _SOME))
+        found.append(threads.kernel(key, target, rules["scattering_threads"], elements < _SOME, along_source=True))
     if key.wide or not found:
-        found.append(strided.kernel(key, target, rules["runs"], negate(short)))
+        long = either(negate(short), every(few, not simt))
+        found.append(strided.kernel(key, target, rules["runs"], long))
     if key.wide:
-        found.append(strided.kernel(key, target, rules["scattered_runs"], 0, along_source=True))
+        found.append(
+            strided.kernel(key, target, rules["scattered_runs"], every(long, elements < 4 * _SOME), along_source=True)
+        )
         add(turns.Runs, every(negate(short), burst < _LONG_RUN_BYTES))
     return found
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 from npuplan.builder import Builder
-from npuplan.expr import Expr, Num, align_up, ceil_div, eq, every, minimum, negate, total, var
-from npuplan.program import BLOCK, View
+from npuplan.expr import Expr, Num, align_up, ceil_div, eq, every, minimum, negate, substitute, total, var, where
+from npuplan.program import BLOCK, Kernel, View
 from npuplan_ascendc.layout.shapes import Axis, Key
 from npuplan_ascendc.transfer import block
 
 BOUND = "VECIN_VECOUT"  # the queue of a tile that is stored from where it was loaded
+MAX_GAP_BYTES = 2**32 - 1  # of DataCopyPad
 _MAX_GAP_BLOCKS = 65535  # of DataCopy
 
 
@@ -40,6 +42,18 @@ def cores(k: Builder, tiles: Num, steps: int, stock: Num | None) -> None:
 
     stock = most if stock is None else minimum(stock, tiles, most)
     k.block_dim = k.knob("cores", 1, most, (steps, candidate), stock=stock, help="vector cores to launch")
+
+
+def buffers(k: Builder, stock: int) -> Expr:
+    """The knob `buffers`. A second buffer costs only room, so it is not searched: `finish` takes it if it fits."""
+    return k.knob("buffers", 1, 2, [2], stock=stock, help="copies of each queue buffer")
+
+
+def finish(k: Builder, applies: Num, stock: Num) -> Kernel:
+    kernel = k.finish(applies, stock)
+    count = where(substitute(kernel.used()["UB"], {"buffers": 2}) <= k.target.soc.memories["UB"], 2, 1)
+    knobs = (replace(knob, candidate=count) if knob.name == "buffers" else knob for knob in kernel.knobs)
+    return replace(kernel, knobs=tuple(knobs))
 
 
 def offsets(index: Num, axes: Sequence[Axis]) -> tuple[Num, Num]:

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from npuplan.expr import Num, total, var, where
+from npuplan.expr import Num, either, every, negate, total, var, where
 from npuplan.graph import Graph, Shape
 from npuplan.paradigm import Problem
 from npuplan_ascendc.costs.records import dense_strides, product
@@ -108,7 +108,10 @@ def _matrix(axes: list[Axis], order: tuple[int, ...], width: Num, enough: int, p
     for depth in range(1, MAX_SIDE_AXES):
         for side in (1, 0):
             for i in candidates[side][depth : depth + 1]:
-                growing[side] = growing[side] * free[i] * where(lengths[side] * width < enough, 1, 0)
+                # An axis that both sides could take goes to the shorter.
+                shorter = lengths[1] <= lengths[0] if side and i in candidates[0] else 1
+                wanted = every(lengths[side] * width < enough, either(shorter, negate(growing[0])))
+                growing[side] = growing[side] * free[i] * where(wanted, 1, 0)
                 free[i] = free[i] - growing[side]
                 sides[side].append(axes[i]._replace(extent=where(growing[side], axes[i].extent, 1)))
                 lengths[side] = lengths[side] * sides[side][-1].extent

@@ -33,7 +33,7 @@ class Rule(NamedTuple):
 
     guard: Num = 0
     cores: Num | None = None
-    buffers: Num = 1
+    buffers: int = 1
     rows: Num | None = None
     cols: Num | None = None
     tile: Num = _ANY

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Expr, Num, align_down, align_up, ceil_div, maximum, minimum, total, var
+from npuplan.expr import Expr, Num, align_down, align_up, ceil_div, every, maximum, minimum, total, var, where
 from npuplan.program import Buffer, Kernel, View
 from npuplan.target import Target
 from npuplan_ascendc import knobs
@@ -17,7 +17,8 @@ from npuplan_ascendc.layout.shapes import Axis, Key
 from npuplan_ascendc.layout.stock import Rule
 from npuplan_ascendc.transfer import MAX_ROWS, block
 
-_MAX_GAP_BYTES = 2**32 - 1  # of DataCopyPad
+_MANY_RUNS = 32
+_STEPS = 10  # candidates for the tile
 
 
 class Part(NamedTuple):
@@ -36,49 +37,64 @@ def _parts(key: Key, inputs: list[View], y: View, along_source: bool) -> list[Pa
             Part(inputs[i], y[total(widths[:n])], width, [Axis(var("rows"), width, total(widths))])
             for n, (i, width) in enumerate(zip(key.order, widths, strict=True))
         ]
-    x = inputs[0][var("offset")] if key.kind == "slice" else inputs[0]
-    return [Part(x, y, key.width, key.innermost_first(along_source) or [Axis(1, 0, 0)])]
+    axes = key.innermost_first(along_source) or [Axis(1, 0, 0)]
+    if key.kind == "transpose":
+        return [Part(inputs[0], y, key.width, axes)]
+    # A copy should take many runs, so a short innermost axis gives its place to a longer one.
+    for i in range(1, len(axes)):
+        swap = every(axes[0].extent < _MANY_RUNS, axes[0].extent < axes[i].extent)
+        axes[0], axes[i] = (
+            Axis(*(where(swap, new, old) for old, new in zip(axes[a], axes[b], strict=True)))
+            for a, b in ((0, i), (i, 0))
+        )
+    return [Part(inputs[0][var("offset")], y, key.width, axes)]
 
 
 def kernel(key: Key, target: Target, rule: Rule, applies: Num = 1, along_source: bool = False) -> Kernel:
     """A tile's runs are neighbours in the output or, `along_source`, in the source."""
     k, unit = Builder("scattered_runs" if along_source else "runs", target), block(key.dtype)
     parts = _parts(key, *moves.tensors(k, key), along_source)
-    cores = k.block_dim = knobs.cores(
-        k, 24, ceil_div(var("elements"), unit), target.soc.vector_cores if rule.cores is None else rule.cores
+    k.block_dim = knobs.cores(
+        k, 64, ceil_div(var("elements"), unit), target.soc.vector_cores if rule.cores is None else rule.cores
     )
-    buffers = knobs.buffers(k, rule.buffers)
-    room = align_down(target.soc.memories["UB"] // dtypes.size(key.dtype) // buffers, unit)
-    longest = maximum(*(moves.padded(part.width, key.dtype) * part.axes[0].extent for part in parts))
+    room = align_down(target.soc.memories["UB"] // dtypes.size(key.dtype), 2 * unit)
+    needed = maximum(*(product(_cut(k, part, unit)) for part in parts))
 
     def candidate(step: Expr) -> Num:
-        share = minimum(ceil_div(var("elements") * longest, cores * parts[0].width * parts[0].axes[0].extent), longest)
-        top = minimum(room, share + moves.padded(parts[0].width, key.dtype))
-        return align_up(ceil_div(top, knobs.ladder(step, 10, 1, 24)), unit)
+        double = ceil_div(minimum(needed, room // 2), knobs.ladder(step, _STEPS, 1, 2 * _STEPS))
+        return align_up(where(step < _STEPS, double, minimum(needed, room)), unit)
 
     tile = k.knob(
-        "tile", unit, room, (10, candidate), multiple=unit, stock=minimum(align_up(rule.tile, unit), room),
+        "tile", unit, room, (_STEPS + 1, candidate), multiple=unit,
+        stock=minimum(align_up(rule.tile, unit), room // rule.buffers),
         help="the most elements in UB at once, with each run padded to whole blocks",
     )  # fmt: skip
+    buffers = moves.buffers(k, rule.buffers)
     queue = k.queue("tile_queue", moves.BOUND, key.dtype, tile, buffers)
     for part in parts:
         if len(parts) > 1:
             k.comment(f"{part.src.name} into its columns of {part.dst.name}.")
         _copy(k, part, queue, tile)
-    return k.finish(applies, rule.guard)
+    return moves.finish(k, applies, rule.guard)
+
+
+def _cut(k: Builder, part: Part, unit: int) -> tuple[Num, Num]:
+    """The length and height of the largest tile that still gives every core one."""
+    along, *outer = part.axes
+    pieces = ceil_div(k.block_dim, product(axis.extent for axis in outer))
+    return align_up(ceil_div(part.width, maximum(pieces // along.extent, 1)), unit), ceil_div(along.extent, pieces)
 
 
 def _copy(k: Builder, part: Part, queue: Buffer, tile: Num) -> None:
     (along, *outer), dtype, unit = part.axes, queue.dtype, block(queue.dtype)
     batches = product(axis.extent for axis in outer)
-    # Tiles are cut smaller than UB allows if that gives every core one.
-    pieces = ceil_div(k.block_dim, batches)
-    length = minimum(tile, align_up(ceil_div(part.width, maximum(pieces // along.extent, 1)), unit))
+    length, height = _cut(k, part, unit)
+    length = minimum(tile, length)
     if not moves.exact(k):
         length = minimum(length, maximum(align_down(part.width, unit), unit))
         moves.require_blocks(k, dtype, minimum(part.width, unit))
-    reach = maximum(along.src, along.dst) * dtypes.size(dtype) <= _MAX_GAP_BYTES
-    height = minimum(tile // length, ceil_div(along.extent, pieces), 1 + (MAX_ROWS - 1) * reach)
+    reach = maximum(along.src, along.dst) * dtypes.size(dtype) <= moves.MAX_GAP_BYTES
+    height = minimum(tile // length, height, 1 + (MAX_ROWS - 1) * reach)
     length, height = k.let("tile_length", length), 1 if along.extent == 1 else k.let("tile_runs", height)
     across, down = k.let("col_tiles", ceil_div(part.width, length)), k.let("row_tiles", ceil_div(along.extent, height))
     with k.spread("tile", batches * down * across) as index:

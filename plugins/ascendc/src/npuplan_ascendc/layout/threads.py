@@ -48,8 +48,9 @@ def kernel(key: Key, target: Target, rule: Rule, applies: Num, along_source: boo
     names = ["t", "x", "y", "first", "count", *axes]
     vars(transpose)["__signature__"] = Signature([Parameter(name, Parameter.POSITIONAL_ONLY) for name in names])
     threads, elements = 2048 if len(steps) <= 3 else 1024 if len(steps) <= 5 else 512, var("elements")
-    useful = ceil_div(elements, threads)
-    k.block_dim = knobs.cores(k, target.soc.vector_cores, useful, useful)
+    k.block_dim = knobs.cores(
+        k, target.soc.vector_cores, ceil_div(elements, 32), ceil_div(elements * dtypes.size(key.dtype), 128)
+    )
     k.require(elements < _NARROW, "tensors of under 2^31 elements")
     entry = simt.function(transpose, launch_bound=threads, name="ScatterElements" if along_source else "FetchElements")
     first = k.let("first", BLOCK_IDX * (elements // k.block_dim) + minimum(BLOCK_IDX, elements % k.block_dim))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Expr, Num, align_down, align_up, ceil_div, either, eq, maximum, minimum, where
+from npuplan.expr import Expr, Num, align_down, align_up, ceil_div, either, eq, every, maximum, minimum, where
 from npuplan.program import Kernel, View
 from npuplan.target import Target
 from npuplan_ascendc import knobs
@@ -18,8 +18,7 @@ from npuplan_ascendc.layout.shapes import Axis, Key
 from npuplan_ascendc.layout.stock import Rule
 from npuplan_ascendc.transfer import MAX_ROWS, block
 
-_STEPS = 13  # candidates for each side of the tile
-_MAX_GAP_BYTES = 2**32 - 1  # of DataCopyPad
+_STEPS = 14  # candidates for each side of the tile
 
 
 class Span(NamedTuple):
@@ -60,21 +59,30 @@ class Tiled(ABC):
     @abstractmethod
     def move(self, tile: Tile) -> None: ...
 
-    def _side(self, name: str, extent: Num, fitting: Num, stock: Num | None) -> Num:
-        """One side of a full tile. Its candidates cut `extent` into equal pieces."""
-        k, multiple = self.k, self.multiple
+    def _side(
+        self, name: str, extent: Num, fitting: Sequence[Num], stock: Num | None, buffers: int, others: Num = 0
+    ) -> Num:
+        """One side of a full tile, given the longest `fitting` with one buffer and with two.
 
-        most = maximum(minimum(fitting // multiple, ceil_div(extent, multiple)), 1)
-        stock = None if stock is None else minimum(ceil_div(stock, multiple), most) * multiple
+        Its candidates cut `extent` into equal pieces. All but the last leave room for two buffers. Given the number
+        of `others` that each piece makes tiles with, a long side takes as many pieces as fill the cores' last round.
+        """
+        k, multiple, units = self.k, self.multiple, ceil_div(extent, self.multiple)
+        most = [maximum(minimum(each // multiple, units), 1) for each in fitting]
+        stock = None if stock is None else minimum(ceil_div(stock, multiple), most[buffers - 1]) * multiple
 
         def candidate(step: Expr) -> Num:
-            size = knobs.ladder(step, _STEPS, 1, most)
-            return align_up(ceil_div(extent, ceil_div(extent, size * multiple)), multiple)
+            size = where(step < _STEPS, knobs.ladder(step, _STEPS, 1, most[1]), most[0])
+            pieces, cores = ceil_div(units, size), k.target.soc.vector_cores
+            if others != 0:
+                tiles = pieces * others
+                fills = every(units > _STEPS, 4 * tiles > 3 * cores)
+                pieces = where(fills, align_up(tiles, cores) // others, pieces)
+            return ceil_div(units, pieces) * multiple
 
-        high = align_up(extent, multiple)
         knob = k.knob(
-            f"tile_{name}", multiple, high, (_STEPS, candidate), multiple=multiple,
-            stock=stock, help=f"{name} of the source matrix in one tile",
+            f"tile_{name}", multiple, units * multiple, (_STEPS + 1, candidate), multiple=multiple, stock=stock,
+            help=f"{name} of the source matrix in one tile",
         )  # fmt: skip
         whole = either(moves.exact(k), extent < self.unit, eq(extent * self.width % self.unit, 0))
         return minimum(knob, where(whole, extent, align_down(extent, self.unit)))
@@ -82,16 +90,22 @@ class Tiled(ABC):
     def kernel(self, rule: Rule, applies: Num) -> Kernel:
         k, matrix = self.k, self.matrix
         (x,), y = moves.tensors(k, self.key)
-        buffers = knobs.buffers(k, rule.buffers)
         room = k.target.soc.memories["UB"] - self.fixed_bytes
-        narrowest = minimum(matrix.cols, self.multiple) * self.column_bytes(MAX_ROWS, buffers) / MAX_ROWS
-        rows = self._side("rows", matrix.rows, self.most_rows(room / narrowest), rule.rows)
-        cols = self._side("cols", matrix.cols, self.most_cols(room / self.column_bytes(rows, buffers)), rule.cols)
+        narrowest = minimum(matrix.cols, self.multiple)
+        fitting = [self.most_rows(room * MAX_ROWS / (narrowest * self.column_bytes(MAX_ROWS, n))) for n in (1, 2)]
+        rows = self._side("rows", matrix.rows, fitting, rule.rows, rule.buffers)
+        fitting = [self.most_cols(room / self.column_bytes(rows, n)) for n in (1, 2)]
+        cols = self._side(
+            "cols", matrix.cols, fitting, rule.cols, rule.buffers, matrix.batches * ceil_div(matrix.rows, rows)
+        )
+        buffers = moves.buffers(k, rule.buffers)
         down, across = ceil_div(matrix.rows, rows), ceil_div(matrix.cols, cols)
         moves.cores(k, matrix.batches * down * across, 2, rule.cores)
         if moves.exact(k):
             pitch = maximum(matrix.row_axes[0].src, matrix.col_axes[0].dst) * self.size
-            k.require(pitch <= _MAX_GAP_BYTES, "rows and columns less than 4 GiB apart, the longest step of a copy")
+            k.require(
+                pitch <= moves.MAX_GAP_BYTES, "rows and columns less than 4 GiB apart, the longest step of a copy"
+            )
         self.prepare(rows, cols, buffers)
         down, across = k.let("row_tiles", down), k.let("col_tiles", across)
         with k.spread("tile", matrix.batches * down * across) as index:
@@ -99,7 +113,7 @@ class Tiled(ABC):
             row = Span(*moves.cut(k, "row", index // across % down, matrix.rows, rows))
             src, dst = moves.offsets(index // (across * down), matrix.batch_axes)
             self.move(Tile(x[k.let("source", src)], y[k.let("target", dst)], row, col))
-        return k.finish(applies, rule.guard)
+        return moves.finish(k, applies, rule.guard)
 
     def most_rows(self, fitting: Num) -> Num:
         return minimum(fitting, MAX_ROWS)

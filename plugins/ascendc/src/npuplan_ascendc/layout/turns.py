@@ -100,7 +100,7 @@ class Gathered(OnVector):
 
     def __init__(self, key: Key, target: Target) -> None:
         super().__init__(key, target)
-        self.multiple = self.unit
+        self.multiple = max(self.unit, 4 if key.wide else 16)
 
     def _rows_adjoin(self, cols: Num) -> Num:
         axis = self.matrix.row_axes[0]
