@@ -78,6 +78,19 @@ def past_a_gm_tensor(k, faulty):
     k.DataCopy(y, ub, N)
 
 
+@twin("bounds", "Ascend310P3")
+def past_the_allocators_spare_block(k, faulty):
+    k.DataCopy(k.buf("ub", "float32", N), k.input("x", "float32", 5)[8 + faulty], 8)  # here
+
+
+@twin("uninitialised", "Ascend310P3")
+def rounded_up_load_brings_garbage(k, faulty):
+    x, y, ub = k.input("x", "float32", 8 - faulty), k.output("y", "float32", 8), k.buf("ub", "float32", 8)
+    k.DataCopy(ub, x, 8)  # here
+    order(k, "MTE2_MTE3")
+    k.DataCopy(y, ub, 8)
+
+
 @twin("bounds")
 def past_a_local_tensor(k, faulty):
     ub, _ = k.buf("ub", "float32", N), k.buf("next", "float32", N)

@@ -128,7 +128,7 @@ class Core(Pipes):
         store, dtype = ref.store, ref.dtype
         if type(store) is Tensor:
             region = Region(ref.start, WIDTHS[dtype], shape, strides)
-            if not ref.low <= region.low <= region.high <= ref.high:
+            if not ref.low <= region.low <= region.high <= (store.data.size if does == "reads" else ref.high):
                 self._check(ref, region, does, 1)
             return region
         key = (ref.start, ref.high, dtype, shape, strides)
@@ -183,7 +183,7 @@ class Core(Pipes):
         if region.high == region.low:
             return np.empty(region.shape, numpy_dtype(ref.dtype))
         if type(store) is Tensor:
-            if store.marks:
+            if store.marks or region.high > store.size:
                 store.read(self, region)
             values, doubt = region.take(store.data, numpy_dtype(ref.dtype)), store.doubt
         else:

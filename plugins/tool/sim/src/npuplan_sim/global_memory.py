@@ -104,7 +104,12 @@ class Tensor(Store):
         return self._marked("write", self._units(region)).reshape(*region.shape, -1).all(axis=-1)  # type: ignore[return-value]
 
     def read(self, core: Core, region: Region) -> None:
-        """Check a read of a tensor that can be written."""
+        """Check a read of a tensor that can be written, or of the room after a tensor."""
+        if self.given and region.high > self.size and self.doubt is None:
+            self.doubt = np.zeros(self.data.size, np.uint8)
+            self.doubt[self.size :] = GARBAGE ^ 0xFF
+        if not self.marks:
+            return
         units = self._units(region)
         writers = self._marked("write", units)
         for number in _distinct(writers):

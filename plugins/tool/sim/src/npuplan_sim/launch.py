@@ -63,13 +63,15 @@ class Launch:
         written = {each.args["dst"].buffer for each in self._calls() if isinstance(each.args.get("dst"), View)}
         for buffer in declared:
             size = room = sizes[buffer] * dtypes.size(buffer.dtype)
+            spare = 0
             if not self.target.arch.facts["copy_pad"]:
-                room += -size % BLOCK  # only whole blocks move, so tensors are allocated in them
+                # Only whole blocks move here, which aclrtMalloc allows for: it rounds up to a block and adds another.
+                room, spare = room + -size % BLOCK, BLOCK
             if buffer in given:
                 data = self._bytes(buffer, given[buffer], size)
-                data = data if room == size else np.pad(data, (0, room - size), constant_values=GARBAGE)
+                data = np.pad(data, (0, room + spare - size), constant_values=GARBAGE) if spare else data
             else:
-                data = np.zeros(room, np.uint8)
+                data = np.zeros(room + spare, np.uint8)
             tensors[buffer] = Ref(buffer, Tensor(buffer, data, size, base), buffer.dtype, 0, 0, room, 0)
             if buffer in given and buffer in written:
                 tensors[buffer].store.track()

@@ -93,7 +93,7 @@ class Pipes:
         far = None
         for _, each in tokens:
             far = _join(far, each)
-        return [max(column) for column in zip(*(clock for clock, _ in tokens), strict=True)], far
+        return [*map(max, *(clock for clock, _ in tokens))], far
 
     def post(self, key: Hashable, receivers: Sequence[Any], pipe: str = "") -> int:
         near = self.release(PIPES.index(pipe)) if pipe else self._merged([*map(self.release, range(len(PIPES)))])

@@ -218,7 +218,7 @@ class Batch:
     def _in_gm(self, ref: Ref, shape: Dims, strides: Dims | None) -> Region:
         strides = strides or tuple(math.prod(shape[i + 1 :]) for i in range(len(shape)))
         region = Region(ref.start, WIDTHS[ref.dtype], (self.size, *shape), (self.moves.get(ref, 0), *strides))
-        if not ref.low <= region.low < region.high <= ref.high:
+        if not ref.low <= region.low < region.high <= ref.store.size:
             raise _Unsteady
         return region
 
