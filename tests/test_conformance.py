@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from npuplan import default_registry
-from npuplan.testing import check_operator
+from npuplan_conformance import check_operator
 
 
 @pytest.mark.npuplan

@@ -10,7 +10,6 @@ import pytest
 from click.testing import CliRunner
 
 import npuplan
-from npuplan import routing
 from npuplan.cli import main
 
 REGISTRY = npuplan.default_registry()
@@ -126,7 +125,7 @@ def describe(op, language="ascendc", labels=None):
     operator = REGISTRY.operator(op)
     if labels:
         operator = npuplan.Operator({**operator.spec, "paradigms": labels}, operator.build, operator.golden)
-    return routing.describe(operator, npuplan.resolve_target("Ascend910B2"), language)
+    return npuplan.explain.describe(operator, npuplan.resolve_target("Ascend910B2"), language)
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,11 @@ _FOLD: Mapping[str, Callable[..., Any]] = {
 CONDITIONS = frozenset({"lt", "le", "eq", "and", "or"})
 
 
+def _methods(build: Callable[[Num, Num], Num]) -> tuple[Callable[[Expr, Num], Num], Callable[[Expr, Num], Num]]:
+    """An operator's method and its mirror image."""
+    return build, lambda a, b: build(b, a)
+
+
 class Expr:
     """An immutable node. Equal expressions are one object, so `is` compares them and common parts are shared.
 
@@ -42,67 +47,19 @@ class Expr:
     args: tuple[Any, ...]
     real: bool
 
-    def __add__(self, other: Num) -> Num:
-        return total((self, other))
-
-    def __radd__(self, other: Num) -> Num:
-        return total((other, self))
-
-    def __sub__(self, other: Num) -> Num:
-        return total((self, other * -1))
-
-    def __rsub__(self, other: Num) -> Num:
-        return total((other, self * -1))
+    __add__, __radd__ = _methods(lambda a, b: total((a, b)))
+    __sub__, __rsub__ = _methods(lambda a, b: total((a, _multiply(b, -1))))
+    __mul__, __rmul__ = _methods(lambda a, b: _multiply(a, b))  # noqa: PLW0108  (it is defined below)
+    __truediv__, __rtruediv__ = _methods(lambda a, b: _apply("div", a, b))
+    __floordiv__, __rfloordiv__ = _methods(lambda a, b: _apply("floordiv", a, b))
+    __mod__, __rmod__ = _methods(lambda a, b: _apply("mod", a, b))
+    __lt__, __gt__ = _methods(lambda a, b: _apply("lt", a, b))
+    __le__, __ge__ = _methods(lambda a, b: _apply("le", a, b))
+    __and__, __rand__ = _methods(lambda a, b: _logic("and", (a, b), False))
+    __or__, __ror__ = _methods(lambda a, b: _logic("or", (a, b), True))
 
     def __neg__(self) -> Num:
         return self * -1
-
-    def __mul__(self, other: Num) -> Num:
-        return _multiply(self, other)
-
-    def __rmul__(self, other: Num) -> Num:
-        return _multiply(other, self)
-
-    def __truediv__(self, other: Num) -> Num:
-        return _apply("div", self, other)
-
-    def __rtruediv__(self, other: Num) -> Num:
-        return _apply("div", other, self)
-
-    def __floordiv__(self, other: Num) -> Num:
-        return _apply("floordiv", self, other)
-
-    def __rfloordiv__(self, other: Num) -> Num:
-        return _apply("floordiv", other, self)
-
-    def __mod__(self, other: Num) -> Num:
-        return _apply("mod", self, other)
-
-    def __rmod__(self, other: Num) -> Num:
-        return _apply("mod", other, self)
-
-    def __lt__(self, other: Num) -> Num:
-        return _apply("lt", self, other)
-
-    def __le__(self, other: Num) -> Num:
-        return _apply("le", self, other)
-
-    def __gt__(self, other: Num) -> Num:
-        return _apply("lt", other, self)
-
-    def __ge__(self, other: Num) -> Num:
-        return _apply("le", other, self)
-
-    def __and__(self, other: Num) -> Num:
-        return every(self, other)
-
-    def __rand__(self, other: Num) -> Num:
-        return every(other, self)
-
-    def __or__(self, other: Num) -> Num:
-        return either(self, other)
-
-    def __ror__(self, other: Num) -> Num: return either(other, self)  # fmt: skip
 
     def __bool__(self) -> bool:
         raise TypeError(f"{self!r:.80} is not known yet; use where() or the builder's when()")

@@ -15,7 +15,7 @@ from npuplan.operator import Operator
 from npuplan.paradigm import Paradigm, Problem
 from npuplan.program import Kernel
 from npuplan.result import Frozen, Plan
-from npuplan.search import Space, refusal, report
+from npuplan.search import Space, report
 from npuplan.target import Target, resolve_target
 from npuplan.tensor import Tensor, as_tensor
 
@@ -105,7 +105,7 @@ class Job:
                 break
         else:
             likeliest = max(zip(kernels, guards, strict=True), key=lambda pair: bool(pair[1][0]))[0]
-            raise refusal(likeliest, self.target.soc, self.problem.sizes, pins)
+            raise self.target.registry.tool("explain").refusal(likeliest, self.target.soc, self.problem.sizes, pins)
         # Tilings that cost the same to the cycle differ only in name, such as a tile larger than the tensor.
         distinct = {(kernel, round(cycles)): knobs for cycles, knobs, kernel in sorted(found, key=lambda f: f[0])[::-1]}
         ranked = sorted(distinct.items(), key=lambda item: item[0][1])[:count]

@@ -79,7 +79,7 @@ class Plan:
 
     def __str__(self) -> str:
 
-        return str(self.job.target.registry.tool("text").plan_text(self)) if hasattr(self, "job") else repr(self)
+        return str(self.job.target.registry.tool("explain").plan_text(self)) if hasattr(self, "job") else repr(self)
 
     def _repr_html_(self) -> str | None:
         registry = self.job.target.registry

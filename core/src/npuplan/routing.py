@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from npuplan.errors import InputError, UnsupportedError, unknown
+from npuplan.errors import UnsupportedError
 from npuplan.graph import Graph
 from npuplan.paradigm import Paradigm, Problem
-from npuplan.registry import Registry, default_registry
-from npuplan.tensor import as_tensor
+from npuplan.registry import Registry
 
 if TYPE_CHECKING:
     from npuplan.operator import Operator
-    from npuplan.target import Target
 
 GENERAL = "Elementwise"
-LANGUAGES = ("ascendc", "dsl")
 
 
 def route(operator: Operator, graph: Graph, registry: Registry) -> list[Paradigm]:
@@ -39,25 +36,3 @@ def choose(operator: Operator, graph: Graph, registry: Registry) -> tuple[Paradi
     steps = ", ".join(sorted({step.kind for step in graph.steps} - {"input", "const"}))
     tried = ", ".join(paradigm.name for paradigm in paradigms)
     raise UnsupportedError(f"no schedule of {tried} computes {operator.name} ({steps}); split it, or check its labels")
-
-
-def describe(operator: Operator, target: Target | None, language: str | None) -> dict[str, Any]:
-    """The route of an operator's first example, with what is missing to choose an adapter, and what is assumed."""
-    language = language and language.lower()
-    if language is not None and language not in LANGUAGES:
-        raise InputError(unknown("language", language, LANGUAGES))
-    example = operator.spec["examples"][0]
-    graph = operator.graph([*map(as_tensor, example["inputs"])], operator.attributes(example.get("attrs", {})))
-    paradigms = route(operator, graph, target.registry if target else default_registry())
-    missing = ["language (--language ascendc or dsl); there is no default"] * (language is None)
-    missing += ["platform (--soc NAME)"] * (target is None)
-    steps, unverified = [], [each for paradigm in paradigms for each in paradigm.unverified]
-    for paradigm in paradigms:
-        adapter = language if language in paradigm.adapters else None
-        steps.append({"paradigm": "general method" if paradigm.general else paradigm.name, "adapter": adapter})
-        if language and not adapter:
-            unverified.append(f"{steps[-1]['paradigm']} has no {language} adapter: only the algorithm and budget hold")
-    soc = target.soc if target else None
-    budget = soc and {"vector_cores": soc.vector_cores, "cube_cores": soc.cube_cores, **soc.memories}
-    found = {"labels": sorted(operator.labels), "language": language, "route": steps, "missing": missing}
-    return {**found, "budget": budget, "unverified": list(dict.fromkeys(unverified))}

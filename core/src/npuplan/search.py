@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npuplan.chip import Estimate
-from npuplan.errors import TilingError, UnsupportedError
 from npuplan.evaluate import Function, compile_exprs
 from npuplan.expr import Num, eq, every, substitute, var, variables, where
 from npuplan.program import Kernel, Knob
@@ -113,40 +112,3 @@ def report(kernel: Kernel, estimate: Estimate) -> tuple[list[tuple[str, Any]], F
     }
     names = [(group, name) for group, figures in groups.items() for name in figures]
     return names, compile_exprs([groups[group][name] for group, name in names])
-
-
-def refusal(kernel: Kernel, soc: Soc, sizes: Values, pins: Mapping[str, int]) -> TilingError | UnsupportedError:
-    """Why no candidate is legal, told of the candidate that is nearest to fitting."""
-    used, checks = kernel.used(), conditions(kernel, soc)
-    space = Space(kernel, soc, 0, pins)
-    space.legal, space.cycles = (
-        1,
-        substitute(sum(where(met, 0, 1e12) for met, _ in kernel.requires) + sum(used.values()), space.tiling),
-    )
-    for knob in kernel.knobs:
-        if knob.name in pins:
-            low, high = (substitute(bound, {**sizes, **pins}) for bound in (knob.low, knob.high))
-            low, high = (bound if isinstance(bound, int) else default for bound, default in ((low, 0), (high, 2**48)))
-            if not low <= pins[knob.name] <= high or pins[knob.name] % knob.multiple:
-                step = f" and a multiple of {knob.multiple}" * (knob.multiple > 1)
-                return TilingError(f"{knob.name}={pins[knob.name]} is not legal; it must be from {low} to {high}{step}")
-    values = {**sizes, **pins, **space.best({**sizes, **pins})[0][1]}
-    failed = next((what for met, what in checks if not substitute(met, values)), "its choices to agree")
-    if failed not in used:
-        message = f"the {kernel.name} schedule on {soc.name or soc.npu_arch} needs {failed}"
-        return TilingError(f"this tiling is not legal: {message}") if pins else UnsupportedError(message)
-    capacity = soc.memories.get(failed, 0)
-    lines = [f"the tiling needs {substitute(used[failed], values):,} bytes of {failed}, which holds {capacity:,}:"]
-    lines += [
-        f"  {each.name}: {substitute(each.copies, values)} x {substitute(each.bytes, values):,} bytes"
-        for each in kernel.buffers
-        if each.memory == failed
-    ]
-    for knob in (knob for knob in kernel.knobs if knob.name in pins):
-        low, high = 0, pins[knob.name] // knob.multiple
-        while high - low > 1:
-            middle = (low + high) // 2
-            fits = substitute(used[failed], {**values, knob.name: middle * knob.multiple}) <= capacity
-            low, high = (middle, high) if fits else (low, middle)
-        lines += [f"the largest {knob.name} that fits is {knob.name}={low * knob.multiple}"] * bool(low)
-    return TilingError("\n".join(lines))

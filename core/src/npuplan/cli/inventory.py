@@ -14,7 +14,6 @@ from npuplan.hardware import load_socs
 from npuplan.operator import Operator
 from npuplan.perf import read_layers
 from npuplan.registry import default_registry
-from npuplan.routing import describe
 from npuplan.target import find_soc, resolve_target
 
 
@@ -23,16 +22,20 @@ def _warn_of_broken(*kinds: str) -> None:
         click.echo(f"npuplan: left out: {message}", err=True)
 
 
-def _print_fields(fields: Mapping[str, Any], indent: str = "") -> None:
+def _inline(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "  ".join(f"{key}={_inline(item)}" for key, item in value.items())
+    return ",".join(map(_inline, value)) if isinstance(value, list | tuple) else "-" if value is None else str(value)
+
+
+def _print_fields(fields: Mapping[str, Any]) -> None:
+    """A field to a line, and a line for each item of a long one."""
     for key, value in fields.items():
-        if isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value):
-            value = dict(enumerate(value))
-        if isinstance(value, Mapping) and value:
-            click.echo(f"{indent}{key}:")
-            _print_fields(value, indent + "  ")
-        else:
-            text = ", ".join(map(str, value)) if isinstance(value, list | tuple | Mapping) else value
-            click.echo(f"{indent}{key}: {'-' if text in (None, '') else text}")
+        items = value if isinstance(value, list | tuple) else [value]
+        if isinstance(value, Mapping):
+            items = [f"{name}: {_inline(item)}" for name, item in value.items()]
+        lines = [_inline(item) for item in items] or ["-"]
+        click.echo(f"{key}: {', '.join(lines)}" if len(", ".join(lines)) < 60 else "\n  ".join([f"{key}:", *lines]))
 
 
 @click.command()
@@ -88,11 +91,18 @@ def socs(name: str | None, arch: str | None, as_json: bool) -> None:
 def ops(name: str | None, soc: str | None, arch: str | None, language: str | None, as_json: bool) -> None:
     """List the operators, or describe one and how a chip would run it."""
     registry, target = default_registry(), resolve_target(soc, arch) if soc or arch else None
+
+    def describe(operator: Operator) -> dict[str, Any]:
+        routed = registry.tool("explain").describe(operator, target, language) if registry.has("tool.explain") else {}
+        return {
+            key: value for key, value in operator.spec.items() if key not in ("format_version", "paradigms")
+        } | routed
+
     if name:
-        return (options.print_json if as_json else _print_fields)(describe(registry.operator(name), target, language))
+        return (options.print_json if as_json else _print_fields)(describe(registry.operator(name)))
     _warn_of_broken("op")
     if as_json:
-        return options.print_json([describe(operator, target, language) for operator in registry.operators()])
+        return options.print_json([describe(operator) for operator in registry.operators()])
     rows = (
         (operator.name, " ".join(operator.aliases), operator.spec.get("summary")) for operator in registry.operators()
     )

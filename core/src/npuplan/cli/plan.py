@@ -52,4 +52,4 @@ def command(
     if as_json:
         options.print_json([plan.to_json() for plan in plans] if top else plans[0].to_json())
     else:
-        click.echo(target.registry.tool("text").plan_text(plans[0], plans if top else ()))
+        click.echo(target.registry.tool("explain").plan_text(plans[0], plans if top else ()))

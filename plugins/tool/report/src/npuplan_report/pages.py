@@ -55,7 +55,7 @@ def _plan(plan: Plan) -> Page:
     shared = f" Copies take {line.stretch:.1f} times as long as alone, as the cores share the memory." * (
         line.stretch > 1.05
     )
-    bound = plan.job.target.registry.tool("text").explain_bound(plan.bound)
+    bound = plan.job.target.registry.tool("explain").explain_bound(plan.bound)
     parts = [
         Part("Pipe timeline", f"Block 0. Bound by {plan.bound}: {bound}.{shared}", charts.pipes(plan, line)),
         Part("Roofline", "The roof is the chip's nominal bandwidth and peak rate.", charts.roofline(plan)),

@@ -21,7 +21,7 @@ _BOUNDS = {
     "latency": "the pipes mostly wait for each other; use larger tiles or more buffers",
 }
 _CALIBRATIONS = {
-    "measured": "fitted on published timings of this SoC",
+    "measured": "fitted on timings of this SoC",
     "architecture": "fitted on sibling SoCs of this architecture",
     "none": "not fitted on any timing; use it to compare tilings, not as a time",
 }
