@@ -11,6 +11,7 @@ import numpy as np
 
 import npuplan
 from npuplan import InputError, Plan, Tensor, dtypes
+from npuplan.errors import unknown
 from npuplan.instruction import Array
 from npuplan.program import Kernel
 from npuplan_sim import graph_run, limits
@@ -20,6 +21,7 @@ from npuplan_sim.launch import evaluator
 from npuplan_sim.precision import CHUNK, Comparison, compare, compare_chunks
 from npuplan_sim.results import Result
 
+_OPTIONS = ("expr", "attrs", "tiling", "cache", "stock")
 _WHERE = ("target", "config", "cores", "ub_size", "clock_mhz", "baseline", "registry")
 GOLDEN_BYTES = 8 * 3  # per element of the largest value: float64, and numpy's temporaries
 
@@ -41,6 +43,10 @@ def run(
         raise InputError("a device has its own target and overflow mode; give one or the other")
     if isinstance(op, Plan | Kernel) and options:
         raise InputError(f"{', '.join(options)} cannot change a {type(op).__name__}; give the operator instead")
+    for name in options.keys() - set(_OPTIONS):
+        raise InputError(unknown("option", name, (*_OPTIONS, *_WHERE)))
+    if values and not isinstance(op, Kernel):
+        raise InputError("`values` are for a Kernel; pin an operator's tiling with `tiling`")
     if isinstance(op, Plan) and not (soc or arch or where):
         where = {"target": op.job.target}
     device = device or Device(soc, arch=arch, overflow_mode=overflow_mode, **where)
@@ -104,7 +110,7 @@ def _is_flat(plan: Plan) -> bool:
 def _run_plan(
     plan: Plan, given: Any, device: Device, rng: np.random.Generator, golden: Callable[..., Any] | None
 ) -> Result:
-    flat = golden is None and bool(plan.outputs) and _is_flat(plan)
+    flat = golden is None and plan.job.operator.paradigm is None and bool(plan.outputs) and _is_flat(plan)
     largest = max((math.prod(shape) for shape in plan.job.graph.shapes), default=0)
     limits.require(
         sum(each.elements * (dtypes.size(each.dtype) + (0 if flat else 8)) for each in plan.inputs)

@@ -85,7 +85,8 @@ class Pipes:
         clock, far = token
         # The scalar unit issues every call, so when it waits they all do.
         for each in (pipe,) if pipe != S else range(len(PIPES)):
-            self.clocks[each] = [max(b, a) for a, b in zip(self.clocks[each], clock)]  # noqa: B905  (hot)
+            # This is the hottest line of a run, where a call of max() shows.
+            self.clocks[each] = [a if a > b else b for a, b in zip(self.clocks[each], clock)]  # noqa: B905, FURB136
             if far is not None:
                 self.far[each] = _join(self.far[each], far)
 
