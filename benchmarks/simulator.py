@@ -1,9 +1,10 @@
 """The simulator's time and memory, with every check on, as ratios to numpy's own add."""
 
-import time
 import tracemalloc
+from functools import partial
 
 import numpy as np
+from timing import SOCS, Figure, best, table
 
 import npuplan
 from npuplan import sim
@@ -19,15 +20,6 @@ AWKWARD = (
 )
 
 
-def best(work, times=5):
-    taken = []
-    for _ in range(times):
-        start = time.process_time()
-        work()
-        taken.append(time.process_time() - start)
-    return min(taken)
-
-
 def peak(work):
     tracemalloc.start()
     work()
@@ -36,26 +28,23 @@ def peak(work):
     return size
 
 
-def report(soc, a, b):
-    plan, device, tensors = npuplan.plan("Add", [a, b], soc=soc), sim.Device(soc), 3 * a.nbytes
-    baseline = best(lambda: a + b)
-    print(f"{soc}: numpy adds 2^24 float32 in {baseline * 1e3:.1f} ms")
-    for name, work in (
-        ("simulate", lambda: device.launch(plan, [a, b])),
-        ("simulate and judge", lambda: sim.run(plan, [a, b])),
-    ):
-        assert work().ok
-        memory = (peak(work) + a.nbytes + b.nbytes) / tensors
-        print(f"  {name}: {best(work) / baseline:.1f}x numpy's time, {memory:.2f}x the tensors' memory")
-    for op, inputs, attrs in AWKWARD:
-        start = time.process_time()
-        result = sim.run(op, inputs, soc=soc, attrs=attrs)
-        taken = time.process_time() - start
-        assert result.ok, result
-        print(f"  {op} {' '.join(inputs)}: {taken:.1f} s ({taken / baseline:.0f}x), {result.calls:,} calls")
+def passing(function, *arguments, **options):
+    result = function(*arguments, **options)
+    assert result.ok, result
+
+
+def figures(awkward=()):
+    a, b = np.random.default_rng(0).random((2, ELEMENTS), np.float32)
+    for soc in SOCS:
+        plan, baseline = npuplan.plan("Add", [a, b], soc=soc), best(lambda: a + b)
+        for name, function in (("simulating", sim.Device(soc).launch), ("simulating and judging", sim.run)):
+            work, what = partial(passing, function, plan, [a, b]), f"{name} a 2^24 float32 Add on {soc[6:]}"
+            yield Figure(what, best(work), "numpy's add", baseline, times=10)
+            yield Figure("its peak memory", peak(work) + 2 * a.nbytes, "the tensors", 3 * a.nbytes, times=3, unit="B")
+        for op, inputs, attrs in awkward:
+            taken = best(partial(passing, sim.run, op, inputs, soc=soc, attrs=attrs), 1)
+            yield Figure(f"{op} {' '.join(inputs)} on {soc[6:]}", taken, "numpy's add", baseline)
 
 
 if __name__ == "__main__":
-    arrays = np.random.default_rng(0).random((2, ELEMENTS), np.float32)
-    for name in ("Ascend910B2", "Ascend950PR_9589"):
-        report(name, *arrays)
+    print(table(figures(AWKWARD)))
