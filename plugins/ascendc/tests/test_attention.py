@@ -44,7 +44,9 @@ def check(soc, inputs, attrs, tiling=None, arrays=None):
 def test_attention_matches_its_golden(soc, data, heads, queries, keys, depths, layout, causal):
     dtype = data.draw(st.sampled_from(["float16", "bfloat16"]))
     splits = data.draw(st.sampled_from([1, 1, 2, 3]))
-    tiling = {"splits": splits} if splits > 1 else {"schedule": "rows"}
+    tiling = (
+        {"splits": splits} if splits > 1 else {"schedule": "decode" if queries == 1 else "causal" if causal else "full"}
+    )
     tiling["block_m"] = min(data.draw(st.sampled_from([17, 32, 75])), heads[2] * queries)
     tiling["block_n"] = min(data.draw(st.sampled_from([32, 80, 128])), -(-keys // splits // 16) * 16)
     tiling["cores"] = data.draw(st.integers(1, 3))
@@ -53,7 +55,7 @@ def test_attention_matches_its_golden(soc, data, heads, queries, keys, depths, l
 
 @pytest.mark.parametrize("soc", SOCS)
 def test_best_plans_of_prefill_and_decode(soc):
-    assert check(soc, *problem(1, 1, 2, 257, 257, 128, causal=True)).schedule == "rows"
+    assert check(soc, *problem(1, 1, 2, 257, 257, 128, causal=True)).schedule == "causal"
     assert check(soc, *problem(1, 1, 8, 1, 4099, 128)).schedule == "split_keys"
     check(soc, *problem(1, 1, 4, 1, 131, 576, 512))
 
@@ -63,7 +65,7 @@ def test_scores_that_would_overflow_a_plain_softmax(soc):
     inputs, attrs = problem(1, 1, 1, 5, 100, 16, causal=True)
     rising = np.linspace(-60, 60, 100).reshape(1, 100, 1, 1) * np.ones(16)
     arrays = [np.full(inputs[0].shape, 30), rising, np.random.default_rng(0).normal(size=rising.shape)]
-    check(soc, inputs, attrs, {"block_n": 32, "schedule": "rows"}, [each.astype(np.float16) for each in arrays])
+    check(soc, inputs, attrs, {"block_n": 32, "schedule": "causal"}, [each.astype(np.float16) for each in arrays])
 
 
 @pytest.mark.parametrize("soc", SOCS)

@@ -30,13 +30,12 @@ class ToVector:
     def __init__(self, k: Builder, name: str, flag: int, height: Num, width: Num) -> None:
         self.k, self.direct = k, is_direct(k)
         self.channel = Channel(k, flag, "FIX", "V" if self.direct else "MTE2")
-        self.gm_pitch = align_up(width, 128)  # rows start on a cache line
-        self.size = ceil_div(height, 2) * pitch_of(width) if self.direct else height * self.gm_pitch
+        self.size = (ceil_div(height, 2) if self.direct else height) * pitch_of(width)
         self.slots = k.buf(name, "float32", SLOTS * self.size) if self.direct else _slots(k, name, "float32", self.size)
 
     def send(self, cube: Cube, slot: Num, rows: Num, columns: Num) -> None:
         with self.channel.writing(slot):
-            cube.drain(self.slots[slot * self.size], rows, columns, pitch_of(columns) if self.direct else self.gm_pitch)
+            cube.drain(self.slots[slot * self.size], rows, columns, pitch_of(columns))
 
     @contextlib.contextmanager
     def rows(
@@ -47,8 +46,8 @@ class ToVector:
         if self.direct or queue is None:
             yield tile
             return
-        pitches = self.gm_pitch, pitch_of(columns)
-        transfer.copy_in(k, loaded := k.alloc(queue), tile[first * self.gm_pitch], columns, count, *pitches, pad)
+        pitch = pitch_of(columns)
+        transfer.copy_in(k, loaded := k.alloc(queue), tile[first * pitch], columns, count, pitch, pitch, pad)
         k.enque(loaded)
         yield (loaded := k.deque(queue))
         k.free(loaded)
@@ -60,12 +59,11 @@ class ToCube:
     def __init__(self, k: Builder, dtype: str, flag: int, height: Num, width: Num) -> None:
         self.k, self.height, self.direct = k, align_up(height, SIDE), is_direct(k)
         self.channel = Channel(k, flag, "MTE3", "MTE1" if self.direct else "MTE2")
-        self.gm_pitch = align_up(width, 256)
         if self.direct:
             self.size = self.height * width
             self.slots = k.buf("weights", dtype, SLOTS * self.size, "A1")
         else:
-            self.size = height * self.gm_pitch
+            self.size = height * pitch_of(width)
             self.slots = _slots(k, "weights", dtype, self.size)
             self.queue = k.queue("weight_queue", "A1", dtype, self.height * width, 2)
 
@@ -75,7 +73,8 @@ class ToCube:
         if self.direct:
             k.DataCopy(tile[first * SIDE], weights, rows * SIDE, ceil_div(columns, SIDE), None, self.height * SIDE)
         else:
-            transfer.copy_out(k, tile[first * self.gm_pitch], weights, columns, rows, self.gm_pitch, pitch_of(columns))
+            pitch = pitch_of(columns)
+            transfer.copy_out(k, tile[first * pitch], weights, columns, rows, pitch, pitch)
 
     @contextlib.contextmanager
     def receive(self, slot: Num, rows: Num, columns: Num) -> Iterator[Panel]:
@@ -86,7 +85,7 @@ class ToCube:
             return
         loaded = k.alloc(self.queue)
         with self.channel.reading(slot):
-            k.CopyNdToNz(loaded, tile, rows, columns, self.gm_pitch, self.height)
+            k.CopyNdToNz(loaded, tile, rows, columns, pitch_of(columns), self.height)
         k.enque(loaded)
         yield Panel(loaded := k.deque(self.queue), self.height)
         k.free(loaded)

@@ -1,4 +1,4 @@
-"""Two schedules. In "rows" a task takes all the keys of its rows; in "split_keys" tasks share them and then merge.
+"""A task takes all the keys of its rows ("full", "causal", "decode"), or tasks share them and merge ("split_keys").
 
 A step has four stages: scores (cube), weights (vector), their product with the values (cube), and the running sum
 (vector). Each core starts a step's first stage before it ends the step before, so neither waits for the other.
@@ -27,7 +27,8 @@ _SPLIT_FROM = 256  # fewer keys do not repay the barrier
 
 
 def _kernel(form: Form, target: Target, split: bool) -> Kernel:
-    k = Builder("split_keys" if split else "rows", target, "mix")
+    whole = "decode" if form.one_query else "causal" if form.causal else "full"
+    k = Builder("split_keys" if split else whole, target, "mix")
     w = Work(k, t := Tensors(k, form), split)
     k.require(maximum(t.depth, t.value_depth) <= MAX_DEPTH, f"heads of depth {MAX_DEPTH} or less")
     if form.causal:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from npuplan.builder import Builder
-from npuplan.expr import Num, ceil_div, eq, negate
+from npuplan.expr import Num, ceil_div, eq, minimum, negate
 from npuplan.program import View
 from npuplan_ascendc.contraction.rows import PER_BLOCK, Rows, pitch_of
 from npuplan_ascendc.cube_instructions.row_functions import HIDDEN, LANES
@@ -46,14 +46,15 @@ class Softmax:
             k.CreateVecIndex(self.slope, 0.0, self.slope.buffer.elements)
             k.Muls(self.slope, self.slope, _STEEP, self.slope.buffer.elements)
 
-    def set_limits(self, scratch: View, first_query: Num, queries: Num, keys: Num) -> None:
-        """The last key that each row sees. Rows run on from one head into the next."""
+    def set_limits(self, scratch: View, first_query: Num, rows: Num, queries: Num, keys: Num) -> None:
+        """Half a key past the last that each row sees. Rows run on from one head into the next."""
         k, limits = self.k, self.limits
-        k.CreateVecIndex(limits, first_query + 0.5, LANES)
-        k.Muls(scratch, limits, 1 / queries, LANES)
-        k.Cast(scratch, scratch, "FLOOR", LANES)
-        k.Axpy(limits, scratch, -queries, LANES)
-        k.Adds(limits, limits, keys - queries, LANES)
+        k.CreateVecIndex(limits, first_query + keys - queries + 0.5, LANES)
+        with k.when(first_query + rows > queries, minimum(rows / queries, 1)):
+            k.CreateVecIndex(scratch, first_query + 0.5, LANES)
+            k.Muls(scratch, scratch, 1 / queries, LANES)
+            k.Cast(scratch, scratch, "FLOOR", LANES)
+            k.Axpy(limits, scratch, -queries, LANES)
 
     def step(
         self, weights: View, scores: View, state: View, factors: View,

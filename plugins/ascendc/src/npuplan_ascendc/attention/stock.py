@@ -19,13 +19,13 @@ def splits_keys(t: Tensors) -> Num:
 
 def tiling(t: Tensors, split: bool) -> Mapping[str, Num]:
     target = t.k.target
-    # Query heads share a task only when each has few queries, and on the register-based chips only without a mask.
-    shares = every(t.run <= _FEW_QUERIES, not (t.form.causal and target.arch.facts["register_vector"]))
+    on_registers = target.arch.facts["register_vector"]
+    # Query heads share a task only when each has few queries, and on the register-based chips when all have.
+    shares = t.rows <= 2 * _FEW_QUERIES if on_registers else t.run <= _FEW_QUERIES
     deep, keys = maximum(t.depth, t.value_depth), align_up(t.keys, SIDE)
     splits = maximum(minimum(target.soc.cube_cores // (t.batch * t.heads), t.keys // _SPLIT_KEYS), 2)
     # Heads deeper than 128 take smaller blocks, so that the same buffers serve.
     shrink = ceil_div(deep, 128)
-    on_registers = target.arch.facts["register_vector"]
     tallest = align_down(minimum(128, (128 if on_registers else 256) // shrink), SIDE)
     rows = minimum(t.rows if t.form.one_query else where(shares, t.rows, t.run), tallest)
     wide = where(rows <= 16, 512, 128 * minimum(shrink, 2) if on_registers else 256)

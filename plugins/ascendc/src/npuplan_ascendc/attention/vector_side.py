@@ -59,7 +59,7 @@ class VectorSide:
         with w.once_a_task(eq(step.number, 0)):
             softmax.reset(k, state)
             if t.form.causal:
-                self.softmax.set_limits(state[2 * LANES], query, t.run, t.keys)
+                self.softmax.set_limits(state[2 * LANES], query, rows, t.run, t.keys)
         if t.form.causal:
             earliest = where(query + rows > t.run, 0, query)
             hides = k.let("hides_keys", step.first_key + step.keys > earliest + t.keys - t.run + 1)
@@ -99,8 +99,9 @@ class VectorSide:
 
     def _store(self, total: View, state: View, batch: Num, head: Num, first_row: Num, rows: Num) -> None:
         k, t, sums, scratch = self.k, self.t, state[LANES], state[2 * LANES]
-        k.comment("Normalise. A row's sum is at least 1, unless it saw no key.")
-        k.Maxs(sums, sums, 0.5, rows)
+        k.comment("Divide each row by its sum, which is at least 1 if it saw any key.")
+        if t.form.causal:
+            k.Maxs(sums, sums, 0.5, rows)
         k.Duplicate(scratch, 1.0, rows)
         k.Div(scratch, scratch, sums, rows)
         self.rows.scale(total, scratch, rows, self.pitch)

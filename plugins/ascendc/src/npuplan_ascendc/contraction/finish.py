@@ -67,7 +67,7 @@ class Finisher:
         @contextlib.contextmanager
         def source(first: Num, rows: Num, pitch: Num) -> Iterator[View]:
             k = self.k
-            transfer.copy_in(k, part := k.alloc(self._parts), tile[first * gm_pitch], columns, rows, gm_pitch, pitch)
+            transfer.copy_in(k, part := k.alloc(self._parts), tile[first * gm_pitch], columns, rows, gm_pitch, pitch, 0)
             k.enque(part)
             self.rows.pad(part := k.deque(self._parts), 0, rows, columns)
             yield part

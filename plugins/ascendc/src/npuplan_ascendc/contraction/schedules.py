@@ -16,6 +16,7 @@ from npuplan_ascendc.contraction.channel import SLOTS, Channel
 from npuplan_ascendc.contraction.cube import Cube, Panel, has_fixpipe, order, piece, require_cube
 from npuplan_ascendc.contraction.finish import MAX_SIDE, Area, Finisher
 from npuplan_ascendc.contraction.form import Form
+from npuplan_ascendc.contraction.rows import pitch_of
 from npuplan_ascendc.cube_instructions.fractals import SIDE, square
 from npuplan_ascendc.cube_instructions.loads import loads_bias, transposes
 
@@ -155,7 +156,7 @@ def _direct(p: _Product) -> None:
 
 def _through_workspace(p: _Product) -> None:
     k, t, finisher, apart = p.k, p.tiling, p.finisher(), p.k.target.arch.facts["split_cores"]
-    pitch = align_up(t.base_n, 128)  # rows start on a cache line
+    pitch = pitch_of(t.base_n)
     slots, channel = (
         k.workspace("slots", p.form.sums, k.block_dim * SLOTS * t.base_m * pitch),
         Channel(k, 0, "FIX", "MTE2"),

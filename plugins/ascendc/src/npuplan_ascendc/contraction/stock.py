@@ -77,6 +77,6 @@ def tiling(form: Form, target: Target, split: bool, batch: Num, m: Num, n: Num, 
     l1_k = minimum(align_down(room, 512 // width), align_up(k, unit), 4096)
     if any(stage.kind == "add" for stage in form.stages):  # the bias needs room too
         l1_k = where(eq(rows, columns), minimum(l1_k, maximum(align_down(room - 1, 256 // width), unit)), l1_k)
-    base_k = minimum(deepest(target, form.dtype, rows, columns), l1_k)
+    base_k = minimum(deepest(target, form.dtype, rows, columns), l1_k, 256 // width)
     splits = maximum(minimum(cores // (ceil_div(m, rows) * ceil_div(n, columns)), k // _SPLIT_DEPTH), 2)
     return {"base_m": rows, "base_n": columns, "splits": splits, "l1_k": l1_k, "base_k": base_k, "buffers": 2}

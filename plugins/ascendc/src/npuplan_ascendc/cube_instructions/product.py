@@ -75,7 +75,7 @@ def _mmad_price(call: Call, pricing: Pricing) -> Price:
     busy = chip["mmad_float32_cycles"] if dtype == "float32" else 1
     for name, unit in zip("mkn", pricing.target.soc.cube_shape(dtype) or (SIDE, block(dtype), SIDE), strict=True):
         busy *= rounded(pricing, call.args[name], unit) / unit
-    return Price(busy + chip["mmad_cycles"], issue=chip["issue_cycles"])
+    return Price(busy + chip["mmad_cycles"], issue=chip["issue_cycles"] + pricing.overheads.get("mmad_issue_cycles", 0))
 
 
 def _mmad_cpp(call: Call, cpp: Printer) -> str:

@@ -73,7 +73,7 @@ def _softmax_price(call: Call, pricing: Pricing) -> Price:
     registers = rows * pricing.mean(call.args["pitch"]) / LANES
     mask = "" if call.args["limits"] is None else "Adds Le "
     # ExpSub is one instruction, priced as its Exp.
-    each_register = f"{mask}Where Maximum {mask}Muls Exp Add Cast Pack Store"
+    each_register = f"{mask}Maximum {mask}Muls Exp Add Cast Pack Store"
     once = "Muls Maximum Exp Store Store MulAddDst Store"
     return _price(pricing, [(each_register, registers), ("ReduceMax Store vcadd Store", rows), (once, 1)])
 

@@ -23,12 +23,11 @@ __aicore__ inline void OnlineSoftmax(const AscendC::LocalTensor<T>& dst, const A
     uint32_t rowCount = rows;
     uint32_t weightCount = 64;
     __VEC_SCOPE__ {
-        Reg::RegTensor<float> x, folded, top, factor, hidden, limit, lanes, column;
+        Reg::RegTensor<float> x, folded, top, factor, limit, lanes, column;
         Reg::RegTensor<T> narrow, packed;
         Reg::MaskReg all = Reg::CreateMask<float>();
         Reg::MaskReg eachRow = Reg::UpdateMask<float>(rowCount);
         Reg::MaskReg fourBlocks = Reg::UpdateMask<T>(weightCount);
-        Reg::Duplicate(hidden, -0x1p100f);
         Reg::Arange(lanes, firstColumn);
 
         for (uint16_t row = 0; row < rows; ++row) {
@@ -44,8 +43,7 @@ __aicore__ inline void OnlineSoftmax(const AscendC::LocalTensor<T>& dst, const A
                     Reg::Compare<float, AscendC::CMPMODE::LE>(seen, column, limit, seen);
                 }
                 Reg::LoadAlign(x, in + row * pitch + pass * 64);
-                Reg::Select(x, x, hidden, seen);
-                Reg::Max(folded, folded, x, all);
+                Reg::Max<float, Reg::MaskMergeMode::MERGING>(folded, folded, x, seen);
             }
             Reg::Reduce<Reg::ReduceType::MAX>(x, folded, all);
             Reg::StoreAlign<float, Reg::StoreDist::DIST_FIRST_ELEMENT_B32>(scratch + row, x, all);
