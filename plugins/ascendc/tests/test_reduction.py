@@ -149,27 +149,71 @@ def top(x, axes=-1):
 
 
 FORMULAS = {
-    "product over two axes": (lambda x, y: total(x * y, (0, 2), False), lambda x, y: (x * y).sum((0, 2)), "float16:5x37x70 float32:5x37x70"),
-    "broadcast product": (lambda x, y: total(x * y, (0, 2), False), lambda x, y: (x * y).sum((0, 2)), "float32:5x9x70 float16:9x1"),
+    "product over two axes": (
+        lambda x, y: total(x * y, (0, 2), False),
+        lambda x, y: (x * y).sum((0, 2)),
+        "float16:5x37x70 float32:5x37x70",
+    ),
+    "broadcast product": (
+        lambda x, y: total(x * y, (0, 2), False),
+        lambda x, y: (x * y).sum((0, 2)),
+        "float32:5x9x70 float16:9x1",
+    ),
     "outer product": (lambda x, y: total(x * y, -1, False), lambda x, y: (x * y).sum(-1), "float32:21x1 float32:75"),
-    "row and column inputs": (lambda x, s, g: deviation(x * s, -1) * g + s, lambda x, s, g: standardised(x * s, -1) * g + s, "float16:19x13 float16:19x1 float32:13"),
-    "channels first": (lambda x, g: deviation(x, 1) * g, lambda x, g: standardised(x, 1) * g, "float16:3x11x45 float16:11x1"),
-    "group norm": (lambda x, g: deviation(x, (2, 3)) * g, lambda x, g: standardised(x, (2, 3)) * g, "float32:2x3x4x50 float32:3x4x1"),
-    "batch norm": (lambda x, g: deviation(x, (0, 2)) * g, lambda x, g: standardised(x, (0, 2)) * g, "float32:4x9x50 float32:9x1"),
+    "row and column inputs": (
+        lambda x, s, g: deviation(x * s, -1) * g + s,
+        lambda x, s, g: standardised(x * s, -1) * g + s,
+        "float16:19x13 float16:19x1 float32:13",
+    ),
+    "channels first": (
+        lambda x, g: deviation(x, 1) * g,
+        lambda x, g: standardised(x, 1) * g,
+        "float16:3x11x45 float16:11x1",
+    ),
+    "group norm": (
+        lambda x, g: deviation(x, (2, 3)) * g,
+        lambda x, g: standardised(x, (2, 3)) * g,
+        "float32:2x3x4x50 float32:3x4x1",
+    ),
+    "batch norm": (
+        lambda x, g: deviation(x, (0, 2)) * g,
+        lambda x, g: standardised(x, (0, 2)) * g,
+        "float32:4x9x50 float32:9x1",
+    ),
     "range": (
         lambda x: (graph.reduce("max", x) - graph.reduce("min", x), x - graph.reduce("min", x), total(x, -1, False)),
         lambda x: (top(x) + top(-x), x + top(-x), x.sum(-1)),
         "float32:23x131",
     ),
-    "bias after dropping the axis": (lambda x, b: total(x, 1, False) + b, lambda x, b: x.sum(1) + b, "float32:4x30x21 float32:4x1"),
-    "scaled by another's norm": (lambda x, y: y / total(x * x), lambda x, y: y / (x * x).sum(-1, keepdims=True), "float32:9x77 float32:9x77"),
-    "scalar and unused inputs": (lambda x, s, _: total(x * s, 0) + s, lambda x, s, _: (x * s).sum(0)[None] + s, "float32:33x21 float32 float16:21"),
+    "bias after dropping the axis": (
+        lambda x, b: total(x, 1, False) + b,
+        lambda x, b: x.sum(1) + b,
+        "float32:4x30x21 float32:4x1",
+    ),
+    "scaled by another's norm": (
+        lambda x, y: y / total(x * x),
+        lambda x, y: y / (x * x).sum(-1, keepdims=True),
+        "float32:9x77 float32:9x77",
+    ),
+    "scalar and unused inputs": (
+        lambda x, s, _: total(x * s, 0) + s,
+        lambda x, s, _: (x * s).sum(0)[None] + s,
+        "float32:33x21 float32 float16:21",
+    ),
     "weights alone": (lambda x, g: x / total(g * g), lambda x, g: x / (g * g).sum(), "float32:7x90 float32:90"),
-    "masked": (lambda x, m: graph.reduce("max", graph.where(m, x, -9.0)), lambda x, m: top(np.where(m, x, -9.0)), "float32:11x70 bool:70"),
+    "masked": (
+        lambda x, m: graph.reduce("max", graph.where(m, x, -9.0)),
+        lambda x, m: top(np.where(m, x, -9.0)),
+        "float32:11x70 bool:70",
+    ),
     "ties": (lambda x: x >= graph.reduce("max", x), lambda x: x >= top(x), "float32:11x70"),
-    "rms of tanh": (lambda x: graph.tanh(x) * total(graph.sigmoid(x)), lambda x: np.tanh(x) * (1 / (1 + np.exp(-x))).sum(-1, keepdims=True), "float32:6x150"),
+    "rms of tanh": (
+        lambda x: graph.tanh(x) * total(graph.sigmoid(x)),
+        lambda x: np.tanh(x) * (1 / (1 + np.exp(-x))).sum(-1, keepdims=True),
+        "float32:6x150",
+    ),
     "axis of one": (lambda x, y: total(x) * y, lambda x, y: x * y, "float32:5x1x1 float32:5x9x1"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("arch", MAIN)
@@ -187,7 +231,7 @@ def test_formulas(name, arch):
         ("Softmax", "float16:1000003x2", {}, "packed"),
         ("ReduceSum", "float32:16777216", {}, "split_row"),
         ("Softmax", "float16:1048583", {}, "split_row"),
-        ("RmsNorm", "float16:53x70001 float16:70001", {}, "streamed_row"),
+        ("RmsNorm", "float16:97x30011 float16:30011", {}, "streamed_row"),
         ("ReduceMax", "float16:100003x7", {"axes": [0]}, "split_columns"),
         ("ReduceSum", "float32:5x0", {"axes": [1]}, "pointwise"),
         ("ReduceMax", "float16:0x3x5", {"axes": [0]}, "pointwise"),

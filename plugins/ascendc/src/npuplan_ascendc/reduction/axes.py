@@ -48,7 +48,8 @@ class _Links:
 
 
 def _link(steps: Sequence[Step], patterns: Sequence[Pattern]) -> tuple[_Links, list[tuple[Place, Place]]]:
-    links, weak, reduced = _Links(), [], set()
+    links, weak = _Links(), []
+    reduced: set[int] = set()
     for i, step in enumerate(steps):
         if step.kind.startswith("reduce_") or reduced.intersection(step.inputs):
             reduced.add(i)
@@ -65,8 +66,8 @@ def _link(steps: Sequence[Step], patterns: Sequence[Pattern]) -> tuple[_Links, l
                     weak.append(((i, a), (operand, b)))
     places = [(i, axis) for i, pattern in enumerate(patterns) for axis, long in enumerate(pattern) if long]
     apart = list(dict.fromkeys(map(links.root, places)))
-    for a, b in weak:
-        links.join(a, b)
+    for pair in weak:
+        links.join(*pair)
     return links, [(a, b) for a, b in itertools.combinations(apart, 2) if links.root(a) == links.root(b)]
 
 

@@ -55,7 +55,8 @@ class Draft:
         """The knob `groups`, for a reduced axis that is split over cores."""
         k, cores = self.k, self.k.target.soc.vector_cores
         most = maximum(cores // tiles, 2)
-        candidates = (steps, lambda step: knobs.ladder(step, steps, 2, most))
+        useful = maximum(minimum(most, pieces(self.formula, self.formula.r, 1024 if self.formula.across else BLOCK)), 2)
+        candidates = (steps, lambda step: knobs.ladder(step, steps, 2, useful))
         groups = k.knob("groups", 2, cores, candidates, stock=most, help="cores that share one tile's reduced axes")
         k.block_dim = tiles * groups
         k.require(k.block_dim <= cores, f"at most {cores} blocks, since they wait for each other")

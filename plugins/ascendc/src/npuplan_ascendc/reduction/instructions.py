@@ -63,9 +63,8 @@ def _reduced(
 
 def _price(call: Call, pricing: Pricing) -> Price:
     """A vector function over every row's whole registers, plus a reduction across lanes for each row."""
-    rows, columns = pricing.mean(call.args["rows"]), call.args["columns"]
-    lanes = pricing.most(columns)
-    count = rows * pricing.mean(columns) / lanes * align_up(lanes, LANES)
+    rows = pricing.mean(call.args["rows"])
+    count = rows * align_up(pricing.mean(call.args["columns"]), LANES)
     body: list[Call] = []
     across: Num = 0
     for each in _calls(call):

@@ -71,7 +71,7 @@ class PackedPorts(Ports):
                 self.k.free(view)
                 values.hold_scratch((step, Form.FULL), turned)
             else:
-                values.hold(*values.own([step]), view, self.k.free)
+                values.hold((step, self.tile.form(step)), view, self.k.free)
 
     def store(self, values: Values, steps: Iterable[int], window: Window, condition: Num = 1) -> None:
         results, room = self.open(steps), self.tile.room[Form.FULL]

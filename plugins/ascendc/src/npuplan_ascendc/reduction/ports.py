@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Num, eq
+from npuplan.expr import Num, eq, every
 from npuplan.program import BLOCK, Buffer, View
 from npuplan_ascendc.reduction.axes import refuse
 from npuplan_ascendc.reduction.formula import Formula
@@ -85,7 +85,7 @@ class Ports:
             piece = {tile.row_group: tile.rows, tile.column_group: tile.pitch}.get(groups[-1], 1)
             whole = eq(self.formula.extent(groups[-1]) * size % BLOCK, 0) if len(groups) > 1 else 1
             meaning = f"rows of whole {BLOCK}-byte blocks, since the chip has no DataCopyPad; pad the last axis"
-            self.k.require(whole & eq(piece * size % BLOCK, 0), meaning)
+            self.k.require(every(whole, eq(piece * size % BLOCK, 0)), meaning)
 
     def fetch(self, steps: Iterable[int], window: Window) -> dict[int, View]:
         steps = list(steps)
@@ -101,7 +101,7 @@ class Ports:
     def load(self, values: Values, steps: Iterable[int], window: Window) -> None:
         """Give `values` these inputs, to free when it has done with them."""
         for step, view in self.fetch(steps, window).items():
-            values.hold(*values.own([step]), view, self.k.free)
+            values.hold((step, self.tile.form(step)), view, self.k.free)
 
     def open(self, steps: Iterable[int]) -> dict[int, View]:
         return {step: self.k.alloc(self.queue(step)) for step in steps}

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
-from npuplan.expr import Num, align_up, ceil_div, every, maximum, negate, substitute
+from npuplan.expr import Num, align_up, ceil_div, either, every, maximum, minimum, negate, substitute
 from npuplan.program import Kernel
 from npuplan.target import Target
 from npuplan_ascendc import knobs
@@ -17,7 +17,7 @@ from npuplan_ascendc.reduction.formula import Formula
 from npuplan_ascendc.reduction.ports import Ports, parameters
 from npuplan_ascendc.reduction.registers import NotFusableError, can_fuse
 from npuplan_ascendc.reduction.streamed import Stream
-from npuplan_ascendc.reduction.tile import MAX_PITCH, MAX_REPEATS, MAX_ROW
+from npuplan_ascendc.reduction.tile import LANES, MAX_PITCH, MAX_REPEATS, MAX_ROW
 from npuplan_ascendc.reduction.windows import others, pieces
 from npuplan_ascendc.transfer import MAX_ROWS
 
@@ -30,7 +30,7 @@ def _limits(d: Draft) -> tuple[int, int]:
 
 
 def _rows(d: Draft) -> None:
-    formula, share, (most_rows, most_columns) = d.formula, d.share(24, d.row_unit(d.formula.a)), _limits(d)
+    formula, share, (most_rows, most_columns) = d.formula, d.share(48, d.row_unit(d.formula.a)), _limits(d)
     rows = d.tile_size("rows", share, most_rows)
     d.k.require(d.reduced <= most_columns, f"rows of at most {most_columns} elements")
     tile = d.tile((formula.a, formula.r), rows, d.reduced, align_up(d.reduced, d.unit(formula.r)))
@@ -38,22 +38,22 @@ def _rows(d: Draft) -> None:
 
 
 def _row_by_row(d: Draft) -> None:
-    formula, share = d.formula, d.share(24, 1)
-    rows = d.tile_size("rows", share, MAX_ROWS) if d.k.target.arch.facts["copy_pad"] else 1
+    formula, share = d.formula, d.share(32, 1)
+    rows = d.tile_size("rows", share, MAX_ROWS)
     d.k.require(d.reduced <= MAX_ROW, f"rows of at most {MAX_ROW} elements")
     tile = d.tile((None, formula.r), 1, d.reduced, align_up(d.reduced, d.unit(formula.r)))
     resident.row_by_row(Ports(tile, d.buffers, knobs.l2_bypass(d.k), rows), share, rows)
 
 
 def _single_row(d: Draft) -> None:
-    share = d.share(1, 1)
+    share = d.share(32, 1)
     d.k.require(d.reduced <= MAX_ROW, f"rows of at most {MAX_ROW} elements")
     tile = d.tile((None, d.formula.r), 1, d.reduced, align_up(d.reduced, d.unit(d.formula.r)))
-    resident.whole_tiles(Ports(tile, d.buffers), share, 1)
+    resident.whole_tiles(Ports(tile, d.buffers, knobs.l2_bypass(d.k)), share, 1)
 
 
 def _packed(d: Draft) -> None:
-    formula, share, limit = d.formula, d.share(24, d.unit(d.formula.a)), packing.MAX_ELEMENTS // d.reduced
+    formula, share, limit = d.formula, d.share(32, d.unit(d.formula.a)), packing.MAX_ELEMENTS // d.reduced
     rows = d.tile_size("rows", share, limit)
     d.k.require(rows <= limit, f"tiles of at most {packing.MAX_ELEMENTS} elements")
     tile = d.tile((formula.r, formula.a), d.reduced, rows, rows)
@@ -61,7 +61,7 @@ def _packed(d: Draft) -> None:
 
 
 def _columns(d: Draft) -> None:
-    formula, share, (most_rows, most_columns) = d.formula, d.share(24, d.unit(d.formula.a)), _limits(d)
+    formula, share, (most_rows, most_columns) = d.formula, d.share(32, d.unit(d.formula.a)), _limits(d)
     columns = d.tile_size("columns", share, most_columns)
     d.k.require(d.reduced <= most_rows, f"a reduced axis of at most {most_rows} elements")
     tile = d.tile((formula.r, formula.a), d.reduced, columns, columns)
@@ -69,7 +69,7 @@ def _columns(d: Draft) -> None:
 
 
 def _pointwise(d: Draft) -> None:
-    share = d.share(24, d.unit(d.formula.a))
+    share = d.share(32, d.unit(d.formula.a))
     columns = d.tile_size("columns", share, 2**16)
     resident.whole_tiles(Ports(d.tile((None, d.formula.a), 1, columns, columns), d.buffers), share, columns)
 
@@ -92,7 +92,7 @@ def _stream(d: Draft) -> None:
         if layout != "row":
             each = d.k.target.soc.vector_cores // (2 * formula.elements(others(formula, a)))
             size = d.cut(names[0], a, d.kept, limits[0], units[0], 8, lambda fewest: maximum(fewest, each))
-        groups = d.groups(32 if layout == "row" else 8, pieces(formula, a, size))
+        groups = d.groups(32 if layout == "row" else 12, pieces(formula, a, size))
     # Cut into a multiple of the cores that share the axis, so that each takes as many chunks.
     length = ceil_div(d.reduced, ceil_div(groups, formula.elements(others(formula, r))))
     chunk = d.cut(names[1], r, length, limits[1], units[1], 6, lambda fewest: 3 * fewest + 4)
@@ -117,8 +117,9 @@ def _writers(formula: Formula, target: Target, fused: bool) -> Iterator[tuple[st
         if resident_axis and many_rows:
             yield from [("packed", _packed)] * packing.can_pack(formula, target.arch)
             yield "rows", _rows
-            yield from [("single_row", _single_row)] * ("single_row" in stock.rules(formula, target))
-        yield from [("row_by_row", _row_by_row)] * (resident_axis and not (fused and many_rows))
+        if resident_axis and not (fused and many_rows):
+            yield "single_row", _single_row
+            yield from [("row_by_row", _row_by_row)] * (many_rows and target.arch.facts["copy_pad"])
         yield from ((f"{way}_{layout}", _stream) for layout in ("row", "rows")[: 1 + many_rows] for way in ways)
     else:
         yield from [("columns", _columns)] * resident_axis
@@ -130,36 +131,40 @@ def _fits(kernel: Kernel | None, target: Target, **sizes: Num) -> Num:
     if kernel is None:
         return 0
     legal = every(kernel.used()["UB"] <= target.soc.memories["UB"], *(met for met, _ in kernel.requires))
-    return substitute(legal, {knob.name: knob.low for knob in kernel.knobs} | sizes)
+    return substitute(legal, either({knob.name: knob.low for knob in kernel.knobs}, sizes))
 
 
-def _worth(formula: Formula, target: Target, found: dict[str, Kernel]) -> dict[str, Num]:
-    """When each schedule can win. The planner falls back on the others only if none of these is legal."""
+def _worth_down(formula: Formula, cores: int, fits: Callable[..., Num]) -> dict[str, Num]:
+    """When each schedule that reduces down columns can win."""
+    reduced, strips = formula.elements(formula.reduced), pieces(formula, formula.a, LANES)
+    split = every(fits("split_columns", columns=2 * LANES), strips < cores, reduced >= 128)
+    streamed = negate(every(split, reduced >= 2048, strips * 8192 <= reduced * cores))
+    if any(map(formula.streams, formula.results)):
+        roomy = fits("columns", columns=minimum(LANES, align_up(formula.extent(formula.a), 16)), buffers=2)
+        whole = fits("columns")
+        streamed = every(streamed, negate(either(roomy, every(split, whole))))
+    else:  # the input is read once either way, and chunks overlap their copies
+        whole = every(fits("columns"), reduced < 128)
+        streamed = every(streamed, either(reduced > 32, negate(whole)))
+    return {"columns": whole, "streamed_columns": streamed, "split_columns": split}
+
+
+def _worth_across(formula: Formula, cores: int, fits: Callable[..., Num]) -> dict[str, Num]:
+    """When each schedule that reduces along rows can win."""
     row, reduced, kept = formula.extent(formula.r), formula.elements(formula.reduced), formula.elements(formula.kept)
-    cores = target.soc.vector_cores
-
-    def fits(name: str, **sizes: Num) -> Num:
-        return _fits(found.get(name), target, **sizes)
-
-    if not formula.across:
-        few = pieces(formula, formula.a, 64) < cores
-        return {
-            "columns": fits("columns"),
-            "streamed_columns": negate(fits("columns", columns=64, buffers=2)),
-            "split_columns": few & (reduced >= 256),
-        }
-    whole = fits("rows") | fits("row_by_row")
-    split = (2 * kept <= cores) & (reduced >= 8192)
-    short = (row <= 2048) | negate(fits("streamed_row")) if "streamed_rows" in found else 0
+    whole = either(fits("rows"), fits("single_row"))
+    short = every(fits("streamed_rows"), either(row <= 2048, negate(fits("streamed_row"))))
+    few = either(kept <= cores, every(kept <= 4 * cores, row > 256))
+    deep = either(every(reduced >= 2048, kept < 8 * cores), every(reduced >= 4 * row, kept < 128 * cores))
     return {
-        "packed": (row <= 32) | (negate(whole) & fits("packed")),
-        "rows": fits("rows"),
-        "single_row": 0,
-        "row_by_row": fits("row_by_row") & ((row > 256) | (kept <= 2 * cores) | negate(fits("rows"))),
-        "streamed_row": negate(fits("rows") | fits("row_by_row", buffers=2)) & negate(short),
-        "streamed_rows": negate(whole) & short,
-        "split_row": split & negate(short),
-        "split_rows": (reduced >= 2048) & (kept < 8 * cores) & short,
+        "packed": either(every(row <= 32, negate(few)), every(negate(whole), fits("packed"))),
+        "rows": every(fits("rows"), negate(every(fits("single_row"), kept <= cores, row > 4096))),
+        "single_row": every(fits("single_row"), either(few, row > 1024, negate(fits("rows")))),
+        "row_by_row": 0,
+        "streamed_row": negate(either(fits("rows", buffers=2), fits("single_row", buffers=2), short)),
+        "streamed_rows": every(negate(whole), short),
+        "split_row": every(2 * kept <= cores, reduced >= 8192, negate(short)),
+        "split_rows": every(short, deep),
     }
 
 
@@ -185,12 +190,17 @@ def kernels(formula: Formula, target: Target) -> list[Kernel]:
         parameters(k, formula)
         return [k.finish()]
     found = _write(formula, target, can_fuse(formula, target.arch))
-    worth = _worth(formula, target, found) if formula.reductions else {}
+
+    def fits(name: str, **tiling: Num) -> Num:
+        return _fits(found.get(name), target, **tiling)
+
+    # The planner tries the other schedules only if none of these is legal.
+    worth = (_worth_across if formula.across else _worth_down)(formula, target.soc.vector_cores, fits)
     rules, chosen = stock.rules(formula, target), []
     taken: Num = 0  # whether an earlier schedule is the vendor's
     for name, kernel in found.items():
         buffers = rules[name].buffers if name in rules else 1
-        vendor = every(kernel.stock, _fits(kernel, target, buffers=buffers), negate(taken))
+        vendor = every(kernel.stock, fits(name, buffers=buffers), negate(taken))
         chosen.append(replace(kernel, applies=worth.get(name, 1), stock=vendor))
-        taken |= vendor
+        taken = either(taken, vendor)
     return chosen

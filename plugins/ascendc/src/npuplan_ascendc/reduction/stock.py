@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from npuplan import dtypes
-from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum, negate
+from npuplan.expr import Num, align_up, ceil_div, eq, every, maximum, minimum, negate
 from npuplan.target import Target
 from npuplan_ascendc.reduction.formula import Formula
 from npuplan_ascendc.reduction.tile import LANES, MAX_PITCH
@@ -26,7 +26,7 @@ class Rule(NamedTuple):
 
 
 def rules(formula: Formula, target: Target) -> Mapping[str, Rule]:
-    """By schedule. The family of kernels is told from the formula, so an expression is priced as its nearest operator."""
+    """By schedule. The family is told from the formula, so an expression is priced as its nearest operator."""
     if not formula.reductions:
         return {"pointwise": Rule(1, 2, cores=ceil_div(formula.elements(formula.kept), 1024))}
     if not any(map(formula.streams, formula.results)):
@@ -52,16 +52,16 @@ def _plain(formula: Formula, target: Target) -> Mapping[str, Rule]:
     tile = maximum(line // row, 1) if formula.across else line
     in_ub = minimum(tile, formula.extent(formula.a)) * formula.elements(formula.reduced) * 8
     chunked = in_ub > target.soc.memories["UB"] - 16384
-    split = (2 * pieces(formula, formula.a, tile) <= cores) & chunked
+    split = every(2 * pieces(formula, formula.a, tile) <= cores, chunked)
     if not target.arch.facts["register_vector"] and not formula.sizes[formula.a]:
         split = row >= LANES * cores  # a whole tensor goes to every core once each has a repeat of it
     alone, short = negate(split), row <= 2048
     return {
         "rows": Rule(alone),
-        "row_by_row": Rule(alone),
+        "single_row": Rule(alone),
         "columns": Rule(negate(chunked)),
-        "streamed_row": Rule(alone & negate(short)),
-        "split_row": Rule(split & negate(short)),
+        "streamed_row": Rule(every(alone, negate(short))),
+        "split_row": Rule(every(split, negate(short))),
         "streamed_rows": Rule(alone),
         "split_rows": Rule(split, tile=tile),
         "streamed_columns": Rule(alone, tile=tile),
@@ -75,9 +75,9 @@ def _on_registers(formula: Formula, target: Target) -> Mapping[str, Rule]:
     line = 256 // _width(formula)
     softmax = any(step.kind == "exp" for step in formula.steps)
     return {
-        "packed": Rule((row <= 16) & softmax & (formula.elements(formula.kept) > 160 * cores), 2),
+        "packed": Rule(every(row <= 16, softmax, formula.elements(formula.kept) > 160 * cores), 2),
         "rows": Rule(1, 2),
-        "row_by_row": Rule(1, 2),
+        "single_row": Rule(1, 2),
         "streamed_row": Rule(1, 2),
         "streamed_rows": Rule(1, 2),
         "columns": Rule(20 * line * row <= target.soc.memories["UB"], 2),
@@ -91,7 +91,7 @@ def _softmax(formula: Formula, target: Target) -> Mapping[str, Rule]:
     return {
         "packed": Rule(row * _width(formula) < 32),
         "rows": Rule(1),
-        "row_by_row": Rule(1),
+        "single_row": Rule(1),
         "streamed_row": Rule(1),
         "streamed_rows": Rule(1),
         "columns": Rule(row * LANES <= room, tile=room // row),
@@ -103,7 +103,8 @@ def _quant(formula: Formula, target: Target) -> Mapping[str, Rule]:
     """Rows of whole blocks of float32 are computed together, and others one by one."""
     row, room = formula.extent(formula.r), target.soc.memories["UB"] // 11
     return {
-        "rows": Rule(eq(row % 8, 0) & (row >= 128), 2, minimum(room, MAX_PITCH) // row),
+        "rows": Rule(every(eq(row % 8, 0), row >= 128), 2, minimum(room, MAX_PITCH) // row),
+        "single_row": Rule(not formula.sizes[formula.a], 2),
         "row_by_row": Rule(1, 2, minimum(room // row, 255)),
         "streamed_row": Rule(1, 2),
         "streamed_rows": Rule(1, 2),
@@ -119,7 +120,7 @@ def _norm(formula: Formula, target: Target) -> Mapping[str, Rule]:
     many = (target.soc.memories["UB"] - 1024) // (16 * pitch + 260)
     return {
         "rows": Rule(pitch <= 2000, 2, many),
-        "single_row": Rule(1, 2),
+        "single_row": Rule(1, 1 + (pitch * _width(formula) <= 16384)),
         "row_by_row": Rule(1, 1, 1),
         "streamed_row": Rule(1, 2),
         "streamed_rows": Rule(1),

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
-from npuplan.expr import Num, ceil, ceil_div, floor, log2, maximum, minimum, negate, power
+from npuplan.expr import Num, ceil, ceil_div, either, every, floor, log2, maximum, minimum, negate, power
 from npuplan.program import View
 from npuplan_ascendc.lowering import Scratch, compute, granule
 from npuplan_ascendc.reduction.formula import WIDE, Formula
@@ -84,7 +84,10 @@ class Tile:
         cls, k: Builder, formula: Formula, groups: tuple[int | None, int], rows: Num, columns: Num, pitch: Num
     ) -> Tile:
         room: dict[object, Scratch] = {"blocks": Scratch(k, (rows + BLOCK) * BLOCK), "partials": Scratch(k, 512)}
-        tile = cls(k, formula, *groups, rows, columns, pitch, room, (pitch > MAX_STRIDE) | (rows * LANES < pitch))
+        calls = rows * (2 + (formula.extent(groups[1]) % LANES > 0))  # to spread and to fold, with a call for the tail
+        tile = cls(
+            k, formula, *groups, rows, columns, pitch, room, either(pitch > MAX_STRIDE, calls * LANES < 2 * pitch)
+        )
         room.update({form: Scratch(k, tile.capacity(form)) for form in map(Form, range(4))})
         room[Form.FULL].elements += LANES * tile.in_repeats  # a row is spread in whole repeats
         return tile
@@ -114,7 +117,7 @@ class Tile:
         self, form: Form, sources: Mapping[int, View | Num], wanted: Mapping[int, View | str],
         reduction: int | None = None,
     ) -> dict[int, View]:  # fmt: skip
-        """Pointwise steps on values of one form, as `lowering.compute`. A tile that `fuses` can end in a `reduction`."""
+        """Pointwise steps on values of one form, as `lowering.compute`. Only a fusing tile takes a `reduction`."""
         return compute(self.k, self.room[form], self.formula.steps, sources, wanted, self.count(form))
 
     def spread(self, src: View, form: Form) -> View:
@@ -145,7 +148,7 @@ class Tile:
 
     @property
     def in_repeats(self) -> bool:
-        """Whether rows are reduced or spread by calls in repeat form, which limits the tile to MAX_REPEATS x MAX_PITCH."""
+        """Whether rows are reduced or spread in repeat form, which limits the tile to MAX_REPEATS x MAX_PITCH."""
         formula = self.formula
         if formula.across:
             return self.row_group == formula.a
@@ -180,7 +183,7 @@ class Tile:
         repeats = k.let("repeats", columns // LANES, maximum(columns / LANES, 1))
         with k.when(repeats > 1, 1):
             k.call(COMBINE[how], work, src[LANES], work, LANES, repeats=repeats - 1, rep=(0, BLOCK, 0))
-        with k.when((columns > LANES) & (columns % LANES > 0), self.formula.extent(self.column_group) % LANES > 0):
+        with k.when(every(columns > LANES, columns % LANES > 0), self.formula.extent(self.column_group) % LANES > 0):
             k.call(COMBINE[how], work, src[repeats * LANES], work, k.let("tail", columns % LANES, LANES / 2))
 
     def _reduce_rows(self, how: str, dst: View, src: View, work: View) -> None:

@@ -1,0 +1,93 @@
+"""The search, the stock rules and the profile rows of the reduction operators."""
+
+import pytest
+
+import npuplan
+from npuplan.tensor import as_tensor
+
+REGISTRY = npuplan.default_registry()
+A2, V35 = "Ascend910B2", "Ascend950PR_9579"
+
+
+def plan(op, inputs, soc, **options):
+    for name in (f"op.{op}", "arch.2201" if soc == A2 else "arch.3510"):
+        if not REGISTRY.has(name):
+            pytest.skip(f"needs {name}")
+    return npuplan.plan(op, inputs.split(), soc=soc, **options)
+
+
+@pytest.mark.parametrize("soc", [A2, V35])
+@pytest.mark.parametrize(
+    ("op", "inputs", "attrs"),
+    [
+        ("Softmax", "float16:97x203", {}),
+        ("Softmax", "float16:301x3", {}),
+        ("Softmax", "float32:5x31x150", {"axis": 1}),
+        ("Softmax", "float32:2x9001", {}),
+        ("RmsNorm", "float16:61x1100 float16:1100", {}),
+        ("LayerNorm", "float32:114x128 float32:128 float32:128", {}),
+        ("DynamicQuant", "float16:40x513", {}),
+        ("ReduceSum", "float32:50021", {}),
+        ("ReduceMax", "float16:700x90", {"axes": [0]}),
+        ("ReduceMean", "float32:3x40x49", {"axes": [0, 2]}),
+    ],
+)
+def test_the_search_is_within_half_a_percent_of_brute_force(op, inputs, attrs, soc, brute_force):
+    best = plan(op, inputs, soc, attrs=attrs)
+    cycles, tiling = brute_force(best)
+    assert best.cycles <= 1.005 * cycles, (best.schedule, dict(best.tiling), tiling)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attrs", "soc", "schedule", "blocks"),
+    [
+        # The block counts that the profiler recorded.
+        ("ReduceSum", "float32:4608", {}, A2, "split_row", 48),
+        ("ReduceSum", "float32:160", {}, A2, "single_row", 1),
+        ("ReduceSum", "float32:32x1000", {"axes": [0]}, A2, "columns", 42),
+        # The thresholds of the vendor's tiling code.
+        ("RmsNorm", "float16:4096x2000 float16:2000", {}, A2, "rows", 48),
+        ("RmsNorm", "float16:114x2001 float16:2001", {}, A2, "single_row", 38),
+        ("DynamicQuant", "float16:4096x1024", {}, A2, "rows", 48),
+        ("DynamicQuant", "float16:4096x1023", {}, A2, "row_by_row", 48),
+        ("Softmax", "float16:1000003x2", {}, V35, "packed", 56),
+        ("Softmax", "float32:3x154880", {}, V35, "streamed_row", 3),
+    ],
+)
+def test_stock_rules(op, inputs, attrs, soc, schedule, blocks):
+    stock = plan(op, inputs, soc, attrs=attrs, stock=True)
+    assert (stock.schedule, stock.block_dim) == (schedule, blocks)
+    assert plan(op, inputs, soc, attrs=attrs).cycles <= stock.cycles - stock.overhead_cycles + 1e-6
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "outputs", "read", "attrs"),
+    [
+        ("ReduceSumD", "float32:12288", "float32", "float32:12288", {"axes": [0], "keep_dims": False}),
+        ("ReduceSum", "float32:32x1000 int64:1", "float32:1000", "float32:32x1000", {"axes": [0], "keep_dims": False}),
+        ("ReduceMean", "float16:8x8x7 int32:2", "float16:8x1x1", "float16:8x8x7", {"axes": [1, 2], "keep_dims": True}),
+        ("ReduceMax", "float16:64x64", "float16:64", "float16:64x64", {"axes": [1], "keep_dims": False}),
+        ("SoftmaxV2", "float16:4x9", "float16:4x9", "float16:4x9", {"axis": -1}),
+        ("LayerNormV4", "float32:6x8 int64:1 float32:8 -", "float32:6x8", "float32:6x8 float32:8", {}),
+        ("DynamicQuant", "bfloat16:6x8 bfloat16 -", "int8:6x8 float32:6", "bfloat16:6x8", {}),
+        ("DynamicQuant", "float16:6x8 float16:4x8 int32:4", "int8:6x8 float32:6", "float16:6x8 float16:8", {}),
+    ],
+)
+def test_profile_rows(op, inputs, outputs, read, attrs):
+    if not REGISTRY.has(f"op.{op}"):
+        pytest.skip(f"needs op.{op}")
+    slots = [[None if each == "-" else as_tensor(each) for each in side.split()] for side in (inputs, outputs)]
+    tensors, found = REGISTRY.operator(op).read_row(*slots)
+    assert (" ".join(map(str, tensors)), found) == (read, attrs)
+
+
+def test_a_row_whose_output_is_no_reduction_is_refused():
+    if not REGISTRY.has("op.ReduceSum"):
+        pytest.skip("needs op.ReduceSum")
+    with pytest.raises(npuplan.InputError, match="no choice of axes"):
+        REGISTRY.operator("ReduceSum").read_row([as_tensor("float32:4x5")], [as_tensor("float32:6")])
+
+
+def test_gamma_must_be_the_last_axes():
+    with pytest.raises(npuplan.InputError, match="last axes"):
+        plan("RmsNorm", "float16:4x8 float16:4", A2)
