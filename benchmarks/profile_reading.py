@@ -1,15 +1,12 @@
-"""Time `analyze` on a made-up profile with 500 distinct kernels, as a ratio to a bare `csv.reader` pass.
-
-python benchmarks/profile_reading.py [ROWS]
-"""
+"""`npuplan analyze` on a made-up profile of a million rows and 500 distinct kernels, against a `csv.reader` pass."""
 
 import csv
 import random
-import resource
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from timing import SOCS, Figure, in_turns, python, table
 
 COLUMNS = (
     "Step Id,Device_id,Model ID,Task ID,Stream ID,Name,Type,OP State,Accelerator Core,Start Time(us),Duration(us),"
@@ -20,11 +17,15 @@ HEADER = COLUMNS.split(",") + [
     f"aiv_{pipe}_{unit}" for pipe in ("vec", "scalar", "mte2", "mte3") for unit in ("time(us)", "ratio")
 ]
 BARE = "import csv, sys\nfor _ in csv.reader(open(sys.argv[1], newline='')): pass"
+# A child's peak starts at its parent's, so it is started from an interpreter that holds nothing.
+PEAK = """import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
-def write_profile(path: Path, rows: int) -> None:
+def write_profile(path, rows, distinct=500):
     rng, kernels = random.Random(0), []
-    for i in range(500):
+    for i in range(distinct):
         m, n = 8 * (i + 1), rng.choice([1024, 1536, 4096])
         op, *shapes = rng.choice(
             [
@@ -46,26 +47,16 @@ def write_profile(path: Path, rows: int) -> None:
             writer.writerow([*task, us, 0, 48, 0, "NO", *tensors, "N/A", us, round(us * 48 * 1800), *[1.25, 0.25] * 4])
 
 
-def cost(*args: str) -> tuple[float, float]:
-    """The least processor time of three runs, in seconds, and the most memory that any run so far took, in MB."""
-    times = []
-    for _ in range(3):
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        subprocess.run([sys.executable, *args], check=True, stdout=subprocess.DEVNULL)
-        times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
-    return min(times), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e3
-    )
-
-
-def main() -> None:
-    rows = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
+def figures():
     with tempfile.TemporaryDirectory() as folder:
-        write_profile(path := Path(folder, "kernel_details.csv"), rows)
-        bare, _ = cost("-c", BARE, str(path))
-        ours, memory = cost("-m", "npuplan", "analyze", str(path), "--soc", "Ascend910B2", "--json")
-    print(f"{rows:,} rows: csv.reader {bare:.2f} s, npuplan analyze {ours:.2f} s ({ours / bare:.2f}x), {memory:.0f} MB")
+        write_profile(path := Path(folder, "kernel_details.csv"), 1_000_000)
+        analyze = ("-m", "npuplan", "analyze", path, "--soc", SOCS[0], "--json")
+        memory = int(python("-c", PEAK, *analyze)[1]) * (1 if sys.platform == "darwin" else 1024)
+        bare, ours = in_turns(2, lambda: python("-c", BARE, path)[0], lambda: python(*analyze)[0])
+        size = path.stat().st_size
+    yield Figure("`npuplan analyze`, a million rows of 500 kernels", ours, "a `csv.reader` pass", bare, times=3)
+    yield Figure("its peak memory", memory, "the file", size, most=300e6, unit="B")
 
 
 if __name__ == "__main__":
-    main()
+    print(table(figures()))
