@@ -131,7 +131,7 @@ def _fits(kernel: Kernel | None, target: Target, **sizes: Num) -> Num:
     if kernel is None:
         return 0
     legal = every(kernel.used()["UB"] <= target.soc.memories["UB"], *(met for met, _ in kernel.requires))
-    return substitute(legal, either({knob.name: knob.low for knob in kernel.knobs}, sizes))
+    return substitute(legal, {knob.name: knob.low for knob in kernel.knobs} | sizes)
 
 
 def _worth_down(formula: Formula, cores: int, fits: Callable[..., Num]) -> dict[str, Num]:
