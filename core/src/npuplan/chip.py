@@ -40,15 +40,15 @@ def _misses(
     def cached(kind: str, write: bool) -> Num:
         return total(where(each.bypass, 0, n) for (each, w), n in distinct.items() if (each.kind, w) == (kind, write))
 
-    def lost(working_set: Num) -> Num:
-        """The share of a working set that is gone when it is next read."""
-        return minimum(maximum(working_set / (capacity * chip["l2_resident_share"]) - 1, 0), 1) if capacity else 1
+    def lost(working_set: Num, room: str = "l2_resident_share") -> Num:
+        """The share of a working set that is gone when it is next read: none while it fits, all at twice the room."""
+        return minimum(maximum(working_set / (capacity * chip[room]) - 1, 0), 1) if capacity else 1
 
     inputs, outputs, scratch = cached("input", False), cached("output", True), cached("workspace", True)
     direct = [total(where(each.bypass, n, 0) for (each, w), n in moved.items() if w == write) for write in (0, 1)]
     footprint = inputs + outputs + scratch
     if warm:  # in a running model, each line brought in pushes out one that an earlier kernel wrote
-        evicted *= inputs / (inputs + chip["l2_kept_bytes"])
+        evicted *= lost(inputs, "l2_kept_share")
         missing = spilled = evicted + (1 - evicted) * lost(footprint)
     else:  # what was written last is still in L2 when the kernel ends
         missing, spilled = 1, maximum(1 - capacity / (footprint + 1), 0)
@@ -81,7 +81,7 @@ def estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Num
     waiting = span.alone - maximum(*span.busy.values(), 0)
     shared = maximum(memory + chip["hit_queue_share"] * hits, l2) + maximum(span.drain, chip["stall_share"] * waiting)
     arithmetic = maximum(0, *(cycles for pipe, cycles in span.busy.items() if pipe.split()[-1] in ("V", "M")))
-    serial = stock.get("serial_share", 0) * minimum(arithmetic, maximum(memory, l2))
+    serial = stock.get("serial_share", 0) * minimum(arithmetic, memory)
     serial += stock.get("lockstep_share", 0) * minimum(core, maximum(memory, l2))
 
     # Blocks start one after another, and the first ones keep the memory busy meanwhile.

@@ -185,5 +185,5 @@ def _sequence(spans: list[Span], looped: bool) -> Span:
     period = maximum(*(limit for limit in (limits if len(pipes) > 1 else (chain, *busy.values())) if limit != 0), 0)
     # In a loop's body the cube and vector cores are stages of one pipeline, so its first pass takes them in series.
     first = total(span.period for span in spans) if looped else chain
-    fill = {object(): maximum(first - period, 0)} if len(pipes) > 1 else {}
+    fill = {object(): maximum(first, busy.get("S", 0)) - period} if len(pipes) > 1 else {}
     return Span(period, busy, {**slack, **fill}, touches, traffic, pipes, waste=waste, drain=drain)

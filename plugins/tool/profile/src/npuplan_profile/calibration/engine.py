@@ -56,7 +56,8 @@ def _distinct_scopes(plans: Sequence[Plan], general: bool) -> set[str]:
     rows: dict[str, list[int]] = {}
     for i, plan in enumerate(plans):
         for scope in ("default", *plan.job.scopes(plan.kernel)) if plan.stock else ():
-            rows.setdefault(scope, []).append(i)
+            if ":" not in scope or plan.kernel.core == "vector":  # on a cube, the 16-bit dtypes share one kernel
+                rows.setdefault(scope, []).append(i)
     return set({tuple(rows[scope]): scope for scope in (reversed(rows) if general else rows)}.values())
 
 

@@ -16,7 +16,7 @@ _CHIP_SPREAD = {
     "read_efficiency": 0.1,
     "write_efficiency": 0.15,
     "l2_resident_share": 0.1,
-    "l2_kept_bytes": 1.0,
+    "l2_kept_share": 0.6,
     "block_cycles": 0.5,
     "cold_start_cycles": 1.0,
     # These were read off the time of their own pipe, which says more than a whole kernel's.
@@ -36,7 +36,14 @@ _STOCK_SPREAD = {
 }
 _FACTOR_SPREAD, _TABLE_SPREAD, _CYCLES_SPREAD, _SHARE_SPREAD = 0.3, 0.5, 100.0, 0.4
 # These belong to a chip or its board. The other chip parameters belong to the core, which sibling SoCs share.
-_PER_SOC = ("launch_cycles", "block_cycles", "cold_start_cycles", "l2_bytes_per_cycle", "l2_resident_share")
+_PER_SOC = (
+    "launch_cycles",
+    "block_cycles",
+    "cold_start_cycles",
+    "l2_bytes_per_cycle",
+    "l2_resident_share",
+    "l2_kept_share",
+)
 # All the records of one direction move by one factor on their bandwidth.
 _DMA_MODELS = ("LoadStoreFunc", "LoadUbStride")
 
