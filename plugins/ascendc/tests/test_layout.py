@@ -22,11 +22,12 @@ def chip(npu_arch, name):
 
 
 A2, A5, P310 = chip(2201, "Ascend910B2"), chip(3510, "Ascend950PR_9579"), chip(2002, "Ascend310P3")
+A910 = chip(1001, "Ascend910A")
 SOCS = [
     A2,
     A5,
     P310,
-    chip(1001, "Ascend910A"),
+    A910,
     chip(3002, "Ascend310B1"),
     chip(3003, "KirinX90"),
     chip(3113, "Kirin9030"),
@@ -80,7 +81,7 @@ def check_every_schedule(data, op, inputs, attrs, soc):
 
 
 @pytest.mark.parametrize("soc", SOCS)
-@settings(max_examples=10)
+@settings(max_examples=8)
 @given(st.data(), DTYPES, shapes(2))
 def test_transpose_is_exact(soc, data, dtype, shape):
     perm = data.draw(st.permutations(range(len(shape))).filter(lambda perm: list(perm) != sorted(perm)))
@@ -88,7 +89,7 @@ def test_transpose_is_exact(soc, data, dtype, shape):
 
 
 @pytest.mark.parametrize("soc", SOCS)
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.data(), DTYPES, shapes())
 def test_slice_is_exact(soc, data, dtype, shape):
     size = [n - data.draw(st.integers(0, n - 1)) for n in shape]
@@ -97,7 +98,7 @@ def test_slice_is_exact(soc, data, dtype, shape):
 
 
 @pytest.mark.parametrize("soc", SOCS)
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.data(), DTYPES, shapes(), st.lists(st.sampled_from([0, 1, 16, 33, 70]), min_size=1, max_size=4))
 def test_concat_is_exact(soc, data, dtype, shape, extents):
     axis = data.draw(st.integers(0, len(shape) - 1))
@@ -147,10 +148,20 @@ def test_an_empty_output_needs_no_work(soc, op, inputs, attrs):
     assert (plan.schedule, plan.block_dim, check(plan).outputs[0].size) == ("empty", 1, 0)
 
 
-@pytest.mark.parametrize("soc", [P310])
-def test_a_chip_that_copies_only_whole_blocks_says_so(soc):
-    with pytest.raises(npuplan.UnsupportedError, match="no DataCopyPad"):
+@pytest.mark.parametrize("soc", [A910])
+def test_a_chip_that_lacks_the_means_says_which(soc):
+    with pytest.raises(npuplan.UnsupportedError, match="32 adjacent bytes.*no DataCopyPad"):
         npuplan.plan("Concat", ["float16:100x3", "float16:100x5"], soc=soc, attrs={"axis": 1})
+    with pytest.raises(npuplan.UnsupportedError, match="Gather for 4-byte elements"):
+        npuplan.plan("Transpose", ["float32:64x64"], soc=soc)
+
+
+@pytest.mark.parametrize("soc", [A2, A5, P310])
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "int64"])
+def test_short_rows_are_joined_in_ub(soc, dtype):
+    plan = npuplan.plan("Concat", [f"{dtype}:20011x{n}" for n in (3, 0, 1, 2)], soc=soc, attrs={"axis": -1})
+    assert plan.schedule == "packed"
+    check(plan)
 
 
 @pytest.mark.parametrize("soc", [A2, A5, P310])

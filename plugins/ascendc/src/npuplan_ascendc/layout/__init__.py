@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from npuplan import dtypes, hookimpl
 from npuplan.builder import Builder
+from npuplan.errors import UnsupportedError
 from npuplan.expr import Num, either, eq, every, minimum, negate, var
 from npuplan.paradigm import Paradigm
 from npuplan.program import BLOCK, Kernel
@@ -24,11 +25,11 @@ def kernels(key: Key, target: Target) -> list[Kernel]:
         moves.tensors(k := Builder("empty", target), key)
         return [k.finish()]
     rules = defaultdict(stock.Rule, stock.rules(key, target))
-    gathers = key.kind != "concat" and reorder.word(target.arch, key.dtype) is not None
+    gathers = len(key.widths) <= packed.MAX_INPUTS and reorder.word(target.arch, key.dtype) is not None
     if key.kind == "transpose":
         return _transposes(key, target, rules, gathers)
     runs = strided.kernel(key, target, rules["runs"])
-    return [runs, packed.kernel(key, target, packed.suits(key))] if gathers else [runs]
+    return [packed.kernel(key, target, rules["packed"].guard), runs] if gathers else [runs]
 
 
 def _transposes(key: Key, target: Target, rules: Mapping[str, stock.Rule], gathers: bool) -> list[Kernel]:
@@ -41,13 +42,18 @@ def _transposes(key: Key, target: Target, rules: Mapping[str, stock.Rule], gathe
     few = elements < _FEW
     batched = every(gathers, packed.suits(key), key.order[0] == 0, key.axes[0].extent >= 4 * target.soc.vector_cores)
     found = []
+    if not (key.wide or blocks or gathers or arch.facts["copy_pad"]):
+        raise UnsupportedError(
+            f"architecture {arch.npu_arch} cannot move the last axis of {key.dtype}: it has no DataCopyPad, and neither"
+            f" TransDataTo5HD nor Gather for {size}-byte elements; keep the last axis, or use a narrower dtype"
+        )
 
     def add(means: type[Tiled], applies: Num) -> None:
         found.append(means(key, target).kernel(rules[means.name], applies))
 
     if gathers:
         repays_table = negate(every(simt, few))
-        found.append(packed.kernel(key, target, every(packed.suits(key), repays_table)))
+        found.append(packed.kernel(key, target, applies=repays_table))
         nearly_short = every(not (key.wide or nddma), burst < 2 * packed.SHORT_BYTES, negate(few))
         add(turns.Gathered, every(either(short, nearly_short, not (key.wide or blocks)), repays_table, negate(batched)))
     if blocks:

@@ -117,7 +117,7 @@ def _price_load(call: Call, pricing: Pricing) -> Price:
         width, src_pitch, dst_pitch = product(inner), call.args["src_strides"][-1], call.args["dst_strides"][-2]
         reads = where(pricing.most(src_pitch > cols * width), pricing.mean(rows), 0)
         writes = where(pricing.most(dst_pitch >= rows * width + block(src.dtype)), pricing.mean(cols), 0)
-        busy = maximum(busy, reads * chip["dma_row_cycles"]) + writes * chip["nddma_run_cycles"]
+        busy = maximum(busy, reads * chip["nddma_row_cycles"]) + writes * chip["nddma_run_cycles"]
         # It fetches whole lines, so a row that starts or ends inside one takes a line more on average.
         on_lines = every(*(eq(pricing.most(length) * size % line, 0) for length in (src_pitch, cols * width)))
         waste = where(on_lines, 0, reads * line)

@@ -1,79 +1,106 @@
-"""Small matrices and short rows, many to a tile: one burst in, a Gather, and one burst out."""
+"""Small matrices and short rows, many to a tile: one burst in from each input, a Gather, and one burst out."""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_down, align_up, ceil_div, every, maximum, minimum, total, var, where
-from npuplan.program import Kernel
+from npuplan.expr import Expr, Num, align_down, align_up, ceil_div, every, maximum, minimum, total, var, where
+from npuplan.program import BLOCK, Kernel, View
 from npuplan.target import Target
 from npuplan_ascendc import knobs, transfer
 from npuplan_ascendc.layout import moves, reorder
-from npuplan_ascendc.layout.shapes import Key
+from npuplan_ascendc.layout.shapes import Axis, Key
 
 SHORT_BYTES = 64  # shorter bursts cost more than gathering their bytes
+MAX_INPUTS = 8  # each one adds to the work of filling the table
 _SMALL_BYTES = 8192  # of one pack in the source
-_SLACK_BYTES = 256  # for rounding each buffer up to a block
-_ROUNDS = 20
+_ROUNDS = 20  # candidates beyond one tile for each core
 
 
-def kernel(key: Key, target: Target, applies: Num) -> Kernel:
+class Source(NamedTuple):
+    """Packs start `pitch` elements apart, and the last element needed is the `span`-th of its pack."""
+
+    tensor: View
+    pitch: Num
+    span: Num
+
+
+def _outermost(key: Key) -> Axis:
     """A pack is one step of the outermost axis if that axis stays outermost, or else the whole tensor."""
-    k, dtype, size = Builder("packed", target), key.dtype, dtypes.size(key.dtype)
-    (x,), y = moves.tensors(k, key)
-    inner, offset = key.axes, var("offset") if key.kind == "slice" else 0
-    packs, src_pitch, dst_pitch = inner.pop(0) if key.order[:1] == (0,) else (1, 1, var("elements"))
-    # Without DataCopyPad, tiles start on a block of both tensors, and only a tensor's last block is ever partial.
-    multiple = 1 if moves.exact(k) else transfer.block(dtype)
-    skipped = offset % multiple
-    span = skipped + key.width + total((axis.extent - 1) * axis.src for axis in inner)
-
-    room, cores = target.soc.memories["UB"] - reorder.SCRATCH_BYTES - _SLACK_BYTES, target.soc.vector_cores
-    table = reorder.bytes_per_element(target.arch, dtype) * dst_pitch + 2 * src_pitch * (
-        reorder.word(target.arch, dtype) == "float16"
-    )
-    fitting = maximum(align_down(room // (2 * size * (src_pitch + dst_pitch) + table), multiple), multiple)
-
-    def candidate(step: Num) -> Num:
-        """An even split over some cores in one round, then over all of them in more and more rounds."""
-        fewest = ceil_div(packs, fitting * cores)
-        rounds = knobs.ladder(maximum(step - cores, 0), _ROUNDS, fewest, 32 * fewest)
-        return align_up(ceil_div(packs, where(step < cores, step + 1, rounds * cores)), multiple)
-
-    tile = k.knob(
-        "tile_packs", multiple, align_up(packs, multiple), (cores + _ROUNDS, candidate), multiple=multiple,
-        help="small matrices, or short rows, in one tile",
-    )  # fmt: skip
-    buffers = moves.buffers(k, 2)
-    tiles, most = ceil_div(packs, tile), minimum(tile, packs)
-    moves.cores(k, tiles, 2, cores)
-    source, result = moves.padded((most - 1) * src_pitch + span, dtype), moves.padded(most * dst_pitch, dtype)
-    in_queue, out_queue = (
-        k.queue("in_queue", "VECIN", dtype, source, buffers),
-        k.queue("out_queue", "VECOUT", dtype, result, buffers),
-    )
-    outer = [key.axes[0]] if packs != 1 else []
-    gather = reorder.Reorder(k, dtype, source, result, outer + inner, skipped)
-    with k.spread("tile", tiles) as index:
-        start, count = k.chunk("pack", index, packs, tile)
-        loaded, stored = k.let("loaded", (count - 1) * src_pitch + span), k.let("stored", count * dst_pitch)
-        local = k.alloc(in_queue)
-        transfer.copy_in(k, local, x[offset - skipped + start * src_pitch], loaded)
-        k.enque(local)
-        local, out = k.deque(in_queue), k.alloc(out_queue)
-        gather(out, local, loaded, stored if moves.exact(k) else moves.padded(stored, dtype))
-        k.enque(out)
-        k.free(local)
-        out = k.deque(out_queue)
-        transfer.copy_out(k, y[start * dst_pitch], out, stored)
-        k.free(out)
-    return moves.finish(k, applies, 0)
+    if key.kind == "concat":
+        return Axis(var("rows"), total(key.widths), total(key.widths))
+    return key.axes[0] if key.order[:1] == (0,) else Axis(1, var(f"{key.inputs[0]}_elements"), var("elements"))
 
 
 def suits(key: Key) -> Num:
     size = dtypes.size(key.dtype)
-    pack = key.axes[0].src if key.order[:1] == (0,) else var(f"{key.inputs[0]}_elements")
+    pack = _outermost(key).src * size
     if key.kind == "slice":
-        return every(bool(key.order), pack * size <= 8 * _SMALL_BYTES)
-    burst = key.width if key.wide else minimum(key.matrix.rows, key.matrix.cols)
-    return every(pack * size <= _SMALL_BYTES, burst * size < (SHORT_BYTES if key.wide else 2 * SHORT_BYTES))
+        return every(bool(key.order), pack <= 8 * _SMALL_BYTES)
+    if key.kind == "concat" or key.wide:
+        return every(pack <= _SMALL_BYTES, minimum(*(key.widths or [key.width])) * size < SHORT_BYTES)
+    return every(pack <= _SMALL_BYTES, minimum(key.matrix.rows, key.matrix.cols) * size < 2 * SHORT_BYTES)
+
+
+def _tile(k: Builder, dtype: str, packs: Axis, multiple: int) -> Num:
+    cores, room = k.target.soc.vector_cores, k.target.soc.memories["UB"] - reorder.SCRATCH_BYTES - 32 * BLOCK
+    each = 2 * dtypes.size(dtype) * (packs.src + packs.dst)
+    each += reorder.bytes_per_element(k.target.arch, dtype) * maximum(packs.src, packs.dst)
+    fewest = ceil_div(packs.extent, cores * maximum(align_down(room // each, multiple), multiple))
+
+    def candidate(step: Expr) -> Num:
+        """An even split over some cores in one round, then over all of them in more and more rounds."""
+        rounds = knobs.ladder(maximum(step - cores, 0), _ROUNDS, fewest, 32 * fewest)
+        return align_up(ceil_div(packs.extent, where(step < cores, step + 1, rounds * cores)), multiple)
+
+    high, about = align_up(packs.extent, multiple), "small matrices, or short rows, in one tile"
+    return k.knob("tile_packs", multiple, high, (cores + _ROUNDS, candidate), multiple=multiple, help=about)
+
+
+def kernel(key: Key, target: Target, stock: Num = 0, applies: Num = 1) -> Kernel:
+    k, dtype, packs = Builder("packed", target), key.dtype, _outermost(key)
+    inputs, y = moves.tensors(k, key)
+    # Without DataCopyPad, tiles start on a block of every tensor, and only a tensor's last block is ever partial.
+    multiple = 1 if moves.exact(k) else transfer.block(dtype)
+    offset = var("offset") if key.kind == "slice" else 0
+    skipped = offset % multiple
+    if key.kind == "concat":
+        sources = [Source(inputs[i], width, width) for i, width in zip(key.order, key.widths, strict=True)]
+        axes = [packs._replace(src=key.widths[0])]
+    else:
+        axes = key.axes
+        span = skipped + key.width + total((axis.extent - 1) * axis.src for axis in axes[packs.extent != 1 :])
+        sources = [Source(inputs[0][offset - skipped], packs.src, span)]
+
+    tile, buffers = _tile(k, dtype, packs, multiple), moves.buffers(k, 2)
+    tiles, most = ceil_div(packs.extent, tile), minimum(tile, packs.extent)
+    moves.cores(k, tiles, 2, tiles)
+    lengths = [moves.padded((most - 1) * each.pitch + each.span, dtype) for each in sources]
+    places, loaded = [total(lengths[:i]) for i in range(len(sources))], total(lengths)
+    result = moves.padded(most * packs.dst, dtype)
+    in_queue = k.queue("in_queue", "VECIN", dtype, loaded, buffers)
+    out_queue = k.queue("out_queue", "VECOUT", dtype, result, buffers)
+    seams = [
+        reorder.Seam(
+            total(key.widths[:i]), places[i] - places[i - 1] - sources[i - 1].pitch, each.pitch - sources[i - 1].pitch
+        )
+        for i, each in enumerate(sources)
+        if i
+    ]
+    gather = reorder.Reorder(k, dtype, loaded, result, axes, skipped, seams)
+    with k.spread("tile", tiles) as index:
+        start, count = k.chunk("pack", index, packs.extent, tile)
+        local = k.alloc(in_queue)
+        for place, each in zip(places, sources, strict=True):
+            transfer.copy_in(k, local[place], each.tensor[start * each.pitch], (count - 1) * each.pitch + each.span)
+        k.enque(local)
+        local, out, stored = k.deque(in_queue), k.alloc(out_queue), k.let("stored", count * packs.dst)
+        gather(out, local, loaded, stored if moves.exact(k) else moves.padded(stored, dtype))
+        k.enque(out)
+        k.free(local)
+        out = k.deque(out_queue)
+        transfer.copy_out(k, y[start * packs.dst], out, stored)
+        k.free(out)
+    return moves.finish(k, every(applies, suits(key)), stock)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from npuplan import dtypes
 from npuplan.builder import Builder
@@ -26,19 +27,36 @@ def bytes_per_element(arch: Arch, dtype: str) -> int:
     return 8 if dtypes.size(dtype) == 8 or word(arch, dtype) == "float16" else 4
 
 
+class Seam(NamedTuple):
+    """From `column` of each result row on, elements lie `shift` further in the source, and `skew` more for each row."""
+
+    column: Num
+    shift: Num
+    skew: Num
+
+
 class Reorder:
     """Fills `result` elements from `source` elements. `axes`, outermost first, step over runs in the two buffers."""
 
-    def __init__(self, k: Builder, dtype: str, source: Num, result: Num, axes: Sequence[Axis], first: Num = 0) -> None:
+    def __init__(
+        self,
+        k: Builder,
+        dtype: str,
+        source: Num,
+        result: Num,
+        axes: Sequence[Axis],
+        first: Num = 0,
+        seams: Sequence[Seam] = (),
+    ) -> None:
         self.k, self.word = k, str(word(k.target.arch, dtype))
         self.words = max(dtypes.size(dtype) // 4, 1)  # per element
         self.table = k.buf("offsets", "int32", result * self.words)
         self.wide = []
         if self.word == "float16":
             self.wide = [k.buf("wide_in", "float16", source), k.buf("wide_out", "float16", result)]
-        self._fill(source, result * self.words, axes, first)
+        self._fill(source, result * self.words, axes, first, seams)
 
-    def _fill(self, source: Num, entries: Num, axes: Sequence[Axis], first: Num) -> None:
+    def _fill(self, source: Num, entries: Num, axes: Sequence[Axis], first: Num, seams: Sequence[Seam]) -> None:
         k, size = self.k, dtypes.size(self.word)
         rest, step, whole = (k.buf(name, "float32", _PIECE) for name in ("rest", "step", "whole_step"))
         # An axis of single words needs no division.
@@ -59,6 +77,15 @@ class Reorder:
                 k.Axpy(offset, step, axis.src * self.words * size, count)
                 k.Axpy(rest, step, -axis.dst * self.words, count)
             k.Axpy(offset, rest, last * size, count)
+            for seam in seams:
+                k.comment("1 in the columns of the next input and beyond, else 0.")
+                beyond = whole.reinterpret("float32")
+                k.Adds(beyond, rest, 0.5 - seam.column * self.words, count)
+                k.Maxs(beyond, beyond, 0, count)
+                k.Mins(beyond, beyond, 1, count)
+                k.Axpy(offset, beyond, seam.shift * self.words * size, count)
+                k.Mul(beyond, beyond, step, count)
+                k.Axpy(offset, beyond, seam.skew * self.words * size, count)
             k.comment("Padding is never stored, but must point inside the tile.")
             k.Mins(offset, offset, (source * self.words - 1) * size, count)
             k.Cast(self.table[start], offset, "FLOOR", count)

@@ -40,6 +40,11 @@ class Key(NamedTuple):
         return var("width") if self.wide else 1
 
     @property
+    def widths(self) -> list[Num]:
+        """Of a concatenation's inputs."""
+        return [var(f"{self.inputs[i]}_width") for i in self.order if self.kind == "concat"]
+
+    @property
     def axes(self) -> list[Axis]:
         """Outermost first, in the output's order."""
         axes = _named("axis", len(self.order))
@@ -109,7 +114,7 @@ def _matrix(axes: list[Axis], order: tuple[int, ...], width: Num, enough: int, p
         for side in (1, 0):
             for i in candidates[side][depth : depth + 1]:
                 # An axis that both sides could take goes to the shorter.
-                shorter = lengths[1] <= lengths[0] if side and i in candidates[0] else 1
+                shorter = lengths[1] <= lengths[0] if side and i in candidates[0][depth : depth + 1] else 1
                 wanted = every(lengths[side] * width < enough, either(shorter, negate(growing[0])))
                 growing[side] = growing[side] * free[i] * where(wanted, 1, 0)
                 free[i] = free[i] - growing[side]

@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 from npuplan import dtypes
 from npuplan.expr import Num, align_down, align_up, ceil_div, either, eq, every, maximum, minimum, negate, var, where
+from npuplan.program import BLOCK
 from npuplan.target import Target
 from npuplan_ascendc.layout.shapes import Axis, Key
 from npuplan_ascendc.transfer import block
 
 _ANY = 2**40
+_SLICE_CORE_BYTES, _CONCAT_CORE_BYTES = 4096, 98304  # the least that is worth another core
 _THREADED_BYTES = 4_000_000  # a register-based chip gives smaller transposes to SIMT threads
 _LINE_BYTES = 128  # of that cache
 _LONG_RUN = 32  # elements: from here on it copies runs as they are
@@ -41,8 +43,12 @@ class Rule(NamedTuple):
 
 def rules(key: Key, target: Target) -> dict[str, Rule]:
     """By schedule. The first that holds, in the schedules' order, is the vendor's."""
-    if key.kind != "transpose":
-        return {"runs": Rule(1, ceil_div(var("elements") * dtypes.size(key.dtype), 4096), 2)}
+    total = var("elements") * dtypes.size(key.dtype)
+    if key.kind == "concat":
+        return {"runs": Rule(1, ceil_div(total, _CONCAT_CORE_BYTES), 2)}
+    if key.kind == "slice":
+        short = key.width * dtypes.size(key.dtype) < BLOCK
+        return {"packed": Rule(short), "runs": Rule(1, ceil_div(total, _SLICE_CORE_BYTES), 2)}
     return (_register_based if target.arch.facts["register_vector"] else _memory_based)(key, target)
 
 

@@ -32,7 +32,7 @@ class Part(NamedTuple):
 
 def _parts(key: Key, inputs: list[View], y: View, along_source: bool) -> list[Part]:
     if key.kind == "concat":
-        widths = [var(f"{key.inputs[i]}_width") for i in key.order]
+        widths = key.widths
         return [
             Part(inputs[i], y[total(widths[:n])], width, [Axis(var("rows"), width, total(widths))])
             for n, (i, width) in enumerate(zip(key.order, widths, strict=True))
