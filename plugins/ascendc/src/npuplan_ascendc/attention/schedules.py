@@ -18,7 +18,7 @@ from npuplan_ascendc.attention.form import Form
 from npuplan_ascendc.attention.links import Links
 from npuplan_ascendc.attention.tensors import Tensors
 from npuplan_ascendc.attention.vector_side import VectorSide
-from npuplan_ascendc.attention.work import Work
+from npuplan_ascendc.attention.work import MAX_BLOCK_M, Work
 from npuplan_ascendc.contraction.cube import require_cube
 
 MAX_DEPTH = 1024
@@ -49,7 +49,7 @@ def _kernel(form: Form, target: Target, split: bool) -> Kernel:
     k.SyncAll()
     with k.section("vector"):
         vector_side.merge()
-    idle = t.batch * t.heads * ceil_div(t.rows, 32) * 2 <= target.soc.cube_cores
+    idle = t.batch * t.heads * ceil_div(t.rows, MAX_BLOCK_M) < 3 * target.soc.cube_cores
     return k.finish(every(idle, t.keys >= _SPLIT_FROM), stock.splits_keys(t))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from npuplan.program import BLOCK_IDX
 from npuplan_ascendc.attention import stock
 from npuplan_ascendc.attention.tensors import Tensors
 from npuplan_ascendc.contraction.channel import SLOTS
-from npuplan_ascendc.contraction.cube import even, piece
+from npuplan_ascendc.contraction.cube import blocks, even, piece
 from npuplan_ascendc.cube_instructions.fractals import SIDE
 from npuplan_ascendc.knobs import ladder
 
@@ -47,35 +48,46 @@ class Work:
         self.k, self.t, self.split, most = k, t, split, k.target.soc.cube_cores
         self.trims = t.form.causal and not split  # a task stops at the last key that its rows see
         vendor, high = stock.tiling(t, split), minimum(t.rows, MAX_BLOCK_M)
-
-        def rows(step: Num) -> Num:
-            size = ladder(step % 8, 8, minimum(high, 16), high)
-            return where(step < 8, ceil_div(t.rows, ceil_div(t.rows, size)), minimum(SIDE * (step - 7), high))
-
-        self.block_m = k.knob("block_m", 1, high, (16, rows), stock=vendor["block_m"], help="query rows in a task")
+        heights = (8 if split else 24, functools.partial(self._height, high))
+        self.block_m = k.knob("block_m", 1, high, heights, stock=vendor["block_m"], help="query rows in a task")
         self.per_head = ceil_div(t.rows, self.block_m)
         self.tiles = t.batch * t.heads * self.per_head
         self.span = align_up(t.keys, SIDE)
         self.splits: Num = 1
         if split:
-            fill = (4, lambda step: ladder(step, 4, 2, maximum(minimum(most // self.tiles, t.keys // 64), 2)))
-            wanted = k.knob(
-                "splits", 2, max(most, 2), fill, stock=vendor["splits"], help="parts that the keys are cut into"
-            )
+            top = minimum(maximum(minimum(most // self.tiles, t.keys // 64), 9), max(most, 2))
+            fill = (8, lambda step: ladder(step, 8, 2, top))
+            meaning = "parts that the keys are cut into"
+            wanted = k.knob("splits", 2, max(most, 2), fill, stock=vendor["splits"], help=meaning)
             self.span = align_up(ceil_div(t.keys, wanted), SIDE)
             self.splits = ceil_div(t.keys, self.span)
         high = minimum(self.span, MAX_BLOCK_N)
-        keys = (16, lambda step: ladder(step, 16, ceil_div(high, 16 * SIDE), high // SIDE) * SIDE)
-        self.block_n = k.knob(
-            "block_n", SIDE, high, keys, multiple=SIDE, stock=vendor["block_n"], help="keys in a step"
-        )
+        keys = (10 if split else 20, functools.partial(self._width, high))
+        meaning = "keys in a step"
+        self.block_n = k.knob("block_n", SIDE, high, keys, multiple=SIDE, stock=vendor["block_n"], help=meaning)
         self.tasks = self.tiles * self.splits
-        cores = k.knob(
-            "cores", 1, most, [even(self.tasks, most, 1)], help="cube cores to launch, each with its vector cores"
-        )
-        k.block_dim = minimum(cores, self.tasks)
+        k.block_dim = blocks(k, self.tasks)
         self.turns, self.most_steps = ceil_div(self.tasks, k.block_dim), ceil_div(self.span, self.block_n)
         self.mean_keys, self.mean_steps = self._means()
+
+    def _height(self, high: Num, step: Num) -> Num:
+        """Eight heights that cut the rows evenly, eight of whole fractals, and eight that just fill some waves."""
+        t, kind, i = self.t, step // 8, step % 8
+        heads, cores, fewest = t.batch * t.heads, self.k.target.soc.cube_cores, ceil_div(t.rows, high)
+        filling = (ceil_div(heads * fewest, cores) + i) * cores // heads
+        # Where one wave is enough, a few tasks fewer than the cores may be as good.
+        pieces = maximum(
+            where(kind < 1, fewest + i, where(fewest * heads * 4 < cores, cores // heads - i, filling)), fewest
+        )
+        return where(eq(kind, 1), minimum(SIDE * (i + 1), high), ceil_div(t.rows, pieces))
+
+    def _width(self, high: Num, step: Num) -> Num:
+        """Every width up to 256, and whole repeats from there. A split has few steps, so most are made equal."""
+        if self.split:
+            return where(
+                step < 2, minimum(64 * (step + 1), high), even(self.span, minimum(64 * (step - 1), high), SIDE)
+            )
+        return minimum(maximum(SIDE * (step + 1), 64 * (step - 11)), high)
 
     def _means(self) -> tuple[Num, Num]:
         """Keys and steps of the average task."""

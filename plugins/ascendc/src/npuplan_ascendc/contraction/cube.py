@@ -57,6 +57,12 @@ def even(whole: Num, size: Num, unit: int) -> Num:
     return align_up(ceil_div(whole, ceil_div(whole, size)), unit)
 
 
+def blocks(k: Builder, tasks: Num) -> Num:
+    """The knob `cores`, and the fewest blocks that finish `tasks` in as few turns as that many cores would."""
+    most = k.target.soc.cube_cores
+    return even(tasks, k.knob("cores", 1, most, [minimum(tasks, most)], help="the most cube cores to launch"), 1)
+
+
 @dataclass(frozen=True)
 class Panel:
     """One factor in L1, as strips of `pitch` rows. Those rows run along k if it is `transposed`."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_down, align_up, ceil_div
+from npuplan.expr import Num, align_up, ceil_div
 from npuplan.program import Buffer, View
 from npuplan_ascendc import transfer
 from npuplan_ascendc.contraction.channel import my_rows
@@ -41,7 +41,7 @@ class Finisher:
         self.stages = stages[:-1] if stages and stages[-1].kind == "cast" else stages
         # Without Fixpipe, most of UB holds the whole result.
         self.elements = min(
-            8192 if has_fixpipe(k.target) else 4096, align_down(k.target.soc.memories["UB"] // 22, 2048)
+            8192 if has_fixpipe(k.target) else 4096, max(k.target.soc.memories["UB"] // 22 // 2048, 1) * 2048
         )
         self.rows = Rows(k, _MAX_ROWS)
         self.results = k.queue("result_queue", "VECOUT", output.dtype, self.elements, 2)

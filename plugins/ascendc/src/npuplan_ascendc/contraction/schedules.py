@@ -50,7 +50,6 @@ class _Product(_Parameters):
         t = self.tiling = tiling.choose(k, form, name == "split_k", self.batch, self.m, self.n, self.depth)
         self.down, self.across = ceil_div(self.m, t.base_m), ceil_div(self.n, t.base_n)
         self.tiles = self.batch * self.down * self.across
-        k.block_dim = minimum(t.cores, self.tiles * t.splits)
         self.turns = ceil_div(self.tiles * t.splits, k.block_dim)
         rows, columns = align_up(t.base_m, unit), align_up(t.base_n, unit)
         self.panels = (
