@@ -6,25 +6,44 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Expr, Num, align_up, ceil_div, eq, every, minimum, negate, substitute, total, var, where
+from npuplan.expr import (
+    Expr,
+    Num,
+    align_up,
+    ceil_div,
+    eq,
+    every,
+    maximum,
+    minimum,
+    negate,
+    substitute,
+    total,
+    var,
+    where,
+)
 from npuplan.program import BLOCK, Kernel, View
 from npuplan_ascendc.layout.shapes import Axis, Key
 from npuplan_ascendc.transfer import block
 
 BOUND = "VECIN_VECOUT"  # the queue of a tile that is stored from where it was loaded
-MAX_GAP_BYTES = 2**32 - 1  # of DataCopyPad
 _MAX_GAP_BLOCKS = 65535  # of DataCopy
 
 
 def tensors(k: Builder, key: Key) -> tuple[list[View], View]:
-    inputs = [k.input(name, key.dtype, k.size(f"{name}_elements")) for name in key.inputs]
+    inputs = [k.input(name, key.dtype, key.size(i, "elements")) for i, name in enumerate(key.inputs)]
     return inputs, k.output(key.output, key.dtype, var("elements"))
 
 
 def exact(k: Builder) -> bool:
     """Whether copies can end inside a block."""
     return bool(k.target.arch.facts["copy_pad"])
+
+
+def reaches(k: Builder, dtype: str, *pitches: Num) -> Num:
+    """Whether DataCopyPad can step this far from one burst to the next."""
+    return maximum(*pitches) * dtypes.size(dtype) < 1 << (40 if k.target.arch.facts["register_vector"] else 32)
 
 
 def require_blocks(k: Builder, dtype: str, count: Num) -> None:

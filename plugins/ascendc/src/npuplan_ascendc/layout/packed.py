@@ -31,7 +31,7 @@ def _outermost(key: Key) -> Axis:
     """A pack is one step of the outermost axis if that axis stays outermost, or else the whole tensor."""
     if key.kind == "concat":
         return Axis(var("rows"), total(key.widths), total(key.widths))
-    return key.axes[0] if key.order[:1] == (0,) else Axis(1, var(f"{key.inputs[0]}_elements"), var("elements"))
+    return key.axes[0] if key.order[:1] == (0,) else Axis(1, key.size(0, "elements"), var("elements"))
 
 
 def suits(key: Key) -> Num:

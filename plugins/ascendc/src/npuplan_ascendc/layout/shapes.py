@@ -34,6 +34,10 @@ class Key(NamedTuple):
     output: str
     order: tuple[int, ...] = ()  # each axis's place in the source, in the output's order; concat: the inputs with data
     wide: bool = False  # whether a run may be longer than one element
+    twins: tuple[int, ...] = ()  # for each input, the first of its shape: they share sizes, so are priced once
+
+    def size(self, index: int, what: str) -> Num:
+        return var(f"{self.inputs[self.twins[index] if self.twins else index]}_{what}")
 
     @property
     def width(self) -> Num:
@@ -42,7 +46,7 @@ class Key(NamedTuple):
     @property
     def widths(self) -> list[Num]:
         """Of a concatenation's inputs."""
-        return [var(f"{self.inputs[i]}_width") for i in self.order if self.kind == "concat"]
+        return [self.size(i, "width") for i in self.order if self.kind == "concat"]
 
     @property
     def axes(self) -> list[Axis]:
@@ -147,15 +151,16 @@ def normalise(graph: Graph) -> Problem | None:
         return None
     shape, source = graph.shapes[-1], graph.shapes[0]
     names = step.dtype, tuple(graph.steps[i].attrs[0] for i in inputs), graph.output_names[0]
-    sizes = {f"{name}_elements": product(graph.shapes[i]) for i, name in enumerate(names[1])}
-    sizes["elements"] = product(shape)
+    firsts: dict[Shape, int] = {}
+    twins = tuple(firsts.setdefault(graph.shapes[i], i) for i in inputs)
+    sizes = {f"{names[1][i]}_elements": product(each) for each, i in firsts.items()} | {"elements": product(shape)}
     if 0 in shape:
-        return Problem(Key("empty", *names), sizes)
+        return Problem(Key("empty", *names, twins=twins), sizes)
     if step.kind == "concat":
         axis = step.attrs[0]
         filled = tuple(i for i in inputs if graph.shapes[i][axis] != 0)
-        sizes |= {f"{names[1][i]}_width": product(graph.shapes[i][axis:]) for i in filled}
-        return Problem(Key("concat", *names, filled), {**sizes, "rows": product(shape[:axis])})
+        sizes |= {f"{names[1][i]}_width": product(each[axis:]) for each, i in firsts.items()}
+        return Problem(Key("concat", *names, filled, twins=twins), {**sizes, "rows": product(shape[:axis])})
     sliced = step.kind == "slice"
     axes, order, width = _merged(shape, range(len(shape)) if sliced else step.attrs, source)
     sizes |= {"width": width, **_values("axis", axes)}

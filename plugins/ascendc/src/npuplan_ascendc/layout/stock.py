@@ -43,12 +43,10 @@ class Rule(NamedTuple):
 
 def rules(key: Key, target: Target) -> dict[str, Rule]:
     """By schedule. The first that holds, in the schedules' order, is the vendor's."""
-    total = var("elements") * dtypes.size(key.dtype)
-    if key.kind == "concat":
-        return {"runs": Rule(1, ceil_div(total, _CONCAT_CORE_BYTES), 2)}
-    if key.kind == "slice":
-        short = key.width * dtypes.size(key.dtype) < BLOCK
-        return {"packed": Rule(short), "runs": Rule(1, ceil_div(total, _SLICE_CORE_BYTES), 2)}
+    if key.kind != "transpose":
+        size, share = dtypes.size(key.dtype), _CONCAT_CORE_BYTES if key.kind == "concat" else _SLICE_CORE_BYTES
+        short = minimum(*(key.widths or [key.width])) * size < BLOCK
+        return {"packed": Rule(short), "runs": Rule(1, ceil_div(var("elements") * size, share), 2)}
     return (_register_based if target.arch.facts["register_vector"] else _memory_based)(key, target)
 
 

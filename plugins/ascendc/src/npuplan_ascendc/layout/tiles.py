@@ -102,10 +102,8 @@ class Tiled(ABC):
         down, across = ceil_div(matrix.rows, rows), ceil_div(matrix.cols, cols)
         moves.cores(k, matrix.batches * down * across, 2, rule.cores)
         if moves.exact(k):
-            pitch = maximum(matrix.row_axes[0].src, matrix.col_axes[0].dst) * self.size
-            k.require(
-                pitch <= moves.MAX_GAP_BYTES, "rows and columns less than 4 GiB apart, the longest step of a copy"
-            )
+            near = moves.reaches(k, self.dtype, matrix.row_axes[0].src, matrix.col_axes[0].dst)
+            k.require(near, "rows and columns that are closer than a copy's longest step; transpose it in parts")
         self.prepare(rows, cols, buffers)
         down, across = k.let("row_tiles", down), k.let("col_tiles", across)
         with k.spread("tile", matrix.batches * down * across) as index:
