@@ -155,6 +155,15 @@ def padding_is_followed_through_compare_bits(k, faulty):
 
 
 @twin("uninitialised")
+def sign_of_garbage(k, faulty):
+    y, ub, bits = k.output("y", "uint8", 8), k.buf("ub", "float32", N), k.buf("bits", "uint8", 32)
+    k.Duplicate(ub, 3, N - faulty)
+    k.Compares(bits, ub, 0, "LT", N)  # here
+    order(k, "V_MTE3")
+    k.DataCopyPad(y, bits, 8)
+
+
+@twin("uninitialised")
 def scalar_from_an_unset_buffer(k, faulty):
     ub = k.buf("ub", "int32", 8)
     k.SetValue(ub, 7)

@@ -17,6 +17,8 @@ from npuplan_sim.schedule import FIX, MTE2, MTE3, PIPES, Log, Pipes, S, Stop
 from npuplan_sim.storage import BITS, WIDTHS, Listed, Origin, Ref, Region, Slot, numpy_dtype
 
 MAX_REGIONS = 1 << 14  # remembered per buffer
+# Which doubtful bits of each byte the trial runs change: all, which makes garbage a NaN, then just its sign.
+_FLIPS = (0xFF, 0x80)
 _ATOMICS = {"add": np.add, "max": np.maximum, "min": np.minimum}
 
 
@@ -30,7 +32,7 @@ class Site(NamedTuple):
 
 
 class _Doubt(Exception):
-    """A read met uninitialised bytes, so its call must run twice."""
+    """A read met uninitialised bytes, so its call must be tried on other garbage."""
 
 
 class Core(Pipes):
@@ -43,8 +45,8 @@ class Core(Pipes):
     ) -> None:
         super().__init__(log, kind, index, member, members)
         self.target, self.state = target, state
-        self._origin: Origin | None = None  # set while a call runs twice
-        self._twins: list[Array] = []
+        self._origin: Origin | None = None  # set while a call is retried
+        self._twins: list[list[Array]] = []
         self._body: tuple[Callable[[], Iterator[None]], Mapping[str, Any]]
 
     def step(self, site: Site, *args: Any) -> Any:
@@ -54,14 +56,14 @@ class Core(Pipes):
         try:
             return execute(self, self.call, *args)
         except _Doubt:
-            return self._twice(execute, args)
+            return self._retry(execute, args)
 
     def blocking(self, site: Site, *args: Any) -> Generator[None, None, Any]:
-        """`step` for a call that can wait. One that runs twice has been through its waits once already."""
+        """`step` for a call that can wait. One that is retried has been through its waits once already."""
         try:
             return (yield from self.step(site, *args))
         except _Doubt:
-            return self._twice(lambda *given: self._drain(site.execute(*given)), args)
+            return self._retry(lambda *given: self._drain(site.execute(*given)), args)
 
     def _drain(self, program: Iterator[None]) -> None:
         for _ in program:
@@ -90,20 +92,24 @@ class Core(Pipes):
     def reset_state(self) -> None:
         core_state.reset(self.state, self.target.arch, self.kind)
 
-    def _twice(self, execute: Callable[..., Any], args: Sequence[Any]) -> Any:
+    def _retry(self, execute: Callable[..., Any], args: Sequence[Any]) -> Any:
         """Run the call on other garbage, then for real: results that differ depend on uninitialised bytes."""
         call = self.call
         flags = {name: self.state[name] for name in ("overflow", "overflowed")}
         self.muted = True
         try:
-            other = execute(self, call, *args)
+            others = []
+            for flips in _FLIPS:
+                self._flips = flips
+                self._twins.append([])
+                others.append(execute(self, call, *args))
         except Stop:
             self.muted = False
             self.uninitialised(f"{call.name} at {call.source} uses them as an address", stop=True)
         self.muted = False
         self.state.update(flags)
         result = execute(self, call, *args)
-        if result != other:
+        if any(result != other for other in others):
             self.uninitialised(f"they decide the scalar of {call.name} at {call.source}")
         self._origin = None
         self._twins.clear()
@@ -198,7 +204,10 @@ class Core(Pipes):
                 raise _Doubt
             self.uninitialised(f"{self.call.name} at {self.call.source} uses them")
             self._origin = None
-        return (values.view(doubt.dtype) ^ doubt).view(values.dtype) if self.muted else values
+        if not self.muted:
+            return values
+        flipped: Array = values.view(doubt.dtype) ^ doubt & doubt.dtype.type(256**region.width // 255 * self._flips)
+        return flipped.view(values.dtype)
 
     def _store(self, ref: Ref, region: Region, values: Array, atomic: bool) -> None:
         store, doubt = ref.store, None
@@ -207,8 +216,11 @@ class Core(Pipes):
         values = values.astype(numpy_dtype(ref.dtype), copy=False)
         if self._origin is not None:
             if self.muted:
-                return self._twins.append(values.copy())
-            doubt = values.view(BITS[region.width]) ^ self._twins.pop(0).view(BITS[region.width])
+                return self._twins[-1].append(values.copy())
+            first, second = (
+                values.view(BITS[region.width]) ^ twin.pop(0).view(BITS[region.width]) for twin in self._twins
+            )
+            doubt = np.where(first, first, second)
             if np.count_nonzero(doubt):
                 store.origin = self._origin
             else:
