@@ -212,6 +212,7 @@ FORMULAS = {
         lambda x: np.tanh(x) * (1 / (1 + np.exp(-x))).sum(-1, keepdims=True),
         "float32:6x150",
     ),
+    "unused reduction": (lambda x: (total(x, 0), total(x))[1], lambda x: x.sum(-1, keepdims=True), "float32:5x9"),
     "axis of one": (lambda x, y: total(x) * y, lambda x, y: x * y, "float32:5x1x1 float32:5x9x1"),
 }
 

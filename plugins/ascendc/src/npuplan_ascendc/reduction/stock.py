@@ -72,7 +72,6 @@ def _plain(formula: Formula, target: Target) -> Mapping[str, Rule]:
 def _on_registers(formula: Formula, target: Target) -> Mapping[str, Rule]:
     """Double buffers and as many rows as fit; a row never spans cores."""
     row, cores = formula.extent(formula.r), target.soc.vector_cores
-    line = 256 // _width(formula)
     softmax = any(step.kind == "exp" for step in formula.steps)
     return {
         "packed": Rule(every(row <= 16, softmax, formula.elements(formula.kept) > 160 * cores), 2),
@@ -80,16 +79,18 @@ def _on_registers(formula: Formula, target: Target) -> Mapping[str, Rule]:
         "single_row": Rule(1, 2),
         "streamed_row": Rule(1, 2),
         "streamed_rows": Rule(1, 2),
-        "columns": Rule(20 * line * row <= target.soc.memories["UB"], 2),
-        "streamed_columns": Rule(1, 2, LANES * 2, 128),
+        "columns": Rule(LANES * row * (4 * _width(formula) + 4) <= target.soc.memories["UB"], 2),
+        "streamed_columns": Rule(
+            1, 2, minimum(align_up(ceil_div(formula.elements(formula.kept), cores), 16), 256), 128
+        ),
     }
 
 
 def _softmax(formula: Formula, target: Target) -> Mapping[str, Rule]:
-    """Single buffers. Rows of under a block are transposed, and an outer axis is walked 64 columns at a time."""
+    """Single buffers. Short ragged rows are transposed, and an outer axis is walked 64 columns at a time."""
     row, room = formula.extent(formula.r), target.soc.memories["UB"] // 20
     return {
-        "packed": Rule(row * _width(formula) < 32),
+        "packed": Rule(every(row < 128, row * _width(formula) % 32 > 0)),
         "rows": Rule(1),
         "single_row": Rule(1),
         "streamed_row": Rule(1),
