@@ -55,9 +55,8 @@ def main():
         times.append(warm_ms(op, inputs, soc=soc, attrs=attrs))
     add = warm_ms("Add", ["float16:4096x4096"] * 2, soc=SOCS[0])
     gaps = np.array(gaps)
-    print(
-        f"within 0.5% of brute force: {np.mean(gaps <= 0.005):.1%}; within 2%: {np.mean(gaps <= 0.02):.1%}; worst {gaps.max():.1%}"
-    )
+    near = (f"within {gap:.1%} of brute force: {np.mean(gaps <= gap):.1%}" for gap in (0.005, 0.02))
+    print(*near, f"worst gap: {gaps.max():.1%}", sep="\n")
     for name, ms in (
         ("median", np.median(times)),
         ("95th percentile", np.quantile(times, 0.95)),

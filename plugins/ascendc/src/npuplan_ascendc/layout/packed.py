@@ -39,8 +39,10 @@ def suits(key: Key) -> Num:
     pack = _outermost(key).src * size
     if key.kind == "slice":
         return every(bool(key.order), pack <= 8 * _SMALL_BYTES)
-    if key.kind == "concat" or key.wide:
-        return every(pack <= _SMALL_BYTES, minimum(*(key.widths or [key.width])) * size < SHORT_BYTES)
+    if key.kind == "concat":
+        return every(pack <= _SMALL_BYTES, minimum(*key.widths) * size < 8 * SHORT_BYTES)
+    if key.wide:
+        return every(pack <= _SMALL_BYTES, key.width * size < SHORT_BYTES)
     return every(pack <= _SMALL_BYTES, minimum(key.matrix.rows, key.matrix.cols) * size < 2 * SHORT_BYTES)
 
 

@@ -64,6 +64,7 @@ class Reorder:
         axes = axes[:-1] if last != 1 else axes
         whole, to_float = whole.reinterpret("int32"), k.target.arch.cast_modes("int32", "float32")[0]
         k.comment("The byte offset of each result in the loaded tile. float32 holds these numbers exactly.")
+        entries, furthest = k.let("entries", entries), k.let("furthest", (source * self.words - 1) * size)
         with k.loop("piece", ceil_div(entries, _PIECE)) as piece:
             start, count = k.chunk("entry", piece, entries, _PIECE)
             offset = self.table[start].reinterpret("float32")
@@ -87,7 +88,7 @@ class Reorder:
                 k.Mul(beyond, beyond, step, count)
                 k.Axpy(offset, beyond, seam.skew * self.words * size, count)
             k.comment("Padding is never stored, but must point inside the tile.")
-            k.Mins(offset, offset, (source * self.words - 1) * size, count)
+            k.Mins(offset, offset, furthest, count)
             k.Cast(self.table[start], offset, "FLOOR", count)
 
     def __call__(self, dst: View, src: View, loaded: Num, count: Num) -> None:

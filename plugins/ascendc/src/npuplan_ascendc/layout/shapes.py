@@ -17,6 +17,7 @@ from npuplan_ascendc.costs.records import dense_strides, product
 
 LONG_SIDE, SMALL_SIDE = 256, 64  # elements: a side of the matrix stops taking in axes at this length
 MAX_SIDE_AXES = 4
+_FIELDS = ("extent", "src_stride", "dst_stride")
 
 
 class Axis(NamedTuple):
@@ -92,11 +93,11 @@ class Matrix(NamedTuple):
 
 
 def _named(prefix: str, count: int) -> list[Axis]:
-    return [Axis(*(var(f"{prefix}{i}_{field}") for field in Axis._fields)) for i in range(count)]
+    return [Axis(*(var(f"{prefix}{i}_{field}") for field in _FIELDS)) for i in range(count)]
 
 
 def _values(prefix: str, axes: Sequence[Axis]) -> dict[str, Num]:
-    return {f"{prefix}{i}_{name}": n for i, axis in enumerate(axes) for name, n in zip(Axis._fields, axis, strict=True)}
+    return {f"{prefix}{i}_{name}": n for i, axis in enumerate(axes) for name, n in zip(_FIELDS, axis, strict=True)}
 
 
 @functools.lru_cache(1024)

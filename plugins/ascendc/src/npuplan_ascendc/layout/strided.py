@@ -97,7 +97,7 @@ def _copy(k: Builder, part: Part, queue: Buffer, tile: Num) -> None:
     height = minimum(tile // length, height, 1 + (MAX_ROWS - 1) * reach)
     length, height = k.let("tile_length", length), 1 if along.extent == 1 else k.let("tile_runs", height)
     across, down = k.let("col_tiles", ceil_div(part.width, length)), k.let("row_tiles", ceil_div(along.extent, height))
-    with k.spread("tile", batches * down * across) as index:
+    with k.spread("item", k.let("tiles", batches * down * across)) as index:
         col, count = moves.cut(k, "col", index % across, part.width, length)
         row, rows = k.chunk("row", index // across % down, along.extent, height) if height != 1 else (0, 1)
         src, dst = moves.offsets(index // (across * down), outer)

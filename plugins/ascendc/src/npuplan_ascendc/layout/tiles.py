@@ -54,7 +54,7 @@ class Tiled(ABC):
 
     @abstractmethod
     def prepare(self, rows: Num, cols: Num, buffers: Num) -> None:
-        """Declare the buffers of a full tile, and do what is done once."""
+        """Declare the buffers of a full tile, and do what is done once, where its sides are `height` and `length`."""
 
     @abstractmethod
     def move(self, tile: Tile) -> None: ...
@@ -104,11 +104,13 @@ class Tiled(ABC):
         if moves.exact(k):
             near = moves.reaches(k, self.dtype, matrix.row_axes[0].src, matrix.col_axes[0].dst)
             k.require(near, "rows and columns that are closer than a copy's longest step; transpose it in parts")
+        self.height, self.length = k.let("tile_height", rows), k.let("tile_length", cols)
         self.prepare(rows, cols, buffers)
-        down, across = k.let("row_tiles", down), k.let("col_tiles", across)
-        with k.spread("tile", matrix.batches * down * across) as index:
-            col = Span(*moves.cut(k, "col", index % across, matrix.cols, cols))
-            row = Span(*moves.cut(k, "row", index // across % down, matrix.rows, rows))
+        down = k.let("row_tiles", ceil_div(matrix.rows, self.height))
+        across = k.let("col_tiles", ceil_div(matrix.cols, self.length))
+        with k.spread("tile", k.let("tiles", matrix.batches * down * across)) as index:
+            col = Span(*moves.cut(k, "col", index % across, matrix.cols, self.length))
+            row = Span(*moves.cut(k, "row", index // across % down, matrix.rows, self.height))
             src, dst = moves.offsets(index // (across * down), matrix.batch_axes)
             self.move(Tile(x[k.let("source", src)], y[k.let("target", dst)], row, col))
         return moves.finish(k, applies, rule.guard)

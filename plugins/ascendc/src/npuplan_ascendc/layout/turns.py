@@ -69,7 +69,8 @@ class Blocks(OnVector):
         moves.require_blocks(k, self.dtype, minimum(self.matrix.rows, self.matrix.cols, self.unit))
         self.queues(height * self._pitch(cols), align_up(cols, self.unit) * self._pitch(height), buffers)
         k.comment("Rows are an odd number of blocks apart, which spreads them over UB's banks.")
-        self.in_pitch, self.out_pitch = k.let("in_pitch", self._pitch(cols)), k.let("out_pitch", self._pitch(height))
+        self.in_pitch = k.let("in_pitch", self._pitch(self.length))
+        self.out_pitch = k.let("out_pitch", self._pitch(align_up(self.height, self.strip)))
 
     def turn(self, dst: View, src: View, tile: Tile) -> None:
         k, word = self.k, f"uint{8 * self.size}"
