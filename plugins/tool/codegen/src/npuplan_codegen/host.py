@@ -1,0 +1,112 @@
+"""The parts of the host files that are printed from shapes: inference, checks and the choice of a schedule."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from npuplan.expr import Expr, Num, eq, substitute, variables
+from npuplan.graph import Shape
+from npuplan_codegen.interface import Interface, Port, shown
+from npuplan_codegen.schedules import Schedule, Solution
+from npuplan_codegen.shapes import LEAD, Shapes
+from npuplan_codegen.spelling import ATOM, HostSpeller
+from npuplan_codegen.text import Names, camel
+
+_LOCALS = ("context", "extents", "sizes", "best", "tiling", "shape", "leading_shape")
+
+
+class Guards(NamedTuple):
+    """C++ conditions; "" where one never holds, and "true" where it always does."""
+
+    applies: str
+    stock: str
+
+
+class Host:
+    def __init__(self, shapes: Shapes, ends: Interface, solution: Solution) -> None:
+        self.shapes, self.ends, self.solution = shapes, ends, solution
+        self.names = Names(_LOCALS)
+        self.unknowns = {name: self._extent_name(name, *place) for name, place in shapes.unknowns.items()}
+        self.plain = HostSpeller(self.unknowns.__getitem__)
+        self.member = HostSpeller(lambda name: f"extents.{self.unknowns[name]}")
+        self.ranked = next((each for each in ends.inputs if each.any_rank), None)
+
+    def _extent_name(self, name: str, index: int, axis: int) -> str:
+        port = self.ends.inputs[index]
+        if name == LEAD.args[0]:
+            return self.names(name)
+        return self.names(
+            name, camel(f"{port.name}_{f'last{len(port.shape) - axis}' if port.any_rank else f'dim{axis}'}")
+        )
+
+    def shown(self, port: Port) -> str:
+        return shown(port.shape, lambda extent: self.plain.operand(extent).code)
+
+    def dims(self, port: Port) -> str:
+        return self.names(("dims", port.index), camel(f"{port.name}_dims"))
+
+    def expected(self, port: Port) -> str:
+        """The extents that an input must have, with ANY where one is first read."""
+        places = self.shapes.unknowns
+        extents = (
+            str(extent) if not isinstance(extent, Expr)
+            else "ANY" if places[extent.args[0]] == (port.index, axis)
+            else f"{self.dims(self.ends.inputs[places[extent.args[0]][0]])}[{places[extent.args[0]][1]}]"
+            for axis, extent in enumerate(port.shape)
+        )  # fmt: skip
+        return "{" + ", ".join(extents) + "}"
+
+    def repeats(self, port: Port) -> bool:
+        """Whether an extent that is first read from this input appears in it again."""
+        return f"{self.dims(port)}[" in self.expected(port)
+
+    def reads(self) -> Iterator[tuple[str, str]]:
+        for name, (index, axis) in self.shapes.unknowns.items():
+            yield self.unknowns[name], f"{self.dims(self.ends.inputs[index])}[{axis}]"
+
+    def assumptions(self) -> dict[str, str]:
+        """Conditions that tie extents together, each with how a message shows it."""
+        conditions = (eq(a, b) for a, b in self.shapes.job.graph.equal)
+        return {self.member.test(each).within(ATOM): self.plain.test(each).code for each in conditions if each != 1}
+
+    def elements(self, port: Port) -> str:
+        return self.member.operand(math.prod(port.shape)).code
+
+    def sizes(self, text: str) -> dict[str, str]:
+        """The members of `Sizes` that `text` reads, with their values."""
+        sizes, read = self.shapes.job.problem.sizes, set(re.findall(r"\bsizes\.(\w+)", text))
+        members = self.solution.members
+        return {members[name]: self.member.operand(size).code for name, size in sizes.items() if members[name] in read}
+
+    def guards(self, schedule: Schedule) -> Guards:
+        sizes = self.shapes.job.problem.sizes
+        fixed = {name: size for name, size in sizes.items() if not isinstance(size, Expr)}
+        speller = HostSpeller(lambda name: f"sizes.{self.solution.members[name]}")
+        guards = (substitute(each, fixed) for each in (schedule.kernel.applies, schedule.kernel.stock))
+        return Guards(*("" if each == 0 else speller.test(each).code for each in guards))
+
+    def inferred(self, extent: Num) -> str:
+        """An output's extent, which is unknown while any that it depends on is."""
+        if not isinstance(extent, Expr) or extent.op == "var":
+            return self.plain.operand(extent).code
+        known = ", ".join(self.unknowns[name] for name in variables(extent))
+        return f"Derived({{{known}}}, {self.plain.operand(extent).code})"
+
+    def inference_reads(self) -> Iterator[tuple[str, int, int]]:
+        """The extents that outputs depend on: name, input, and the axis counted from the end."""
+        needed = variables(*(extent for port in self.ends.outputs for extent in port.shape))
+        for name, (index, axis) in self.shapes.unknowns.items():
+            if name in needed and name != LEAD.args[0]:
+                yield self.unknowns[name], index, axis - len(self.ends.inputs[index].shape)
+
+    def around_lead(self, shape: Shape) -> tuple[str, str]:
+        """An output's extents before and after its leading axes; all are before if it has none."""
+        at = next((i for i, extent in enumerate(shape) if extent is LEAD), len(shape))
+        before, after = ("{" + ", ".join(map(self.inferred, part)) + "}" for part in (shape[:at], shape[at + 1 :]))
+        return before, after
+
+    def sample(self, port: Port, extents: Mapping[str, int] | None = None) -> str:
+        return "{" + ", ".join(map(str, self.shapes.at(port.shape, extents or self.solution.sample))) + "}"

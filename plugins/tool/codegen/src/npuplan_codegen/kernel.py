@@ -1,0 +1,306 @@
+"""A kernel program as an Ascend C function. Each instruction's record spells its own call."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from npuplan import Target, UnsupportedError, dtypes
+from npuplan.expr import Expr, Num, nodes, substitute, total
+from npuplan.program import Block, Buffer, Call, Comment, Kernel, Let, Loop, QueueOp, Section, View, When, walk
+from npuplan_codegen.spelling import CoreSpeller
+from npuplan_codegen.text import INDENT, Names, camel, comment, identifiers, prose
+
+_OWN = ("tiling", "workspace", "pipe", "userWorkspace")
+
+
+class Line(NamedTuple):
+    text: str
+    declares: str = ""  # the line goes if nothing else mentions this name
+
+
+@dataclass(frozen=True)
+class Function:
+    """`reads` are the sizes and knobs that it takes from the tiling data."""
+
+    body: str
+    includes: tuple[str, ...]
+    definitions: tuple[str, ...]
+    mentions: frozenset[str]
+    reads: tuple[str, ...]
+
+
+def function(
+    kernel: Kernel, target: Target, parameters: Sequence[str], known: Mapping[str, Num], fields: Mapping[str, str]
+) -> Function:
+    """`parameters` name the inputs and outputs; `known` values become constants, and `fields` come from the host."""
+    # Records declare locals of their own. A trial with names that cannot clash shows which, so that none is shadowed.
+    trial = _Writer(kernel, target, known, _Marked(()))
+    trial.statements(kernel.body, ())
+    taken = {name for name in trial.spoken if not name.startswith("_")}
+    writer = _Writer(kernel, target, known, Names((*_OWN, *parameters, *taken)), trial.escaping())
+    body = writer.statements(kernel.body, ())
+    storage = [*writer.global_tensors(parameters), Line(""), *writer.local_tensors()]
+    lines = _pruned([*writer.scalars(fields), Line(""), *storage, *writer.early(), Line(""), *body])
+    mentions = frozenset(name for line in lines for name in identifiers(line))
+    includes = tuple(each for each in writer.definitions if each.startswith("#include"))
+    return Function(
+        "\n".join(INDENT + line if line else "" for line in lines),
+        includes,
+        tuple(each for each in writer.definitions if each not in includes),
+        mentions,
+        tuple(name for name in writer.outside() if name in fields and writer.names(name) in mentions),
+    )
+
+
+class _Marked(Names):
+    def __call__(self, key: Any, wanted: str = "") -> str:
+        return "_" + super().__call__(key, wanted)
+
+
+def _pruned(lines: list[Line]) -> list[str]:
+    """Without unused declarations and doubled blank lines."""
+    words = [[name for name in identifiers(line.text) if name != line.declares] for line in lines]
+    live = range(len(lines)) if lines else []
+    while True:
+        used = Counter(name for i in live for name in words[i])
+        kept = [i for i in live if not lines[i].declares or used[lines[i].declares]]
+        if len(kept) == len(live):
+            break
+        live = kept
+    texts = [lines[i].text for i in live]
+    return "\n".join(text for i, text in enumerate(texts) if text or (i and texts[i - 1])).strip("\n").split("\n")
+
+
+def _nested(head: str, body: Iterable[Line]) -> list[Line]:
+    inner = [line._replace(text=INDENT + line.text) for line in body]
+    return [Line(f"{head} {{"), *inner, Line("}")] if inner else []
+
+
+class _Writer:
+    """The `Printer` that records are given."""
+
+    def __init__(
+        self, kernel: Kernel, target: Target, known: Mapping[str, Num], names: Names, escaping: Iterable[Any] = ()
+    ) -> None:
+        self.kernel, self.target, self.npu_arch, self.names = kernel, target, target.arch.npu_arch, names
+        self.known, self.values = known, dict(known)
+        self.records = target.registry.instructions()
+        self.definitions: dict[str, None] = {}
+        self.spoken: set[str] = set()  # every name in the records' statements
+        self.signed: set[str] = set()
+        self.real: dict[str, bool] = {}  # of each variable met
+        self.views: dict[tuple[Buffer, str], None] = {}  # GM tensors, by the dtypes that they are accessed as
+        # The builder's names last to the kernel's end, so one that is used outside its block is declared at the top.
+        self.homes: dict[Any, tuple[tuple[int, ...], str]] = {}
+        self.uses: list[tuple[Any, tuple[int, ...]]] = []
+        self.hoisted = dict.fromkeys(escaping)
+        self.place: tuple[int, ...] = ()
+        self.speller = CoreSpeller(self._variable, self._decide, self.signed.__contains__)
+
+    def __call__(self, value: Any) -> str:
+        if isinstance(value, View):
+            return self._view(value)
+        if isinstance(value, Expr):
+            self.real.update(_variables(value))
+        elif not isinstance(value, int | float):
+            value = value.item()
+        return self.speller.operand(value).code
+
+    def block(self, body: Block) -> list[str]:
+        return [line.text for line in self.statements(body, (*self.place, -1))]
+
+    def define(self, text: str) -> None:
+        self.definitions[text] = None
+
+    def _decide(self, value: Num) -> Num:
+        return substitute(value, self.values)
+
+    def _variable(self, name: str) -> str:
+        self.uses.append((name, self.place))
+        return self.names(
+            name, {"block_idx": "coreIdx", "sub_block_idx": "subCoreIdx", "block_dim": "coreNum"}.get(name, "")
+        )
+
+    def _view(self, view: View) -> str:
+        buffer = view.buffer
+        if buffer.memory == "GM":
+            self.views[buffer, view.dtype] = None
+            code = self._global(buffer, view.dtype)
+        else:
+            self.uses.append((("tensor", view.name), self.place))
+            code = self.names(("tensor", view.name), camel(view.name))
+            code += f".ReinterpretCast<{dtypes.CPP[view.dtype]}>()" * (view.dtype != buffer.dtype)
+        return code if view.offset == 0 else f"{code}[{self(view.offset)}]"
+
+    def _global(self, buffer: Buffer, dtype: str) -> str:
+        return self.names((buffer, dtype), camel(f"{buffer.name}_{dtype * (dtype != buffer.dtype)}_gm"))
+
+    def _queue(self, buffer: Buffer) -> str:
+        return self.names(buffer, camel(f"{buffer.name.removesuffix('_queue')}_queue"))
+
+    def _declare(self, key: Any, name: str, kind: str, value: str, pure: bool, const: str = "const ") -> Line:
+        self.homes[key] = self.place, f"{kind} {name}"
+        head = "" if key in self.hoisted else f"{const}{kind} "
+        return Line(f"{head}{name} = {value};", name * pure)
+
+    def escaping(self) -> list[Any]:
+        return [key for key, place in self.uses if key in self.homes and not _inside(place, self.homes[key][0])]
+
+    def early(self) -> list[Line]:
+        return [Line(f"{self.homes[key][1]}{{}};", self.homes[key][1].split()[-1]) for key in self.hoisted]
+
+    def outside(self) -> list[str]:
+        """Variables that no statement sets: the sizes, then the knobs."""
+        knobs = [knob.name for knob in self.kernel.knobs]
+        free = [name for name in self.real if name not in self.homes]
+        return [*(name for name in free if name not in knobs), *(name for name in knobs if name in free)]
+
+    def statements(self, body: Block, place: tuple[int, ...]) -> list[Line]:
+        lines: list[Line] = []
+        for i, statement in enumerate(body):
+            self.place = place
+            lines += self._statement(statement, (*place, i))
+        return lines
+
+    def _statement(self, statement: Any, inner: tuple[int, ...]) -> list[Line]:
+        match statement:
+            case Comment(text):
+                return [*map(Line, comment(text))]
+            case Let(named, value):
+                if not isinstance(decided := self._decide(value), Expr):
+                    self.values[named.args[0]] = decided
+                self.signed.update(named.args[:1] * self.speller.may_be_negative(value))
+                return [self._scalar(named, self(value), pure=True)]
+            case Loop(index, count, body) if self._decide(count) != 0:
+                end, name = self.speller.operand(count).within(4), self.names(index.args[0])
+                self.real.update(_variables(count))
+                self.homes[index.args[0]] = (), ""
+                return _nested(f"for (int64_t {name} = 0; {name} < {end}; ++{name})", self.statements(body, inner))
+            case When(condition, body):
+                if not isinstance(decided := self._decide(condition), Expr):
+                    return self.statements(body, self.place) if decided else []
+                self.real.update(_variables(condition))
+                return _nested(f"if ({self.speller.test(condition).code})", self.statements(body, inner))
+            case Section(core, body):
+                return _nested(f"if ASCEND_IS_{'AIC' if core == 'cube' else 'AIV'}", self.statements(body, inner))
+            case QueueOp(action, view):
+                queue, kind = self._queue(view.buffer), dtypes.CPP[view.buffer.dtype]
+                name = self._view(View(view.buffer, view.name, view.buffer.dtype))
+                if action in ("EnQue", "FreeTensor"):
+                    return [Line(f"{queue}.{action}({name});")]
+                tensor = f"AscendC::LocalTensor<{kind}>"
+                return [self._declare(("tensor", view.name), name, tensor, f"{queue}.{action}<{kind}>()", False, "")]
+            case Call():
+                text = self.records[statement.name].cpp(statement, self)
+                self.spoken.update(name for line in text.split("\n") for name in identifiers(line))
+                if statement.result is None:
+                    return [*map(Line, text.split("\n"))]
+                self.signed.add(statement.result.args[0])
+                views = [each for each in statement.args.values() if isinstance(each, View)]
+                narrow = statement.result.real and any(each.dtype != "float32" for each in views)
+                return [self._scalar(statement.result, f"static_cast<float>({text})" if narrow else text, pure=False)]
+        return []
+
+    def _scalar(self, named: Expr, value: str, pure: bool) -> Line:
+        name = named.args[0]
+        return self._declare(name, self.names(name), "float" if named.real else "int64_t", value, pure)
+
+    def scalars(self, fields: Mapping[str, str]) -> Iterator[Line]:
+        builtins = {
+            "block_idx": "AscendC::GetBlockIdx()" + " / AscendC::GetTaskRation()" * (self.kernel.core == "mix"),
+            "sub_block_idx": "AscendC::GetSubBlockIdx()",
+            "block_dim": "AscendC::GetBlockNum()",
+        }
+        helps = {knob.name: f"  // {prose(knob.help)[:60]}" for knob in self.kernel.knobs if knob.help}
+        for name in sorted(self.outside(), key=builtins.__contains__):
+            kind, local = "float" if self.real[name] else "int64_t", self._variable(name)
+            if name in self.known:
+                yield Line(f"constexpr {kind} {local} = {self(self.known[name])};{helps.get(name, '')}", local)
+            elif name in builtins or name in fields:
+                yield Line(f"const {kind} {local} = {builtins.get(name) or 'tiling.' + fields[name]};", local)
+            else:
+                raise UnsupportedError(f"kernel {self.kernel.name} uses {name}, which is neither a size nor a knob")
+
+    def global_tensors(self, parameters: Sequence[str]) -> Iterator[Line]:
+        ends = [each for kind in ("input", "output") for each in self.kernel.buffers if each.kind == kind]
+        starts = dict(zip(ends, parameters, strict=True))
+        spare = [each for each in self.kernel.buffers if each.kind == "workspace"]
+        for i, buffer in enumerate(spare):
+            offset = total(each.bytes for each in spare[:i])
+            starts[buffer] = "userWorkspace" + f" + {self(offset)}" * (offset != 0)
+        yield Line("GM_ADDR userWorkspace = AscendC::GetUserWorkspace(workspace);", "userWorkspace")
+        for buffer, start in starts.items():
+            for dtype in (dtype for each, dtype in self.views if each is buffer):
+                name, kind = self._global(buffer, dtype), dtypes.CPP[dtype]
+                lines = [
+                    Line(f"AscendC::GlobalTensor<{kind}> {name};"),
+                    Line(f"{name}.SetGlobalBuffer(reinterpret_cast<__gm__ {kind}*>({start}));"),
+                ]
+                hint = [Line(f"{name}.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);")]
+                if isinstance(bypass := self._decide(buffer.bypass), Expr):
+                    hint = _nested(f"if ({self(buffer.bypass)})", hint)
+                yield from (line._replace(declares=name) for line in lines + hint * (bypass != 0))
+
+    def local_tensors(self) -> Iterator[Line]:
+        buffers = [each for each in self.kernel.buffers if each.kind in ("queue", "buf", "static")]
+        if any(each.kind != "static" for each in buffers):
+            yield Line("AscendC::TPipe pipe;")
+        elif buffers and not _resets_state(self.kernel):
+            yield Line("AscendC::InitSocState();  // no TPipe does it, and the last kernel may have left any state")
+        for i, buffer in enumerate(buffers):
+            kind, position = dtypes.CPP[buffer.dtype], f"AscendC::TPosition::{buffer.position}"
+            name = self.names(("tensor", buffer.name), camel(buffer.name)) if buffer.kind != "queue" else ""
+            if buffer.kind == "static":
+                where = f"{position}, {self(buffer.address)}, {self(buffer.elements)}"
+                yield Line(f"AscendC::LocalTensor<{kind}> {name}({where});", name)
+                continue
+            if any(each.kind == "static" and each.memory == buffer.memory for each in buffers[:i]):
+                raise UnsupportedError(
+                    f"a TPipe would put {buffer.name} over a static tensor; declare queues and TBufs first"
+                )
+            size = self(buffer.elements * dtypes.size(buffer.dtype))
+            if buffer.kind == "buf":
+                holder = self.names(buffer, f"{name}Buf")
+                yield Line(f"AscendC::TBuf<{position}> {holder};", holder)
+                yield Line(f"pipe.InitBuffer({holder}, {size});", holder)
+                yield Line(f"AscendC::LocalTensor<{kind}> {name} = {holder}.Get<{kind}>();", name)
+                continue
+            queue, bound = self._queue(buffer), buffer.position == "VECIN_VECOUT"
+            ends = "Bind<AscendC::TPosition::VECIN, AscendC::TPosition::VECOUT" if bound else f"<{position}"
+            yield Line(f"AscendC::TQue{ends}, {self._depth(buffer)}> {queue};", queue)
+            yield Line(f"pipe.InitBuffer({queue}, {self(buffer.copies)}, {size});", queue)
+
+    def _depth(self, queue: Buffer) -> int:
+        """1 if each EnQue is followed by its DeQue in the same block; else as many as the queue has buffers."""
+        blocks = [self.kernel.body, *(each.body for each in walk(self.kernel.body) if hasattr(each, "body"))]
+        if all(_paired(block, queue) for block in blocks):
+            return 1
+        most = substitute(self._decide(queue.copies), {knob.name: knob.high for knob in self.kernel.knobs})
+        return most if isinstance(most, int) else 8
+
+
+def _paired(block: Block, queue: Buffer) -> bool:
+    waiting = 0
+    for statement in block:
+        moves = [each for each in walk((statement,)) if isinstance(each, QueueOp) and each.view.buffer is queue]
+        if isinstance(statement, QueueOp):
+            waiting += sum({"EnQue": 1, "DeQue": -1}.get(each.action, 0) for each in moves)
+        if waiting not in (0, 1) or (waiting and moves and not isinstance(statement, QueueOp)):
+            return False
+    return not waiting
+
+
+def _resets_state(kernel: Kernel) -> bool:
+    first = next((each for each in kernel.body if not isinstance(each, Let | Comment)), None)
+    return isinstance(first, Call) and first.name == "InitSocState"
+
+
+def _inside(place: tuple[int, ...], home: tuple[int, ...]) -> bool:
+    return place[: len(home)] == home
+
+
+def _variables(value: Num) -> dict[str, bool]:
+    return {node.args[0]: node.real for node in nodes([value]) if node.op == "var"}

@@ -1,0 +1,155 @@
+"""The schedules that a package holds, each with its kernel function and what the host does for it."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from npuplan import CostError, Error, Plan, Tensor, UnsupportedError
+from npuplan.expr import Expr, Num, is_real, substitute, var, variables
+from npuplan.planner import Job
+from npuplan.program import Call, Comment, Kernel, walk
+from npuplan_codegen import kernel as kernels
+from npuplan_codegen import search
+from npuplan_codegen.interface import Interface
+from npuplan_codegen.shapes import Shapes
+from npuplan_codegen.text import Names, pascal, prose, snake
+
+
+@dataclass(frozen=True)
+class Field:
+    """A member of the tiling data."""
+
+    name: str
+    real: bool
+    help: str
+
+
+@dataclass(frozen=True)
+class Schedule:
+    key: int
+    name: str
+    kernel: Kernel
+    function: kernels.Function
+    simt: bool
+    launch: Mapping[str, Num]  # what the host sets, by its member of `Tiling`
+    fields: Mapping[str, Field]  # by the size or knob that fills it
+    search: search.Search | None = None
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`plan` is for the shapes themselves if they are static, and else for `sample`."""
+
+    schedules: tuple[Schedule, ...]
+    names: tuple[str, ...]  # by tiling key
+    plan: Plan
+    sample: Mapping[str, int]
+    members: Mapping[str, str]  # of the host's `Sizes`, by size
+
+
+def solve(shapes: Shapes, ends: Interface, tiling: Mapping[str, Any], cache: str) -> Solution:
+    job = shapes.job
+    sample, plan = _trial(shapes, tiling, cache)
+    pins = {name: int(plan.tiling[name]) for name in tiling if name != "schedule"}
+    fixed = {name: size for name, size in job.problem.sizes.items() if not isinstance(size, Expr)}
+    titles = Names(("Common", "TilingData", "TilingKey"))
+    names = tuple(titles(key, _title(each.name)) for key, each in enumerate(job.kernels))
+    members, fields = Names(), Names()
+    sizes = {name: members(name) for name in job.problem.sizes}
+    schedules = []
+    for key, kernel in enumerate(job.kernels):
+        knobs = {knob.name: prose(knob.help) for knob in kernel.knobs}
+        known = {name: size for name, size in fixed.items() if name not in knobs} | pins
+        if not shapes.unknowns:
+            if key != plan.tiling_key:
+                continue
+            known |= {name: int(value) for name, value in plan.tiling.items()}
+        elif tiling.get("schedule", kernel.name) != kernel.name or not pins.keys() <= knobs.keys():
+            continue
+        elif not search.possible(job, kernel, known):
+            continue
+        offered = {name: fields(name) for name in (*job.problem.sizes, *knobs) if name not in known}
+        function = kernels.function(kernel, job.target, [each.name for each in ends.tensors], known, offered)
+        passed = {
+            name: Field(field, name not in knobs and is_real(job.problem.sizes[name]), knobs.get(name, ""))
+            for name, field in offered.items()
+            if name in function.reads or name in knobs
+        }
+        launch = _launch(job, kernel)
+        schedule = Schedule(key, names[key], kernel, function, "localMemory" in launch, launch, passed)
+        if shapes.unknowns:
+            schedule = replace(schedule, search=_search(job, schedule, cache == "warm", pins, sizes))
+        else:
+            schedule = replace(schedule, launch={place: substitute(value, known) for place, value in launch.items()})
+        schedules.append(schedule)
+    return Solution(tuple(schedules), names[: schedules[-1].key + 1], plan, sample, sizes)
+
+
+def _title(name: str) -> str:
+    """In a form that stays distinct as a file's name and as a macro."""
+    title = pascal(snake(name))
+    return title if title[:1].isalpha() else f"Schedule{title}"
+
+
+def _trial(shapes: Shapes, tiling: Mapping[str, Any], cache: str) -> tuple[dict[str, int], Plan]:
+    """Plan once before writing, so that a tiling or a cost model that `plan` refuses is refused here too."""
+    job, failure = shapes.job, None
+    for sample in shapes.samples():
+        tensors = [Tensor(each.dtype, shapes.at(each.shape, sample)) for each in job.inputs]
+        try:
+            return sample, Job.of(job.operator, tensors, job.attrs, job.target).plans(tiling, cache)[0]
+        except CostError as error:
+            raise CostError(f"{error}; a model must be written over npuplan.expr to be searched and emitted") from error
+        except Error as error:
+            failure = failure or error
+    raise failure or UnsupportedError(f"found no extents that {job.operator.name} takes here; fix more of them")
+
+
+def _launch(job: Job, kernel: Kernel) -> dict[str, Num]:
+    calls = {each.name for each in walk(kernel.body) if isinstance(each, Call)}
+    launch: dict[str, Num] = {"blockDim": kernel.block_dim}
+    if kernel.workspace != 0:
+        launch["workspaceBytes"] = kernel.workspace
+    if "asc_vf_call" in calls:
+        launch["localMemory"] = job.target.registry.tool("simt").local_memory(kernel, job.target)
+    if "SyncAll" in calls:
+        launch["startTogether"] = 1
+    return launch
+
+
+def _search(
+    job: Job, schedule: Schedule, warm: bool, pins: Mapping[str, int], sizes: Mapping[str, str]
+) -> search.Search:
+    multiples = {knob.name: knob.multiple for knob in schedule.kernel.knobs}
+    data = {
+        f"data.{field.name}": var(name, field.real, multiples.get(name, 1)) for name, field in schedule.fields.items()
+    }
+    return search.search(job, schedule.kernel, warm, pins, sizes, {"key": schedule.key, **schedule.launch, **data})
+
+
+def shared_definitions(schedules: Sequence[Schedule]) -> list[str]:
+    """What several schedules define alike. A SIMT function goes with its own constants, so it is never shared."""
+    counts = Counter(text for each in schedules if not each.simt for text in each.function.definitions)
+    return [text for text, count in counts.items() if count > 1]
+
+
+def notes(kernel: Kernel) -> list[str]:
+    """Comments that open a kernel with no tiling speak of the whole operator."""
+    opening = itertools.takewhile(lambda each: isinstance(each, Comment), kernel.body)
+    return [each.text for each in opening if isinstance(each, Comment) and not kernel.knobs]
+
+
+def on_every_core(schedule: Schedule, cores: int) -> bool:
+    """Whether it fills the chip with cores that all do the same, and so runs on however many there are."""
+    kernel = schedule.kernel
+    reads_place = any(re.fullmatch(r"(coreIdx|coreNum|blockIdx|gridDim)\d*", word) for word in _words(schedule))
+    return kernel.core == "vector" and not variables(kernel.block_dim) and kernel.block_dim == cores and not reads_place
+
+
+def _words(schedule: Schedule) -> list[str]:
+    return re.findall(r"\w+", " ".join((schedule.function.body, *schedule.function.definitions)))
