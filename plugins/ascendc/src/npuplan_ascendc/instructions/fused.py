@@ -52,10 +52,10 @@ class Body:
 
     def scalar(self, dtype: str, value: Any) -> str:
         text = rules.cast(self.cpp, dtype, value)
-        return text if isinstance(value, int | float) else self.hoisted(f"const {dtypes.CPP[dtype]}", "scalar", text)
+        return text if isinstance(value, int | float) else self.hoisted(f"const {dtypes.CPP[dtype]}", "uniform", text)
 
     def temporary(self, dtype: str, name: str = "") -> str:
-        name = name or f"reg{len(self.registers)}"
+        name = name or f"vreg{len(self.registers)}"
         self.registers[name] = f"{REG}RegTensor<{dtypes.CPP[dtype]}>"
         return name
 
@@ -69,7 +69,7 @@ class Body:
     def move(self, view: View, store: bool) -> tuple[str, str]:
         """The template arguments and the address of a load or a store."""
         kind, width = dtypes.CPP[view.dtype], dtypes.size(view.dtype)
-        pointer = self.hoisted(f"__ubuf__ {kind}*", "ub", f"(__ubuf__ {kind}*){self.cpp(view)}.GetPhyAddr()")
+        pointer = self.hoisted(f"__ubuf__ {kind}*", "ubPtr", f"(__ubuf__ {kind}*){self.cpp(view)}.GetPhyAddr()")
         if width != self.lane and (width, self.lane) not in _SPREAD:
             raise UnsupportedError(f"{view.dtype} cannot share a vector function with {self.lane}-byte values")
         how = "" if width == self.lane else _SPREAD[width, self.lane][store]
