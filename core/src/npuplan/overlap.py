@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from npuplan.expr import Expr, Num, maximum, minimum, substitute, total
@@ -181,6 +182,7 @@ def _sequence(spans: list[Span], looped: bool) -> Span:
     last_read = max((i for i, span in enumerate(spans) if any(not write for _, write in span.traffic)), default=0)
     waste, drain = _summed(span.waste for span in spans), total(span.drain for span in spans[last_read:])
     if any(span.barrier for span in spans):
+        chain = total(_longest_chain(list(phase)) for _, phase in groupby(spans, lambda span: span.barrier))
         return Span(chain + total(slack.values()), busy, {}, touches, traffic, pipes, waste=waste, drain=drain)
     period = maximum(*(limit for limit in (limits if len(pipes) > 1 else (chain, *busy.values())) if limit != 0), 0)
     # In a loop's body the cube and vector cores are stages of one pipeline, so its first pass takes them in series.

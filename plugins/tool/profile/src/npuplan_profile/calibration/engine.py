@@ -30,7 +30,7 @@ _TAIL = 3.0  # prior spreads beyond which a move gets cheaper: a parameter that 
 _SOC_SPREAD = 0.7  # of a SoC's distance from its architecture, relative to the architecture's from the prior
 # The reach of each round, in prior spreads. Long ones come first, to see past the kinks where the bottleneck changes.
 _REACHES, _POLISH = (2, 2, 2, 2, 1, 1, 1, 0.5), (0.5, 0.3, 0.1)
-_SLIGHT = 0.03  # prior spreads
+_SMOOTH, _SLIGHT = 0.3, 0.1  # prior spreads: smaller moves count as squares, and the slightest are dropped
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Model:
     def _loss(self, moves: Array, times: Array, weights: Array) -> tuple[float, Array, Array]:
         """The objective, and its slopes in the moves and in the times."""
         errors = np.log(times / self.measured)
-        misfit, distance = np.hypot(errors, _REPEATS), np.hypot(moves, _SLIGHT)
+        misfit, distance = np.hypot(errors, _REPEATS), np.hypot(moves, _SMOOTH)
         pull = np.where(self._own, 1 / _SOC_SPREAD, 1)
         loss = weights @ misfit / NOISE + _TAIL * pull @ np.log1p(distance / _TAIL)
         return (
@@ -206,5 +206,5 @@ def errors(predicted: Array, measured: Array) -> Array:
 
 def band(predicted: Array, measured: Array) -> list[float]:
     """The ratios of measured to predicted time between which 80% of the rows fall. It always holds the prediction."""
-    low, high = np.quantile(measured / predicted, (0.1, 0.9))
+    low, high = np.quantile(measured / predicted, (0.1, 0.9), method="weibull")  # unbiased for a new row
     return [round(min(float(low), 1.0), 3), round(max(float(high), 1.0), 3)]

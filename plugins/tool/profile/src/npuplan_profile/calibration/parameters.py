@@ -44,6 +44,8 @@ _PER_SOC = (
     "l2_resident_share",
     "l2_kept_share",
 )
+# What may differ between the dtypes of one operator: the arithmetic, and whether the tensor is a weight.
+_BY_DTYPE = ("v_extra", "vector_call_cycles", "evicted_share")
 # All the records of one direction move by one factor on their bandwidth.
 _DMA_MODELS = ("LoadStoreFunc", "LoadUbStride")
 
@@ -123,6 +125,7 @@ def behind(variable: str, scopes: Iterable[str], params: Params) -> list[Paramet
         return [
             Parameter(variable, scope, params.stock.get(scope, {}).get(name, 0), spread, most, per_soc=True)
             for scope in dict.fromkeys(("default", *scopes))
+            if ":" not in scope or name in _BY_DTYPE or params.stock.get(scope, {}).get(name)
         ]
     if kind == "chip":
         start = params.chip[name]
