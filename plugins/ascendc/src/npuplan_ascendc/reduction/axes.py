@@ -72,7 +72,7 @@ def _link(steps: Sequence[Step], patterns: Sequence[Pattern]) -> tuple[_Links, l
 
 
 def group_axes(steps: Sequence[Step], patterns: Sequence[Pattern]) -> Axes:
-    """Drop axes of extent 1, and merge neighbours that are of one kind and broadcast alike. Unused steps have no axes."""
+    """Drop axes of extent 1, and merge neighbours of one kind that broadcast alike. Unused steps have no axes."""
     links, equal = _link(steps, patterns)
     labels = [
         [links.root((i, axis)) for axis, long in enumerate(pattern) if long] for i, pattern in enumerate(patterns)
