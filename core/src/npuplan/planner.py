@@ -201,6 +201,8 @@ def top(
     stock: bool = False, target: Target | None = None, **where: Any,
 ) -> list[Plan]:  # fmt: skip
     """Up to `count` distinct good plans, the best first. `where` names the target, as for `resolve_target`."""
+    if target and (extra := [name for name, value in where.items() if value is not None]):
+        raise InputError(f"{extra[0]} is not an option beside target=; give it to resolve_target instead")
     target = target or resolve_target(**where)
     operator, tensors = find_operator(op, inputs, target, expr)
     for tensor in tensors:
