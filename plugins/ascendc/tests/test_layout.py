@@ -198,3 +198,39 @@ def test_every_measured_transpose_has_a_stock_plan_that_the_best_does_not_lose_t
         best, stock = (npuplan.plan("Transpose", [row["inputs"]], stock=each, **options) for each in (False, True))
         assert best.cycles <= stock.cycles - stock.overhead_cycles + 1e-6, row
         assert substitute(stock.kernel.stock, stock.values), row
+
+
+@pytest.mark.parametrize(
+    ("soc", "x", "perm", "schedule"),
+    [
+        pytest.param(*chosen.values, *case, marks=chosen.marks)
+        for chosen, *case in [
+            (A2, "float16:2048x1024", [1, 0], "blocks"),
+            (A2, "float16:2047x1024", [1, 0], "blocks_by_row"),
+            (A2, "float16:100000x3", [1, 0], "gather"),
+            (A2, "float16:3000x8x128", [1, 0, 2], "scattered_runs"),
+            (A5, "float32:999x1000", [1, 0], "threads"),
+            (A5, "float32:1000x1000", [1, 0], "nddma"),
+            (A5, "int8:2000x1000", [1, 0], "blocks"),
+        ]
+    ],
+)
+def test_stock_rules_choose_by_alignment_and_size(soc, x, perm, schedule):
+    assert npuplan.plan("Transpose", [x], soc=soc, attrs={"perm": perm}, stock=True).schedule == schedule
+
+
+@pytest.mark.parametrize("soc", [A2])
+@pytest.mark.parametrize(
+    ("write", "finding"),
+    [
+        (lambda k, x, a, b: k.TransDataTo5HD(a, b, 16, 24, 1), "misaligned"),
+        (lambda k, x, a, b: k.TransDataTo5HD(a, b, 16, 16, 256), "operand"),
+        (lambda k, x, a, b: k.DataCopyNd(a, x, (4, 4), (1, 4), (4, 1)), "path"),
+    ],
+)
+def test_the_transposing_instructions_check_their_operands(soc, write, finding):
+    k = npuplan.Builder("faulty", npuplan.resolve_target(soc))
+    x, a, b = k.input("x", "float16", 16), k.buf("a", "float16", 65536), k.buf("b", "float16", 8192)
+    write(k, x, a, b)
+    result = npuplan.sim.Device(soc=soc).launch(k.finish(), inputs=[np.zeros(16, np.float16)])
+    assert [each.check for each in result.findings] == [finding]
