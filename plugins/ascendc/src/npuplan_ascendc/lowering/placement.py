@@ -20,8 +20,8 @@ MAX_FUSED = 30  # calls in one vector function, as in AutoFuse
 class Scratch:
     """TBufs of `elements` each, declared as they are first needed."""
 
-    def __init__(self, k: Builder, elements: Num) -> None:
-        self.k, self.elements = k, elements
+    def __init__(self, k: Builder, elements: Num, name: str = "temp") -> None:
+        self.k, self.elements, self.name = k, elements, name
         self.bytes_per_element = 0
         self._free: dict[tuple[str, int], list[View]] = {}
         self._reserved = False
@@ -35,7 +35,7 @@ class Scratch:
         if register:
             return self.k.declare("reg", "register", "REG", dtype, self.elements)
         self.bytes_per_element += width
-        return self.k.buf("temp", dtype, self.elements)
+        return self.k.buf(self.name, dtype, self.elements)
 
     def give(self, view: View) -> None:
         kind = view.dtype if view.buffer.kind == "register" else ""
