@@ -51,7 +51,7 @@ class Softmax:
         k, limits = self.k, self.limits
         k.CreateVecIndex(limits, first_query + keys - queries + 0.5, LANES)
         with k.when(first_query + rows > queries, minimum(rows / queries, 1)):
-            k.CreateVecIndex(scratch, first_query + 0.5, LANES)
+            k.Adds(scratch, limits, queries - keys, LANES)
             k.Muls(scratch, scratch, 1 / queries, LANES)
             k.Cast(scratch, scratch, "FLOOR", LANES)
             k.Axpy(limits, scratch, -queries, LANES)

@@ -62,13 +62,16 @@ def _copy(
 def _copy_price(call: Call, pricing: Pricing) -> Price:
     args, target, overheads = call.args, pricing.target, pricing.overheads
     chip, tensor, pitch = target.params.chip, args["src"], pricing.most(args["src_pitch"])
-    rows = pricing.mean(args["rows"])
+    rows, length = pricing.mean(args["rows"]), pricing.most(args["columns"])
     size = rows * pricing.mean(args["columns"]) * dtypes.size(tensor.dtype)
-    waste = prices.wasted_bytes(pricing, tensor.dtype, rows, pricing.most(args["columns"]), pitch)
+    waste = prices.wasted_bytes(pricing, tensor.dtype, rows, length, pitch)
     calls = 1 if target.arch.facts["register_vector"] else where(pitch > MAX_PITCH, rows, 1)
     busy = maximum((size + waste) / chip["l1_load_bytes_per_cycle"], rows * chip["l1_row_cycles"])
     busy += calls * chip["l1_copy_cycles"] + overheads.get("copy_cycles", 0)
-    moved = Transfer(tensor.buffer, False, size, waste)
+    short = maximum(target.arch.facts["cache_line"] - length * dtypes.size(tensor.dtype), 0)
+    moved = Transfer(
+        tensor.buffer, False, size, waste + where(pitch > length, rows * short * chip["short_row_share"], 0)
+    )
     return Price(busy, chip["load_latency_cycles"], chip["issue_cycles"], (moved,))
 
 
