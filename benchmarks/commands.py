@@ -75,7 +75,7 @@ def workloads(folder):
         yield "calibrate", given, [path, "-o", "out.json"], "profile.calibrate", (path,), 1
     for count in (20, 2000):
         path = write_cases(Path(folder, f"cases{count}.csv"), cases(count))
-        yield "sweep", f"{count:,} mixed cases", [path, "--jobs", "1", "--json"], "sweep.sweep", (path,), 1
+        yield "sweep", f"{count:,} mixed cases", [path, "--jobs", "1", "--json"], "sweep", (path,), 1
 
 
 def report():
@@ -123,16 +123,20 @@ def beside_mskpp():
 
 
 def sweep_rate(count=20_000):
-    """The whole command by the wall clock, start-up and tracing included, on every core."""
+    """The whole command, start-up and tracing included, on every core."""
     cores, calls = os.cpu_count(), cases(count // len(SOCS), seed=1)
     with tempfile.TemporaryDirectory() as folder:
         table = write_cases(Path(folder, "cases.csv"), calls)
         start = time.perf_counter()
-        out = python("-m", "npuplan", "sweep", table, "--soc", ",".join(SOCS), "--json")[1]
-        each = (time.perf_counter() - start) * cores / count
+        busy, out = python("-m", "npuplan", "sweep", table, "--soc", ",".join(SOCS), "--json")
+        elapsed = time.perf_counter() - start
     if failed := [row for row in json.loads(out)["rows"] if row["error"]]:
         raise SystemExit(f"{len(failed)} cases have no plan, such as {failed[0]}")
     plans = [partial(npuplan.plan, op, inputs, soc, attrs=attrs) for op, inputs, attrs in calls[:500] for soc in SOCS]
     loop = best(lambda: [plan() for plan in plans], 2) / len(plans)
-    what = f"`npuplan sweep`, {count:,} mixed plans: {1 / each:,.0f} a second per core, or each"
-    yield Figure(what, each, "a warm `plan` in a loop", loop, most=1e-3)
+    for what, taken in (
+        (f"`npuplan sweep`, each of {count:,} mixed plans", busy),
+        ("by the wall clock", elapsed * cores),
+    ):
+        what = f"{what} ({count / taken:,.0f} a second per core)"
+        yield Figure(what, taken / count, "a warm `plan` in a loop", loop, most=1e-3)
