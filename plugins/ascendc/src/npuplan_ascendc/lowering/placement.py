@@ -22,7 +22,6 @@ class Scratch:
 
     def __init__(self, k: Builder, elements: Num, name: str = "temp") -> None:
         self.k, self.elements, self.name = k, elements, name
-        self.bytes_per_element = 0
         self._free: dict[tuple[str, int], list[View]] = {}
         self._reserved = False
 
@@ -34,7 +33,6 @@ class Scratch:
             return free.pop().reinterpret(dtype)
         if register:
             return self.k.declare("reg", "register", "REG", dtype, self.elements)
-        self.bytes_per_element += width
         return self.k.buf(self.name, dtype, self.elements)
 
     def give(self, view: View) -> None:
