@@ -26,6 +26,9 @@ def write(w: Work, links: Links) -> None:
     panels = k.queue("panel_queue", "B1", dtype, w.block_n * align_up(maximum(t.depth, t.value_depth), SIDE), 3)
     l0a, l0b = (k.target.soc.memories[each] // (2 * dtypes.size(dtype)) for each in ("L0A", "L0B"))
     cube = Cube(k, dtype, "float32", l0a, l0b, height * maximum(w.block_n, align_up(t.value_depth, SIDE)))
+    score_k = k.let("score_base_k", deepest(k.target, dtype, height, w.block_n))
+    value_k = k.let("value_base_k", deepest(k.target, dtype, height, t.value_depth))
+    height = k.let("query_rows", height)
     links.weights.channel.open()
     with w.each_task() as (task, real):
         loaded = k.alloc(queries)
@@ -37,15 +40,14 @@ def write(w: Work, links: Links) -> None:
             with k.when(real, 1):
                 k.comment("Scores: the queries times this step's keys.")
                 keys = _panel(w, panels, step := w.step(task, index), of_keys=True)
-                cube.multiply(query, keys, task.rows, step.keys, t.depth, deepest(k.target, dtype, height, w.block_n))
+                cube.multiply(query, keys, task.rows, step.keys, t.depth, score_k)
                 k.free(keys.view)
                 links.scores.send(cube, step.slot, task.rows, step.keys)
             with w.step_before(task, index) as step:
                 k.comment("The step before: its weights times its values.")
                 values, rows = _panel(w, panels, step, of_keys=False), step.task.rows
                 with links.weights.receive(step.slot, rows, step.keys) as weights:
-                    base_k = deepest(k.target, dtype, height, t.value_depth)
-                    cube.multiply(weights, values, rows, t.value_depth, step.keys, base_k)
+                    cube.multiply(weights, values, rows, t.value_depth, step.keys, value_k)
                 k.free(values.view)
                 links.products.send(cube, step.slot, rows, t.value_depth)
         k.free(query.view)

@@ -21,7 +21,7 @@ def is_direct(k: Builder) -> bool:
 
 def _slots(k: Builder, name: str, dtype: str, size: Num) -> View:
     """This block's part of a workspace."""
-    return k.workspace(name, dtype, k.block_dim * SLOTS * size)[BLOCK_IDX * SLOTS * size]
+    return k.workspace(name, dtype, k.block_dim * SLOTS * size)[k.let(f"my_{name}", BLOCK_IDX * SLOTS * size)]
 
 
 class ToVector:
@@ -32,6 +32,7 @@ class ToVector:
         self.channel = Channel(k, flag, "FIX", "V" if self.direct else "MTE2")
         self.size = (ceil_div(height, 2) if self.direct else height) * pitch_of(width)
         self.slots = k.buf(name, "float32", SLOTS * self.size) if self.direct else _slots(k, name, "float32", self.size)
+        self.size = k.let(f"{name}_slot_size", self.size)
 
     def send(self, cube: Cube, slot: Num, rows: Num, columns: Num) -> None:
         with self.channel.writing(slot):
@@ -66,6 +67,7 @@ class ToCube:
             self.size = height * pitch_of(width)
             self.slots = _slots(k, "weights", dtype, self.size)
             self.queue = k.queue("weight_queue", "A1", dtype, self.height * width, 2)
+        self.size, self.height = k.let("weights_slot_size", self.size), k.let("weight_rows", self.height)
 
     def put(self, weights: View, slot: Num, first: Num, rows: Num, columns: Num) -> None:
         """Rows of a slot that is being written. `weights` are already in Nz if the path is direct."""

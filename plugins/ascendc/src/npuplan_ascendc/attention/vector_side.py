@@ -10,6 +10,7 @@ from npuplan_ascendc.attention.links import Links, is_direct
 from npuplan_ascendc.attention.softmax import STATE
 from npuplan_ascendc.attention.work import Step, Work
 from npuplan_ascendc.contraction.channel import my_rows
+from npuplan_ascendc.contraction.cube import dealt
 from npuplan_ascendc.contraction.rows import Rows, convert, pitch_of
 from npuplan_ascendc.cube_instructions.row_functions import HIDDEN, LANES
 
@@ -32,6 +33,7 @@ class VectorSide:
             self.partial_states = k.workspace("partial_states", "float32", w.tasks * 4 * LANES)
             self.state_stores = k.queue("state_out_queue", "VECOUT", "float32", 2 * LANES)
             self.state_loads = k.queue("state_in_queue", "VECIN", "float32", 2 * LANES, 2)
+        self.pitch = k.let("value_pitch", self.pitch)
 
     def write(self) -> None:
         k, w, links = self.k, self.w, self.links
@@ -49,8 +51,9 @@ class VectorSide:
 
     def _kept(self, step: Step) -> tuple[View, View]:
         """The task's state and the step's factors. The next of each is written before these are last read."""
-        turn = step.task.turn % 2
-        return self.states[turn * STATE], self.factors[(2 * turn + step.number % 2) * LANES]
+        k, turn = self.k, step.task.turn % 2
+        state = self.states[k.let("state_start", turn * STATE)]
+        return state, self.factors[k.let("factors_start", (2 * turn + step.number % 2) * LANES)]
 
     def _weigh(self, step: Step) -> None:
         k, t, w, task, links = self.k, self.t, self.w, step.task, self.links
@@ -131,14 +134,15 @@ class VectorSide:
         k, w, depth, state, total = self.k, self.w, self.t.value_depth, self.states, self.total
         assert self.loads
         k.comment("Merge the parts of each tile, each weighed by exp(its maximum - the largest).")
-        with k.spread("tile", w.tiles) as tile:
+        parts = w.named.parts
+        with dealt(k, "tile", k.let("tiles", w.tiles), w.named.blocks) as (_, tile):
             batch, head, first_row, height = w.locate(tile)
             first, mine = my_rows(k, height)
             with self.rows.bands(mine, self.pitch, self.room) as (top, rows):
                 softmax.reset(k, state)
                 k.Duplicate(total, 0.0, rows * self.pitch)
-                with k.loop("part", w.splits) as part:
-                    task = tile * w.splits + part
+                with k.loop("part", parts) as part:
+                    task = tile * parts + part
                     transfer.copy_in(k, loaded := k.alloc(self.state_loads), self._part_state(task, first), 2 * LANES)
                     k.enque(loaded)
                     loaded = k.alloc(self.loads)

@@ -43,6 +43,16 @@ class Step(NamedTuple):
     slot: Num
 
 
+class _Names(NamedTuple):
+    """Figures of the tiling, as the program's own scalars. Buffers' sizes cannot use these."""
+
+    tiles_per_head: Num
+    part_keys: Num
+    parts: Num
+    tasks: Num
+    blocks: Num
+
+
 class Work:
     def __init__(self, k: Builder, t: Tensors, split: bool) -> None:
         self.k, self.t, self.split, most = k, t, split, k.target.soc.cube_cores
@@ -67,7 +77,11 @@ class Work:
         self.block_n = k.knob("block_n", SIDE, high, keys, multiple=SIDE, stock=vendor["block_n"], help=meaning)
         self.tasks = self.tiles * self.splits
         k.block_dim = blocks(k, self.tasks)
-        self.turns, self.most_steps = ceil_div(self.tasks, k.block_dim), ceil_div(self.span, self.block_n)
+        self.named = _Names(
+            *map(k.let, _Names._fields, (self.per_head, self.span, self.splits, self.tasks, k.block_dim))
+        )
+        self.turns = ceil_div(self.tasks, k.block_dim)
+        self.most_steps = k.let("most_steps", ceil_div(self.named.part_keys, self.block_n))
         self.mean_keys, self.mean_steps = self._means()
 
     def _height(self, high: Num, step: Num) -> Num:
@@ -76,9 +90,8 @@ class Work:
         heads, cores, fewest = t.batch * t.heads, self.k.target.soc.cube_cores, ceil_div(t.rows, high)
         filling = (ceil_div(heads * fewest, cores) + i) * cores // heads
         # Where one wave is enough, a few tasks fewer than the cores may be as good.
-        pieces = maximum(
-            where(kind < 1, fewest + i, where(fewest * heads * 4 < cores, cores // heads - i, filling)), fewest
-        )
+        filling = where(fewest * heads * 4 < cores, cores // heads - i, filling)
+        pieces = maximum(where(kind < 1, fewest + i, filling), fewest)
         return where(eq(kind, 1), minimum(SIDE * (i + 1), high), ceil_div(t.rows, pieces))
 
     def _width(self, high: Num, step: Num) -> Num:
@@ -102,23 +115,20 @@ class Work:
 
     def locate(self, tile: Num) -> tuple[Num, Num, Num, Num]:
         """Batch, key head, first row and rows of a tile."""
-        k, t = self.k, self.t
-        batch, head = (
-            k.let("batch_index", tile // (self.per_head * t.heads)),
-            k.let("head", tile // self.per_head % t.heads),
-        )
-        return batch, head, *piece(k, "row", tile % self.per_head, t.rows, self.block_m, self.turns)
+        k, t, each = self.k, self.t, self.named.tiles_per_head
+        batch, head = k.let("batch_index", tile // (each * t.heads)), k.let("head", tile // each % t.heads)
+        return batch, head, *piece(k, "row", tile % each, t.rows, self.block_m, self.turns)
 
     def _number(self, turn: Num) -> Num:
         """Every other wave runs backwards, which evens out causal tasks."""
-        cores = self.k.block_dim
+        cores = self.named.blocks
         return turn * cores + where(eq(turn % 2, 0), BLOCK_IDX, cores - 1 - BLOCK_IDX)
 
     def task(self, turn: Num) -> Task:
-        k, t = self.k, self.t
+        k, t, parts = self.k, self.t, self.named.parts
         number = k.let("task", self._number(turn))
-        batch, head, first, rows = self.locate(number // self.splits)
-        start, keys = k.chunk("part", number % self.splits, t.keys, self.span) if self.split else (0, t.keys)
+        batch, head, first, rows = self.locate(number // parts)
+        start, keys = k.chunk("part", number % parts, t.keys, self.named.part_keys) if self.split else (0, t.keys)
         if self.trims:
             last_query = minimum(first % t.run + rows, t.run)
             keys = k.let("seen_keys", maximum(last_query + t.keys - t.run, 1), self.mean_keys, t.keys)
@@ -136,13 +146,12 @@ class Work:
     @contextlib.contextmanager
     def each_task(self) -> Iterator[tuple[Task, Num]]:
         """Each task, and whether it is real: the second product lags by a step, so one last turn has only that."""
-        k, cores = self.k, self.k.block_dim
-        count = k.let("my_tasks", self.tasks // cores + (self._number(self.tasks // cores) < self.tasks))
-        with k.loop("turn", count + 1, self.turns, self.tasks / cores) as turn:
-            yield (
-                self.task(k.let("current", minimum(turn, count - 1)))._replace(turn=turn),
-                k.let("real", turn < count, 1),
-            )
+        k, cores, tasks = self.k, self.named.blocks, self.named.tasks
+        waves = k.let("full_waves", tasks // cores)
+        count = k.let("my_tasks", waves + (self._number(waves) < tasks))
+        with k.loop("turn", count + 1, self.turns, tasks / cores) as turn:
+            real = k.let("has_task", turn < count, 1)
+            yield self.task(k.let("current", minimum(turn, count - 1)))._replace(turn=turn), real
 
     @contextlib.contextmanager
     def each_step(self, task: Task, real: Num) -> Iterator[Num]:

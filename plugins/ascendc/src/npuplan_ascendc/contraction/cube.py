@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from npuplan import dtypes
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
 from npuplan.expr import Num, align_down, align_up, ceil_div, eq, every, maximum, minimum, where
-from npuplan.program import View
+from npuplan.program import BLOCK_IDX, View
 from npuplan.target import Target
 from npuplan_ascendc import transfer
 from npuplan_ascendc.cube_instructions.fractals import square
@@ -63,6 +65,13 @@ def blocks(k: Builder, tasks: Num) -> Num:
     return even(tasks, k.knob("cores", 1, most, [minimum(tasks, most)], help="the most cube cores to launch"), 1)
 
 
+@contextlib.contextmanager
+def dealt(k: Builder, name: str, count: Num, among: Num) -> Iterator[tuple[Num, Num]]:
+    """Each of this block's turns, and its item, when `count` items are dealt round `among` blocks."""
+    with k.loop("turn", ceil_div(count - BLOCK_IDX, among), ceil_div(count, among), count / among) as turn:
+        yield turn, k.let(name, turn * among + BLOCK_IDX)
+
+
 @dataclass(frozen=True)
 class Panel:
     """One factor in L1, as strips of `pitch` rows. Those rows run along k if it is `transposed`."""
@@ -109,8 +118,8 @@ class Cube:
     ) -> None:  # fmt: skip
         """Add the product of two panels to L0C. They may be the `first` or the `last` of their result."""
         k = self.k
-        steps = k.let("steps", ceil_div(depth, base_k))
-        with k.loop("step", steps) as step:
+        steps = k.let("k0_blocks", ceil_div(depth, base_k))
+        with k.loop("k0_block", steps) as step:
             start, count = k.chunk("k0", step, depth, base_k)
             for queue, panel, rows in ((self.a, a, m), (self.b, b, n)):
                 k.LoadData(block := k.alloc(queue), panel.at(start), rows, count, panel.pitch, panel.transposed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator
 
@@ -13,7 +14,7 @@ from npuplan.program import BLOCK_IDX, Kernel, View
 from npuplan.target import Target
 from npuplan_ascendc.contraction import stock, tiling
 from npuplan_ascendc.contraction.channel import SLOTS, Channel
-from npuplan_ascendc.contraction.cube import Cube, Panel, has_fixpipe, order, piece, require_cube
+from npuplan_ascendc.contraction.cube import Cube, Panel, dealt, has_fixpipe, order, piece, require_cube
 from npuplan_ascendc.contraction.finish import MAX_SIDE, Area, Finisher
 from npuplan_ascendc.contraction.form import Form
 from npuplan_ascendc.contraction.rows import pitch_of
@@ -48,35 +49,34 @@ class _Product(_Parameters):
         super().__init__(name, form, target, core)
         k, unit = self.k, square(form.dtype)
         t = self.tiling = tiling.choose(k, form, name == "split_k", self.batch, self.m, self.n, self.depth)
-        self.down, self.across = ceil_div(self.m, t.base_m), ceil_div(self.n, t.base_n)
-        self.tiles = self.batch * self.down * self.across
-        self.turns = ceil_div(self.tiles * t.splits, k.block_dim)
+        down, across = ceil_div(self.m, t.base_m), ceil_div(self.n, t.base_n)
+        self.down, self.across = k.let("tiles_down", down), k.let("tiles_across", across)
+        self.tiles, self.blocks = k.let("tiles", self.batch * self.down * self.across), k.let("blocks", k.block_dim)
+        self.turns = ceil_div(self.tiles * t.splits, self.blocks)
         rows, columns = align_up(t.base_m, unit), align_up(t.base_n, unit)
         self.panels = (
             k.queue("a1_queue", "A1", form.dtype, rows * t.l1_k, t.buffers),
             k.queue("b1_queue", "B1", form.dtype, columns * t.l1_k, t.buffers),
         )
         self.cube = Cube(k, form.dtype, form.sums, rows * t.base_k, columns * t.base_k, t.base_m * t.base_n)
-        self._declare_reuse()
+        self._declare_reuse(down, across)
 
-    def _declare_reuse(self) -> None:
+    def _declare_reuse(self, down: Num, across: Num) -> None:
         """A band of A is reread by each wave that crosses it, and B by each band."""
         k, t, line = self.k, self.tiling, self.depth * dtypes.size(self.form.dtype)
         a, b = (self.inputs[each] for each in self.form.factors)
         band, in_wave = minimum(t.swizzle * t.base_m, self.m), maximum(k.block_dim / t.swizzle, 1)
-        k.sweeps(a, maximum(self.across / in_wave, 1), (band + minimum(in_wave * t.base_n, self.n)) * line)
+        k.sweeps(a, maximum(across / in_wave, 1), (band + minimum(in_wave * t.base_n, self.n)) * line)
         between = (band + self.n) * line + band * self.n * dtypes.size(self.output.dtype)
-        k.sweeps(b, ceil_div(self.down, t.swizzle) * (self.batch // self.own[1]), between)
+        k.sweeps(b, ceil_div(down, t.swizzle) * (self.batch // self.own[1]), between)
 
     def locate(self, tile: Num) -> Area:
         k, t, each = self.k, self.tiling, self.down * self.across
         batch, tile = (k.let("batch", tile // each), k.let("in_batch", tile % each)) if self.extents else (0, tile)
         k.comment("Tiles go down a band of rows, then across, so that a wave shares its panels in L2.")
         top = k.let("band_top", tile // (t.swizzle * self.across) * t.swizzle)
-        height, place = (
-            k.let("band_height", minimum(t.swizzle, self.down - top)),
-            k.let("place", tile - top * self.across),
-        )
+        height = k.let("band_height", minimum(t.swizzle, self.down - top))
+        place = k.let("in_band", tile - top * self.across)
         rows = piece(k, "m", top + place % height, self.m, t.base_m, self.turns)
         return Area(batch, *rows, *piece(k, "n", place // height, self.n, t.base_n, self.turns))
 
@@ -117,10 +117,10 @@ class _Product(_Parameters):
     def place(self, area: Area) -> Num:
         return (area.batch * self.m + area.top) * self.n + area.left
 
+    @contextlib.contextmanager
     def each_tile(self) -> Iterator[tuple[Num, Area]]:
-        """Once, inside the loop over this core's tiles: the tile's turn on this core, and its area."""
-        with self.k.spread("tile", self.tiles, interleave=True) as tile:
-            yield tile // self.k.block_dim, self.locate(tile)
+        with dealt(self.k, "tile", self.tiles, self.blocks) as (turn, tile):
+            yield turn, self.locate(tile)
 
 
 def _cube_alone(form: Form, target: Target) -> bool:
@@ -136,7 +136,7 @@ def _cube_alone(form: Form, target: Target) -> bool:
 def _direct(p: _Product) -> None:
     k, stages = p.k, p.form.stages
     vector = p.inputs[stages[0].operand] if stages and stages[0].kind == "add" else None
-    for _, area in p.each_tile():
+    with p.each_tile() as (_, area):
         bias = None
         if vector:
             in_l1 = k.queue("bias1_queue", "C1", vector.dtype, MAX_SIDE, 2)
@@ -156,16 +156,14 @@ def _direct(p: _Product) -> None:
 def _through_workspace(p: _Product) -> None:
     k, t, finisher, apart = p.k, p.tiling, p.finisher(), p.k.target.arch.facts["split_cores"]
     pitch = pitch_of(t.base_n)
-    slots, channel = (
-        k.workspace("slots", p.form.sums, k.block_dim * SLOTS * t.base_m * pitch),
-        Channel(k, 0, "FIX", "MTE2"),
-    )
+    slots = k.workspace("slots", p.form.sums, k.block_dim * SLOTS * t.base_m * pitch)
+    pitch, channel = k.let("slot_pitch", pitch), Channel(k, 0, "FIX", "MTE2")
     if apart:
         with k.section("vector"):
             channel.open()
-    for turn, area in p.each_tile():
+    with p.each_tile() as (turn, area):
         slot = k.let("slot", turn % SLOTS)
-        tile = slots[(BLOCK_IDX * SLOTS + slot) * t.base_m * pitch]
+        tile = slots[k.let("slot_start", (BLOCK_IDX * SLOTS + slot) * t.base_m * pitch)]
         source = finisher.from_memory(tile, area.columns, pitch)
         if not apart:
             p.accumulate(area, 0, p.depth)
@@ -173,13 +171,13 @@ def _through_workspace(p: _Product) -> None:
             p.cube.drain(tile, area.rows, area.columns, pitch)
             order(k, "FIX_MTE2")
             finisher.run(area, p.m, p.n, source)
-            continue
-        with k.section("cube"):
-            p.accumulate(area, 0, p.depth)
-            with channel.writing(slot):
-                p.cube.drain(tile, area.rows, area.columns, pitch)
-        with k.section("vector"), channel.reading(slot):
-            finisher.run(area, p.m, p.n, source)
+        else:
+            with k.section("cube"):
+                p.accumulate(area, 0, p.depth)
+                with channel.writing(slot):
+                    p.cube.drain(tile, area.rows, area.columns, pitch)
+            with k.section("vector"), channel.reading(slot):
+                finisher.run(area, p.m, p.n, source)
     if apart:
         with k.section("cube"):
             channel.close()
@@ -188,7 +186,7 @@ def _through_workspace(p: _Product) -> None:
 def _through_ub(p: _Product) -> None:
     k, finisher = p.k, p.finisher()
     result = k.buf("fractals", p.form.sums, p.tiling.base_m * p.tiling.base_n)
-    for _, area in p.each_tile():
+    with p.each_tile() as (_, area):
         p.accumulate(area, 0, p.depth)
         order(k, "M_V")
         k.CopyAccumulator(result, p.cube.sums, align_up(area.rows, SIDE) * align_up(area.columns, SIDE))
@@ -199,18 +197,18 @@ def _through_ub(p: _Product) -> None:
 def _split_k(p: _Product) -> None:
     k, t, whole = p.k, p.tiling, p.batch * p.m * p.n
     partial, finisher = k.workspace("partial_sums", p.form.sums, t.splits * whole), p.finisher()
-    with k.section("cube"), k.spread("task", p.tiles * t.splits, interleave=True) as task:
+    span, parts = k.let("split_depth", t.span), k.let("parts", t.splits)
+    with k.section("cube"), dealt(k, "task", p.tiles * parts, p.blocks) as (_, task):
         part = k.let("split", task // p.tiles)
         area = p.locate(k.let("tile", task % p.tiles))
-        p.accumulate(area, *k.chunk("k", part, p.depth, t.span))
+        p.accumulate(area, *k.chunk("k", part, p.depth, span))
         p.cube.drain(partial[part * whole + p.place(area)], area.rows, area.columns, p.n)
     k.SyncAll(mix=True)
     with k.section("vector"):
         k.comment("The parts are added in one order, so the result does not depend on timing.")
-        for _, area in p.each_tile():
-            finisher.run(
-                area, p.m, p.n, finisher.from_parts(partial[p.place(area)], area.columns, p.n, t.splits, whole)
-            )
+        with p.each_tile() as (_, area):
+            source = finisher.from_parts(partial[p.place(area)], area.columns, p.n, parts, whole)
+            finisher.run(area, p.m, p.n, source)
 
 
 def _empty(form: Form, target: Target) -> Kernel:
@@ -221,10 +219,8 @@ def _empty(form: Form, target: Target) -> Kernel:
         k.block_dim = minimum(p.batch * down * across, target.soc.cube_cores)
         finisher = Finisher(k, form.stages, form.sums, p.inputs, p.output)
         with k.section("vector"), k.spread("tile", p.batch * down * across) as tile:
-            rows, columns = (
-                k.chunk("m", tile // across % down, p.m, MAX_SIDE),
-                k.chunk("n", tile % across, p.n, MAX_SIDE),
-            )
+            rows = k.chunk("m", tile // across % down, p.m, MAX_SIDE)
+            columns = k.chunk("n", tile % across, p.n, MAX_SIDE)
             area = Area(tile // (down * across), *rows, *columns)
             finisher.run(area, p.m, p.n, finisher.from_parts(p.output, area.columns, p.n, 0, 0))
     return p.k.finish()
