@@ -12,10 +12,10 @@ Function = Callable[[Mapping[str, Any]], tuple[Any, ...]]
 
 # op: (on numbers, on float64 arrays). numpy's own // and % on floats are several times slower than floor(a / b).
 _SOURCE = {
-    "add": ("{0} + {1}", "{0} + {1}"),
-    "sub": ("{0} - {1}", "{0} - {1}"),
-    "mul": ("{0} * {1}", "{0} * {1}"),
-    "div": ("{0} / {1}", "{0} / {1}"),
+    "add": ("{0} + {1}", "add({0}, {1})"),
+    "sub": ("{0} - {1}", "subtract({0}, {1})"),
+    "mul": ("{0} * {1}", "multiply({0}, {1})"),
+    "div": ("{0} / {1}", "divide({0}, {1})"),
     "floordiv": ("int({0} // {1})", "floor({0} / {1})"),
     "ceildiv": ("-int(-{0} // {1})", "ceil({0} / {1})"),
     "mod": ("{0} % {1}", "{0} - floor({0} / {1}) * {1}"),
@@ -30,7 +30,8 @@ _SOURCE = {
     "log2": ("scalar_log2({0})", "log2({0})"),
     "pow": ("float({0}) ** {1}", "power({0}, {1}, dtype=float)"),
 }
-_NUMPY = ("floor", "ceil", "minimum", "maximum", "logical_and", "logical_or", "where", "log2", "power")
+_IN_PLACE = ("add", "subtract", "multiply", "divide", "floor", "ceil", "minimum", "maximum")
+_NUMPY = (*_IN_PLACE, "array", "logical_and", "logical_or", "where", "log2", "power")
 _SCOPE = {name: getattr(np, name) for name in _NUMPY} | {"scalar_log2": math.log2, "inf": math.inf, "nan": math.nan}
 
 
@@ -42,26 +43,34 @@ class _Source:
         self.names: dict[str, str] = {}
         self.lines: list[tuple[str, str, Sequence[str]]] = []
         self.wide: set[str] = set()
+        self.floats: set[str] = set()
+        self.axes: dict[str, float] = {}  # of each array; infinite where the caller's arrays decide
 
     def assign(self, text: str, operands: Sequence[str], wide: bool, known: bool) -> str:
         if text not in self.names:
             name = self.names[text] = f"{'c' if known else 'v'}{len(self.names)}"
             self.wide.update([name] * wide)
             if known:
-                self.scope[name] = eval(text, self.scope)
+                value = self.scope[name] = eval(text, self.scope)
+                self.axes[name] = getattr(value, "ndim", 0)
             else:
+                self.axes[name] = max([self.axes[x] for x in operands], default=math.inf) if wide else 0
                 self.lines.append((name, text, operands))
         return self.names[text]
 
     def emit(self, op: str, *operands: str) -> str:
         wide = not self.wide.isdisjoint(operands)
         template = _SOURCE[op][wide].replace(" / {1})", ")" if operands[-1] == "(1)" else " / {1})")
-        if wide:  # numpy takes a constant faster as an array than as a Python number
+        if wide:  # numpy takes a number faster as an array than as it is
             operands = tuple(
-                self.assign(f"where(1, {x}, 0.0)", (), False, True) if x[0] == "(" else x for x in operands
+                x if x in self.wide else self.assign(f"array({x}, float)", (), False, x[0] != "v") for x in operands
             )
         ordered = sorted(operands) if op in ("add", "mul", "min", "max") else operands
-        return self.assign(template.format(*ordered), operands, wide, all(x[0] != "v" for x in operands))
+        name = self.assign(template.format(*ordered), operands, wide, all(x[0] != "v" for x in operands))
+        data = operands[op == "where" :]
+        if op not in CONDITIONS and any(x in self.floats or x not in self.wide for x in data):
+            self.floats.add(name)
+        return name
 
     def total(self, constant: float, terms: Sequence[tuple[float, Expr, str]]) -> str:
         """Numbers are summed before arrays. numpy adds booleans as `or`, so a condition is always multiplied out."""
@@ -84,6 +93,7 @@ def compile_exprs(
 
     The variables in `arrays` are float64 arrays; whatever does not depend on them is computed in plain Python, and
     what depends only on `known` variables is computed now. Both arms of a `where` run, so neither may divide by zero.
+    Known arrays with equally many axes must have one shape, since a result overwrites an operand that is finished with.
     """
     source, names, known = _Source(), dict[Expr, str](), known or {}
     source.scope["known"] = known
@@ -96,6 +106,7 @@ def compile_exprs(
         if node.op == "var":
             text = f"{'known' if first in known else 'values'}[{first!r}]"
             names[node] = source.assign(text, (), first in arrays, first in known)
+            source.floats.add(names[node])
         elif node.op == "sum":
             names[node] = source.total(first, [(w, t, names[t]) for w, t in zip(rest[::2], rest[1::2], strict=True)])
         else:
@@ -105,6 +116,9 @@ def compile_exprs(
     body = [f"return ({''.join(text_of(value) + ',' for value in outputs)})"]
     for name, text, operands in reversed(source.lines):
         dead = [each for each in dict.fromkeys(operands) if each in source.wide and each[0] == "v" and each not in live]
+        spare = [each for each in dead if each in source.floats and source.axes[each] == source.axes[name] < math.inf]
+        if spare and text.startswith(_IN_PLACE):
+            text = f"{text[:-1]}, out={spare[0]})"
         body.append(f"{name} = {text}" + "".join(f"; del {each}" for each in dead))
         live.update(dead)
     exec("def run(values):\n    " + "\n    ".join(reversed(body)), source.scope)

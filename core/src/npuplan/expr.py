@@ -98,14 +98,23 @@ def total(values: Iterable[Num]) -> Num:
     constant: Any = 0
     weights: dict[Expr, Any] = {}
     for value in values:
-        first, *rest = (value,) if not isinstance(value, Expr) else value.args if value.op == "sum" else (0, 1, value)
-        constant += first
-        for weight, term in zip(rest[::2], rest[1::2], strict=True):
-            weights[term] = weights.get(term, 0) + weight
-    args = tuple(part for term, weight in weights.items() if weight for part in (weight, term))
-    if not args or (not constant and len(args) == 2 and args[0] == 1):
-        return args[1] if args else constant
-    return _node("sum", (constant or 0, *args), any(map(is_real, (constant or 0, *args))))
+        if not isinstance(value, Expr):
+            constant += value
+        elif value.op != "sum":
+            weights[value] = weights.get(value, 0) + 1
+        else:
+            parts = iter(value.args)
+            constant += next(parts)
+            for weight, term in zip(parts, parts, strict=True):
+                weights[term] = weights.get(term, 0) + weight
+    args, real = [constant or 0], not isinstance(constant or 0, int)
+    for term, weight in weights.items():
+        if weight:
+            args += weight, term
+            real = real or term.real or not isinstance(weight, int)
+    if len(args) == 1 or (not constant and len(args) == 3 and args[1] == 1):
+        return args[2] if args[1:] else constant
+    return _node("sum", tuple(args), real)
 
 
 def _multiply(a: Num, b: Num) -> Num:
@@ -236,8 +245,10 @@ def substitute(value: Num, values: Mapping[str, Num], done: dict[Expr, Num] | No
     if value not in done:
         if value.op == "var":
             return values.get(value.args[0], value)
-        args = [substitute(arg, values, done) for arg in value.args]
-        if value.op == "sum":
+        args = [substitute(arg, values, done) if isinstance(arg, Expr) else arg for arg in value.args]
+        if tuple(args) == value.args:
+            done[value] = value
+        elif value.op == "sum":
             done[value] = total([args[0], *(w * t for w, t in zip(args[1::2], args[2::2], strict=True))])
         else:
             rebuild: Mapping[str, Callable[..., Num]] = {"where": where, "and": every, "or": either}

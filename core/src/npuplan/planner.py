@@ -62,8 +62,11 @@ class Job:
 
     def scopes(self, kernel: Kernel) -> tuple[str, ...]:
         """The names under which a perf config may give this kernel stock overheads."""
-        paradigm, op = self.paradigm.name, self.operator.name
-        return paradigm, op, f"{paradigm}/{kernel.name}", *(f"{op}:{each.dtype}" for each in self.inputs[:1])
+        paradigm, op, steps = self.paradigm.name, self.operator.name, self.graph.steps
+        first, last = steps[0].dtype if self.inputs else "", [steps[i].dtype for i in self.graph.outputs[:1]]
+        # The vendor compiles a kernel per dtype; a cube kernel that converts is told apart by what it gives.
+        typed = f"{op}>{last[0]}" if kernel.core != "vector" and last not in ([], [first]) else f"{op}:{first}"
+        return paradigm, op, f"{paradigm}/{kernel.name}", typed
 
     def estimate(self, kernel: Kernel, warm: bool = False, stock: bool = False) -> chip.Estimate:
         """The cost of `kernel`, with the stock kernel's overheads if asked."""
