@@ -116,8 +116,8 @@ def priors(npu_arch):
     records = {"Load": copy, "LoadSmallBlk": copy, "Store": copy}
     # No row is a gather. Its table is a weight, so it is assumed to have left L2.
     config = {"format_version": 1, "npu_arch": npu_arch, "stock_overrides": {"IndexGather": {"evicted_share": 1}}}
-    if npu_arch == "2201":  # it bounds thin products once it is large, but has no slope for a fit to find at zero
-        config["stock_overrides"]["MatMul"] = {"mmad_issue_cycles": 250}
+    if npu_arch == "2201":  # these bound some kernels once they are large, but have no slope for a fit to find at zero
+        config["stock_overrides"] |= {"MatMul": {"mmad_issue_cycles": 250}, "FA/causal": {"mask_cycles": 4000}}
     if on_registers:
         gapless = {"k": 0, "u": 4096, "penalty_coeff": 0}
         # A plain store takes one issue whatever its type; ATT's five are those of a store that packs.

@@ -59,6 +59,8 @@ def _misses(
 
 def estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Num]) -> Estimate:
     """The cost of `kernel`. `stock` holds a stock kernel's overheads, and is empty for our own."""
+    if kernel.core != "vector":  # its vector cores copy to our own workspace, which says nothing of the vendor's
+        stock = {name: value for name, value in stock.items() if name not in ("row_cycles", "mte3_extra")}
     span, soc, chip, blocks = core_span(kernel, target, stock), target.soc, target.params.chip, kernel.block_dim
     moved = {key: size * blocks for key, size in span.traffic.items()}
     read, written = (total(size for (_, w), size in moved.items() if w == write) for write in (False, True))
@@ -69,7 +71,10 @@ def estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Num
     waste = [span.waste.get(write, 0) * blocks for write in (False, True)]
     memory = fetched * (1 + waste[0] / (read + 1)) / (peak * chip["read_efficiency"])
     memory += flushed * (1 + waste[1] / (written + 1)) / (peak * chip["write_efficiency"])
-    memory = maximum(memory, fetched / chip["core_fetch_bytes_per_cycle"] / blocks) * (1 + stock.get("memory_extra", 0))
+    # Few cores cannot keep the memory full, and just enough of them still leave gaps.
+    asked = fetched / chip["core_fetch_bytes_per_cycle"] / blocks
+    slower, faster = maximum(memory, asked), minimum(memory, asked)
+    memory = (slower + chip["knee_share"] * faster * faster / (slower + 1)) * (1 + stock.get("memory_extra", 0))
     l2 = (read + written + total(waste)) / chip["l2_bytes_per_cycle"]
     # A core's loads run in order, so those that hit L2 queue behind those that miss.
     hits = span.busy.get("MTE2", 0) * maximum(1 - fetched / (read + 1), 0) if warm or kernel.core != "vector" else 0

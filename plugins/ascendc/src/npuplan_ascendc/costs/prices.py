@@ -91,7 +91,10 @@ def vector(call: Call, pricing: Pricing) -> Price:
         min(lanes(view.dtype) for view in call.args.values() if isinstance(view, View)) if call.name == "Cast" else 0
     )
     elements = call.args["count"] if repeats is None else repeats * (widest or lanes(_operand(call).dtype))
-    return _on_vector(pricing, vector_cycles(call, pricing.target, pricing.mean(elements)))
+    cycles = vector_cycles(call, pricing.target, pricing.mean(elements))
+    if call.name == "CreateVecIndex" and pricing.kernel.core == "mix":  # we compute a mask that stock kernels load
+        cycles += pricing.overheads.get("mask_cycles", 0)
+    return _on_vector(pricing, cycles)
 
 
 def reduction(call: Call, pricing: Pricing) -> Price:

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from scipy import optimize, sparse
 
 from npuplan import chip
-from npuplan.evaluate import Function, compile_exprs
-from npuplan.expr import variables
+from npuplan.evaluate import compile_exprs
+from npuplan.expr import Num, variables
 from npuplan.perf import Params
 from npuplan.result import Plan
 from npuplan_profile.calibration.parameters import Parameter, behind, overrides, symbolic, symbolic_overheads
@@ -52,13 +52,32 @@ def folds(samples: Iterable[Sample], count: int, seed: int = 0) -> NDArray[np.in
 
 
 def _distinct_scopes(plans: Sequence[Plan], general: bool) -> set[str]:
-    """One scope for each set of stock rows that the rows can tell apart: the most general of them, or the least."""
+    """One scope for each set of stock rows that can be told apart: the most general of them, or else the operator."""
     rows: dict[str, list[int]] = {}
+    rank: dict[str, int] = {}
     for i, plan in enumerate(plans):
-        for scope in ("default", *plan.job.scopes(plan.kernel)) if plan.stock else ():
+        for place, scope in enumerate(("default", *plan.job.scopes(plan.kernel)) if plan.stock else ()):
             if ":" not in scope or plan.kernel.core == "vector":  # on a cube, the 16-bit dtypes share one kernel
                 rows.setdefault(scope, []).append(i)
-    return set({tuple(rows[scope]): scope for scope in (reversed(rows) if general else rows)}.values())
+                rank[scope] = -1 if scope == plan.op and not general else place
+    return set({tuple(rows[scope]): scope for scope in sorted(rows, key=rank.__getitem__, reverse=True)}.values())
+
+
+class _Batch:
+    """The rows that share a traced time, evaluated at once. What depends only on their sizes is computed here."""
+
+    def __init__(self, time: Num, names: list[str], samples: Sequence[Sample], members: list[tuple[int, int]]) -> None:
+        self.rows, firsts = np.array(members).T
+        self.slots, self._names = np.arange(len(names))[:, None] + firsts, names
+        self._nudged = np.eye(len(names), len(names) + 1, 1)[:, :, None]
+        values = [samples[row].plan.values for row in self.rows]
+        sizes = {name: np.array([[each[name] for each in values]] * (len(names) + 1), float) for name in values[0]}
+        self._function = compile_exprs([time], [*names, *sizes], sizes)
+
+    def times(self, at: Array, steps: Array) -> Array:
+        """Each row's time at `at`, and then with each of its variables in turn moved by its step."""
+        grid = at[self.slots][:, None] + steps[self.slots][:, None] * self._nudged
+        return np.asarray(self._function(dict(zip(self._names, grid, strict=True)))[0])
 
 
 class Model:
@@ -68,22 +87,24 @@ class Model:
     """
 
     def __init__(self, samples: Sequence[Sample], start: Params, *, by_soc: bool = False, tables: bool = False) -> None:
-        self.samples, self.start = samples, start
+        self.samples, self.start, self._tables = samples, start, tables
         self.measured = np.array([sample.measured_us for sample in samples])
         params, traces = symbolic(start, tables), {}
-        self._rows: list[tuple[Function, dict[str, Any], list[str], int]] = []
+        members: dict[Any, list[tuple[int, int]]] = {}  # of each trace: (a row, its first variable)
+        counts = []
         entries: dict[tuple[Parameter, str | None], int] = {}  # a parameter as one SoC, or all of them, has it
         links: list[tuple[int, int]] = []  # (a variable of one row, an entry that adds to it)
         slots, scopes = 0, _distinct_scopes([sample.plan for sample in samples], general=by_soc)
-        for plan, part in ((sample.plan, sample.part) for sample in samples):
+        for row, (plan, part) in enumerate((sample.plan, sample.part) for sample in samples):
             if (key := (plan.kernel, plan.cache, plan.stock, part)) not in traces:
                 stock = symbolic_overheads(start) if plan.stock else {}
                 cost = chip.estimate(plan.kernel, replace(plan.job.target, params=params), plan.cache == "warm", stock)
                 cycles = {**cost.parts, **cost.pipes}[part] if part else cost.cycles
                 names = [name for name in variables(cycles) if "." in name]
-                traces[key] = compile_exprs([cycles / (plan.clock_mhz or 1)], names), names
-            function, names = traces[key]
-            self._rows.append((function, plan.values, names, slots))
+                traces[key] = cycles / (plan.clock_mhz or 1), names
+            names = traces[key][1]
+            members.setdefault(key, []).append((row, slots))
+            counts.append(len(names))
             for name in names:
                 for parameter in behind(name, plan.job.scopes(plan.kernel), start):
                     if parameter.additive and not parameter.start and parameter.scope not in scopes:
@@ -93,9 +114,10 @@ class Model:
                     links.append((slots, entries.setdefault(entry, len(entries))))
                 slots += 1
         self._entries = list(entries)
+        self._batches = [_Batch(*traces[key], samples, members[key]) for key in traces]
         linked = np.array(links)
         self._sums: Any = sparse.csr_array((np.ones(len(links)), (linked[:, 0], linked[:, 1])), (slots, len(entries)))
-        self._row_of = np.repeat(np.arange(len(samples)), [len(row[2]) for row in self._rows])
+        self._row_of = np.repeat(np.arange(len(samples)), counts)
         self._own = np.array([soc is not None for _, soc in entries])
         self._parent = np.array([entries[parameter, None] for parameter, _ in entries])
         self._start, self._spread, self._most, self._additive = (
@@ -113,22 +135,19 @@ class Model:
         slopes = self._spread * np.where(self._additive, 1, values) * ((values >= 0) & (values <= self._most))
         return np.clip(values, 0, self._most), slopes
 
-    def _evaluate(self, moves: Array, reach: float, rows: Iterable[int]) -> tuple[Array, Array, Array]:
+    def _evaluate(self, moves: Array, reach: float) -> tuple[Array, Array, Array]:
         """The times, the variables, and each time's secant slope in each of its variables over half the reach."""
         at = self._sums @ self._values(moves)[0]
         steps = 0.5 * reach * self._slot_spread * np.where(self._slot_additive, 1, at)
         times, slopes = self.measured.copy(), np.zeros(len(at))
-        for row in rows:
-            function, sizes, names, first = self._rows[row]
-            mine = slice(first, first + len(names))
-            grid = at[mine, None] + steps[mine, None] * np.eye(len(names), len(names) + 1, 1)
-            (result,) = function({**sizes, **dict(zip(names, grid, strict=True))})
-            times[row], slopes[mine] = result[0], (result[1:] - result[0]) / steps[mine]
+        for batch in self._batches:
+            result = batch.times(at, steps)
+            times[batch.rows], slopes[batch.slots] = result[0], (result[1:] - result[0]) / steps[batch.slots]
         return times, at, slopes
 
     def predict(self, moves: Array | None = None) -> Array:
         """Microseconds of every sample."""
-        return self._evaluate(np.zeros(len(self._entries)) if moves is None else moves, 1, range(len(self._rows)))[0]
+        return self._evaluate(np.zeros(len(self._entries)) if moves is None else moves, 1)[0]
 
     def _loss(self, moves: Array, times: Array, weights: Array) -> tuple[float, Array, Array]:
         """The objective, and its slopes in the moves and in the times."""
@@ -145,19 +164,22 @@ class Model:
     def fit(self, use: NDArray[np.bool_] | None = None) -> Array:
         """The moves that best explain the samples in `use`."""
         weights = np.array([sample.weight for sample in self.samples]) * (1 if use is None else use)
-        rows, moves = np.flatnonzero(weights).tolist(), np.zeros(len(self._entries))
+        moves = np.zeros(len(self._entries))
         least = np.where(self._additive & ~self._own, -self._start / self._spread, -np.inf)
-        moves = self._descend(moves, least, np.inf, _REACHES, weights, rows)
+        if self._tables:  # an overhead could stand in for a slower unit, so the hardware gets the first word
+            free = np.where(self._additive, 0, np.inf)
+            moves = self._descend(moves, -free, free, _REACHES[:4], weights)
+        moves = self._descend(moves, least, np.inf, _REACHES, weights)
         # Slight moves are dropped, which keeps the config sparse, and the others make up for them.
         kept = np.abs(moves) >= _SLIGHT
-        moves = self._descend(moves * kept, np.where(kept, least, 0), np.where(kept, np.inf, 0), _POLISH, weights, rows)
+        moves = self._descend(moves * kept, np.where(kept, least, 0), np.where(kept, np.inf, 0), _POLISH, weights)
         return np.where(np.abs(moves) < _SLIGHT, 0, moves)
 
     def _descend(
-        self, moves: Array, least: Array, most: Array | float, reaches: Sequence[float], weights: Array, rows: list[int]
+        self, moves: Array, least: Array, most: Array | float, reaches: Sequence[float], weights: Array
     ) -> Array:
         """In each round, minimise a linear model of the times within reach, and go as far as the real times agree."""
-        now = self._evaluate(moves, reaches[0], rows)
+        now = self._evaluate(moves, reaches[0])
         for reach, following in zip(reaches, (*reaches[1:], reaches[-1]), strict=True):
             bounds = optimize.Bounds(
                 np.maximum(moves - reach, least), np.minimum(moves + reach * np.where(self._additive, 4, 1), most)
@@ -167,7 +189,7 @@ class Model:
             )
             for share in (1, 0.4, 0.1, 0):
                 trial = moves + share * (found.x - moves)
-                there = self._evaluate(trial, following, rows)
+                there = self._evaluate(trial, following)
                 if self._loss(trial, there[0], weights)[0] <= self._loss(moves, now[0], weights)[0]:
                     break
             moves, now = trial, there
@@ -191,8 +213,8 @@ class Model:
 
     def changes(self, moves: Array, soc: str | None = None) -> dict[Parameter, float]:
         """What moved for every SoC; or, for one SoC, what differs from that."""
-        values = self._values(moves)[0]
-        before = self._start if soc is None else values[self._parent]
+        values = self._values(moves)[0].round(12)
+        before = self._start.round(12) if soc is None else values[self._parent]
         entries = enumerate(self._entries)
         return {each: float(values[i]) for i, (each, owner) in entries if owner == soc and values[i] != before[i]}
 

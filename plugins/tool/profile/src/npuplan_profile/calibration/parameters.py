@@ -21,12 +21,14 @@ _CHIP_SPREAD = {
     "cold_start_cycles": 1.0,
     # These were read off the time of their own pipe, which says more than a whole kernel's.
     **dict.fromkeys(("l1_row_cycles", "l0_load_cycles", "mmad_cycles", "dma_row_cycles"), 0.08),
+    **dict.fromkeys(("l1_load_bytes_per_cycle", "fixpipe_store_bytes_per_cycle", "knee_share"), 0.1),
 }
 # Widths of the datapath, and the SIMT rates, which probes give better than whole kernels can.
 _FIXED = ("mmad_float32_cycles", "l0a_bytes_per_cycle", "l0b_bytes_per_cycle", "fixpipe_bytes_per_cycle", "simt_")
-_MOST = {"fused_issue_rate": 3}
+_MOST = {"fused_issue_rate": 3, "l1_load_bytes_per_cycle": 120}
 _STOCK_SPREAD = {
     "setup_cycles": 1500.0,
+    "mask_cycles": 1500.0,
     "block_cycles": 50.0,
     "row_cycles": 10.0,
     "vector_call_cycles": 20.0,
