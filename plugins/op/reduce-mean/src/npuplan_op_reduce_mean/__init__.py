@@ -1,9 +1,10 @@
 import math
 from typing import Any
 
+import npuplan
 from npuplan import Operator, hookimpl
 from npuplan.graph import Value, reduce
-from npuplan.rows import reduced_axes
+from npuplan.operator import Slots
 
 
 def build(x: Value, axes: tuple[int, ...], keep_dims: bool) -> Value:
@@ -15,6 +16,10 @@ def golden(x: Any, axes: tuple[int, ...], keep_dims: bool) -> Any:
     return x.sum(axes or None, keepdims=keep_dims) / math.prod(x.shape[i] for i in axes or range(x.ndim))
 
 
+def read_row(inputs: Slots, outputs: Slots) -> Any:
+    return npuplan.reductions.reduced_axes(inputs, outputs)
+
+
 @hookimpl
 def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=reduced_axes)]
+    return [Operator.load(__file__, build, golden, read_row=read_row)]

@@ -1,4 +1,4 @@
-"""Attributes that a profile does not record, inferred from the shapes that it does."""
+"""What operators that reduce share: the axes that a profile does not record, inferred from the shapes that it does."""
 
 from npuplan.errors import InputError
 from npuplan.operator import Row, Slots
