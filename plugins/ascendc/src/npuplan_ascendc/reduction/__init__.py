@@ -2,8 +2,6 @@
 
 from npuplan import hookimpl
 from npuplan.paradigm import Paradigm
-from npuplan_ascendc.reduction.formula import normalise
-from npuplan_ascendc.reduction.schedules import kernels
 
 UNVERIFIED = (
     "every core of a launch is resident at once, so that SyncAll returns",
@@ -13,4 +11,8 @@ UNVERIFIED = (
 
 @hookimpl
 def npuplan_register_paradigms() -> list[Paradigm]:
+    # Imported here, since every plan loads this package for its instructions.
+    from npuplan_ascendc.reduction.formula import normalise
+    from npuplan_ascendc.reduction.schedules import kernels
+
     return [Paradigm("Reduction", normalise, kernels, unverified=UNVERIFIED)]

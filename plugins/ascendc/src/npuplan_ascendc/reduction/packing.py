@@ -36,27 +36,28 @@ class PackedPorts(Ports):
     def _table_key(self, step: int) -> tuple[bool, int]:
         return self.tensors[step].buffer.kind == "input", dtypes.size(self.tensors[step].dtype)
 
-    def _offsets(self, inward: bool, size: int) -> View:
-        """Element n of a transposed `height` x `width` block comes from n * width - (n // height) * (count - 1)."""
+    def _offsets(self, inward: bool, item: int) -> View:
+        """Element n of a transposed `height` x `width` block comes from n * width - (n // height) * (size - 1)."""
         k, tile, room = self.k, self.tile, self.tile.room[Form.FULL]
-        height, width = (tile.pitch, tile.rows) if inward else (tile.rows, tile.pitch)
-        count, work = height * width, room.take(WIDE)
+        length = self.formula.extent(self.formula.r)
+        height, width = (tile.pitch, length) if inward else (length, tile.pitch)
+        count, work = tile.count(Form.FULL), room.take(WIDE)
         table = k.buf("unpack_offsets" if inward else "pack_offsets", "int32", count)
         k.comment(f"Byte offsets that transpose a tile on its way {'in' if inward else 'out'}.")
         k.CreateVecIndex(work, 0.5, count)
         k.Muls(work, work, 1 / height, count)
         k.Cast(table, work, "FLOOR", count)
-        k.Muls(table, table, (1 - count) * size, count)
+        k.Muls(table, table, (1 - height * width) * item, count)
         index = work.reinterpret("int32")
         k.CreateVecIndex(index, 0, count)
-        k.Muls(index, index, width * size, count)
+        k.Muls(index, index, width * item, count)
         k.Add(table, table, index, count)
         room.give(work)
         return table.reinterpret("uint32")
 
     def _shape(self, step: int, window: Window) -> tuple[Num, Num, Num | None, Num | None]:
         if self.tile.form(step) == Form.FULL:
-            return window.counts[self.formula.a] * self.tile.rows, 1, None, None
+            return window.counts[self.formula.a] * self.formula.extent(self.formula.r), 1, None, None
         return super()._shape(step, window)
 
     def _check_blocks(self, step: int) -> None:

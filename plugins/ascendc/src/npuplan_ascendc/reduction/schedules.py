@@ -38,7 +38,7 @@ def _rows(d: Draft) -> None:
 
 
 def _row_by_row(d: Draft) -> None:
-    formula, share = d.formula, d.share(32, 1)
+    formula, share = d.formula, replace(d.share(32, 1), balanced=True)
     rows = d.tile_size("rows", share, MAX_ROWS)
     d.k.require(d.reduced <= MAX_ROW, f"rows of at most {MAX_ROW} elements")
     tile = d.tile((None, formula.r), 1, d.reduced, align_up(d.reduced, d.unit(formula.r)))
@@ -53,10 +53,13 @@ def _single_row(d: Draft) -> None:
 
 
 def _packed(d: Draft) -> None:
-    formula, share, limit = d.formula, d.share(32, d.unit(d.formula.a)), packing.MAX_ELEMENTS // d.reduced
+    """Also the schedule "padded", which transposes whole blocks of each row, as the vendor's instruction must."""
+    formula = d.formula
+    height = align_up(d.reduced, d.unit(formula.r)) if d.k.name == "padded" else d.reduced
+    share, limit = d.share(32, d.unit(formula.a)), packing.MAX_ELEMENTS // height
     rows = d.tile_size("rows", share, limit)
     d.k.require(rows <= limit, f"tiles of at most {packing.MAX_ELEMENTS} elements")
-    tile = d.tile((formula.r, formula.a), d.reduced, rows, rows)
+    tile = d.tile((formula.r, formula.a), height, rows, rows)
     resident.whole_tiles(packing.PackedPorts(tile, d.buffers, knobs.l2_bypass(d.k)), share, rows)
 
 
@@ -111,15 +114,18 @@ def _writers(formula: Formula, target: Target, fused: bool) -> Iterator[tuple[st
     resident_axis, many_rows = len(formula.reduced) == 1, bool(formula.sizes[formula.a])
     # SyncAll needs no workspace of its own only where the cores are split.
     ways = ("streamed", "split")[: 1 + (target.arch.facts["split_cores"] and target.soc.vector_cores > 1)]
+    vendor = stock.rules(formula, target) if target.arch.facts["copy_pad"] else {}  # these never win a search
     if not formula.reductions:
         yield "pointwise", _pointwise
     elif formula.across:
         if resident_axis and many_rows:
-            yield from [("packed", _packed)] * packing.can_pack(formula, target.arch)
+            if packing.can_pack(formula, target.arch):
+                yield "packed", _packed
+                yield from [("padded", _packed)] * ("padded" in vendor)
             yield "rows", _rows
         if resident_axis and not (fused and many_rows):
             yield "single_row", _single_row
-            yield from [("row_by_row", _row_by_row)] * (many_rows and target.arch.facts["copy_pad"])
+            yield from [("row_by_row", _row_by_row)] * (many_rows and "row_by_row" in vendor)
         yield from ((f"{way}_{layout}", _stream) for layout in ("row", "rows")[: 1 + many_rows] for way in ways)
     else:
         yield from [("columns", _columns)] * resident_axis
@@ -161,6 +167,7 @@ def _worth_across(formula: Formula, cores: int, fits: Callable[..., Num]) -> dic
         "rows": every(fits("rows"), negate(every(fits("single_row"), kept <= cores, row > 4096))),
         "single_row": every(fits("single_row"), either(few, row > 1024, negate(fits("rows")))),
         "row_by_row": 0,
+        "padded": 0,
         "streamed_row": negate(either(fits("rows", buffers=2), fits("single_row", buffers=2), short)),
         "streamed_rows": every(negate(whole), short),
         "split_row": every(2 * kept <= cores, reduced >= 8192, negate(short)),

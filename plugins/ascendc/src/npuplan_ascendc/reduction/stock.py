@@ -10,7 +10,7 @@ from npuplan.expr import Num, align_up, ceil_div, eq, every, maximum, minimum, n
 from npuplan.target import Target
 from npuplan_ascendc.reduction.formula import Formula
 from npuplan_ascendc.reduction.tile import LANES, MAX_PITCH
-from npuplan_ascendc.reduction.windows import pieces
+from npuplan_ascendc.reduction.windows import others, pieces
 
 MOST = 2**16  # stands for as many as there are, or as fit
 
@@ -36,9 +36,13 @@ def rules(formula: Formula, target: Target) -> Mapping[str, Rule]:
     kinds = {step.kind for step in formula.steps}
     if not formula.across or "exp" in kinds:
         return _softmax(formula, target)
-    if any(output.dtype == "int8" for output in formula.outputs):
+    if _quantises(formula):
         return _quant(formula, target)
     return _norm(formula, target)
+
+
+def _quantises(formula: Formula) -> bool:
+    return any(output.dtype == "int8" for output in formula.outputs)
 
 
 def _width(formula: Formula) -> int:
@@ -71,40 +75,58 @@ def _plain(formula: Formula, target: Target) -> Mapping[str, Rule]:
 
 def _on_registers(formula: Formula, target: Target) -> Mapping[str, Rule]:
     """Double buffers and as many rows as fit; a row never spans cores."""
-    row, cores = formula.extent(formula.r), target.soc.vector_cores
-    softmax = any(step.kind == "exp" for step in formula.steps)
+    row, cores, width = formula.extent(formula.r), target.soc.vector_cores, _width(formula)
+    room, softmax = target.soc.memories["UB"], any(step.kind == "exp" for step in formula.steps)
+
+    def strip(unit: int, column_bytes: Num) -> Num:
+        """Whole units of columns: as many as fit, but no more than spreads them over every core."""
+        return unit * minimum(ceil_div(pieces(formula, formula.a, unit), cores), room // (unit * column_bytes))
+
+    whole = strip(256 // width, (2 * width + 12) * row + 8)
+    rows = Rule(1, 2)
+    if _quantises(formula):  # it reckons 11 bytes an element for each buffer
+        twice = (room - 1024) // (22 * align_up(row, 16))
+        rows = Rule(1, 1 + (twice > 0), minimum(twice, 255))
     return {
         "packed": Rule(every(row <= 16, softmax, formula.elements(formula.kept) > 160 * cores), 2),
-        "rows": Rule(1, 2),
-        "single_row": Rule(1, 2),
+        "rows": rows,
+        "single_row": rows,
         "streamed_row": Rule(1, 2),
         "streamed_rows": Rule(1, 2),
-        "columns": Rule(LANES * row * (4 * _width(formula) + 4) <= target.soc.memories["UB"], 2),
-        "streamed_columns": Rule(
-            1, 2, minimum(align_up(ceil_div(formula.elements(formula.kept), cores), 16), 256), 128
-        ),
+        "columns": Rule(whole > 0, 2, whole),
+        "streamed_columns": Rule(1, 2, strip(32 // width, 256 * (width + 4) + 32), 128),
     }
 
 
 def _softmax(formula: Formula, target: Target) -> Mapping[str, Rule]:
-    """Single buffers. Short ragged rows are transposed, and an outer axis is walked 64 columns at a time."""
-    row, room = formula.extent(formula.r), target.soc.memories["UB"] // 20
+    """Single buffers. Short ragged rows are padded and transposed in UB.
+
+    An outer axis stays in UB only if it fits with all the axes inside it; the cores take strips of those.
+    """
+    row, room, unit = formula.extent(formula.r), target.soc.memories["UB"] // 16, 32 // _width(formula)
+    if formula.across:
+        return {
+            "padded": Rule(every(row % unit > 0, align_up(row, unit) <= room // 128)),
+            **dict.fromkeys(("rows", "single_row", "streamed_row", "streamed_rows"), Rule(1)),
+        }
+    inner, outer = formula.extent(formula.a), formula.elements(others(formula, formula.a))
+    strip = align_up(ceil_div(inner, maximum(target.soc.vector_cores // outer, 1)), unit)
+    slab = row * align_up(inner, unit)
     return {
-        "packed": Rule(every(row < 128, row * _width(formula) % 32 > 0)),
-        "rows": Rule(1),
-        "single_row": Rule(1),
-        "streamed_row": Rule(1),
-        "streamed_rows": Rule(1),
-        "columns": Rule(row * LANES <= room, tile=room // row),
-        "streamed_columns": Rule(1, tile=LANES),
+        # The vendor puts several small slabs in a tile, which hides their latency as a second buffer does.
+        "columns": Rule(slab <= room, 1 + (2 * slab <= room), strip),
+        # Its passes go through the workspace, and take as long an element as narrow strips do here.
+        "streamed_columns": Rule(1, tile=minimum(strip, maximum(room // (3 * row), LANES))),
     }
 
 
 def _quant(formula: Formula, target: Target) -> Mapping[str, Rule]:
     """Rows of whole blocks of float32 are computed together, and others one by one."""
     row, room = formula.extent(formula.r), target.soc.memories["UB"] // 11
+    many = maximum(minimum(room, MAX_PITCH) // row, 1)
+    full_tiles = maximum(formula.elements(formula.kept) // many, 1)  # a core is launched only for a whole tile
     return {
-        "rows": Rule(every(eq(row % 8, 0), row >= 128), 2, minimum(room, MAX_PITCH) // row),
+        "rows": Rule(every(eq(row % 8, 0), row >= 128), 2, many, cores=full_tiles),
         "single_row": Rule(not formula.sizes[formula.a], 2),
         "row_by_row": Rule(1, 2, minimum(room // row, 255)),
         "streamed_row": Rule(1, 2),
@@ -113,16 +135,12 @@ def _quant(formula: Formula, target: Target) -> Mapping[str, Rule]:
 
 
 def _norm(formula: Formula, target: Target) -> Mapping[str, Rule]:
-    """Rows of up to 2,000 elements go many to a tile, and longer ones singly.
-
-    The vendor's queues are single, but it frees them early and takes them late, which overlaps as two buffers do.
-    """
+    """Single buffers. Rows of up to 2,000 elements go many to a tile, and longer ones singly."""
     pitch = align_up(formula.extent(formula.r), 32 // _width(formula))
     many = (target.soc.memories["UB"] - 1024) // (16 * pitch + 260)
     return {
-        "rows": Rule(pitch <= 2000, 2, many),
-        "single_row": Rule(1, 1 + (pitch * _width(formula) <= 16384)),
-        "row_by_row": Rule(1, 1, 1),
+        "rows": Rule(pitch <= 2000, 1, many),
+        "single_row": Rule(1),
         "streamed_row": Rule(1, 2),
         "streamed_rows": Rule(1),
     }

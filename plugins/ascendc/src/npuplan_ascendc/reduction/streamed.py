@@ -14,7 +14,7 @@ from npuplan_ascendc.reduction.formula import IDENTITY, WIDE
 from npuplan_ascendc.reduction.ports import Ports
 from npuplan_ascendc.reduction.tile import BLOCK, COMBINE, copy, fold_rows
 from npuplan_ascendc.reduction.values import Node, Values
-from npuplan_ascendc.reduction.windows import Share, Window, locate, pieces
+from npuplan_ascendc.reduction.windows import Share, Window, balanced_run, locate, pieces
 from npuplan_ascendc.transfer import copy_in, copy_out
 
 RADIX, LEVELS = 16, 4
@@ -82,7 +82,7 @@ class Stream:
     def __init__(self, ports: Ports, size: Num, chunk: Num) -> None:
         self.k, self.formula, self.ports, self.size, self.chunk = ports.k, ports.formula, ports, size, chunk
         self.width, self.chunks = align_up(size, BLOCK), pieces(self.formula, self.formula.r, chunk)
-        self._trees = Scratch(self.k, LEVELS * self.width)
+        self._trees = Scratch(self.k, LEVELS * self.width, "cache_tree")
         self._passes: dict[int, int] = {}
 
     def on_own_cores(self, share: Share) -> None:
@@ -96,8 +96,7 @@ class Stream:
         k, chunks = self.k, self.chunks
         exchange = Exchange(k, groups, self.width, self.formula.reductions)
         group = k.let("group", BLOCK_IDX % groups)
-        first = k.let("first_chunk", group * (chunks // groups) + minimum(group, chunks % groups))
-        mine = k.let("my_chunks", ceil_div(chunks - group, groups))
+        first, mine = balanced_run(k, "chunk", group, chunks, groups)
         loop = (first, mine, ceil_div(chunks, groups), chunks / groups)
         window = locate(k, self.formula, self.formula.a, self.size, BLOCK_IDX // groups)
         self._tile(window, lambda: self._chunks(*loop), exchange, eq(group, 0))
@@ -107,7 +106,8 @@ class Stream:
         formula = self.formula
         whole = [i for i in formula.tensors if len(formula.spans[i]) == len(formula.sizes)]
         per_element = sum(dtypes.size(formula.steps[i].dtype) for i in whole if i in self._passes)
-        distance = tiles_at_once * self.size * formula.elements(formula.reduced) * per_element
+        in_progress = minimum(tiles_at_once * self.size, formula.elements(formula.kept))
+        distance = in_progress * formula.elements(formula.reduced) * per_element
         for step in whole:
             if self._passes.get(step, 0) > 1:
                 self.k.sweeps(self.ports.tensors[step], self._passes[step], distance)

@@ -24,13 +24,16 @@ MAX_ROW = MAX_PITCH + LANES  # of a one-row tile, whose first repeat is where th
 COMBINE = {"sum": "Add", "max": "Max", "min": "Min"}
 
 
-class Form(enum.Flag):
+class Form(enum.IntEnum):
     """The directions of a tile along which a value varies."""
 
     ONE = 0
     PER_ROW = 1
     PER_COLUMN = 2
     FULL = 3
+
+
+_FORMS = tuple(Form)
 
 
 def copy(k: Builder, dst: View, src: View, count: Num) -> None:
@@ -83,12 +86,16 @@ class Tile:
     def of(
         cls, k: Builder, formula: Formula, groups: tuple[int | None, int], rows: Num, columns: Num, pitch: Num
     ) -> Tile:
-        room: dict[object, Scratch] = {"blocks": Scratch(k, (rows + BLOCK) * BLOCK), "partials": Scratch(k, 512)}
+        room: dict[object, Scratch] = {
+            "blocks": Scratch(k, (rows + BLOCK) * BLOCK, "row_blocks"),
+            "partials": Scratch(k, 512, "reduce_work"),
+        }
         calls = rows * (2 + (formula.extent(groups[1]) % LANES > 0))  # to spread and to fold, with a call for the tail
         tile = cls(
             k, formula, *groups, rows, columns, pitch, room, either(pitch > MAX_STRIDE, calls * LANES < 2 * pitch)
         )
-        room.update({form: Scratch(k, tile.capacity(form)) for form in map(Form, range(4))})
+        names = ("value", "row_values", "tile" if groups[0] is None else "column_values", "tile")
+        room.update({form: Scratch(k, tile.capacity(form), name) for form, name in zip(_FORMS, names, strict=True)})
         room[Form.FULL].elements += LANES * tile.in_repeats  # a row is spread in whole repeats
         return tile
 
@@ -103,15 +110,15 @@ class Tile:
 
     def form(self, step: int) -> Form:
         span = self.formula.spans[step]
-        return Form((self.row_group in span) + 2 * (self.column_group in span))
+        return _FORMS[(self.row_group in span) + 2 * (self.column_group in span)]
 
     def count(self, form: Form) -> Num:
-        return (1, self.rows, self.columns, self.rows * self.pitch)[form.value]
+        return (1, self.rows, self.columns, self.rows * self.pitch)[form]
 
     def capacity(self, form: Form) -> Num:
         """A comparison rounds its count up to whole repeats, so it needs that much slack."""
         unit = granule(self.formula.steps)
-        return (1, self.rows, self.pitch, self.rows * self.pitch)[form.value] + unit * (unit > LANES)
+        return (1, self.rows, self.pitch, self.rows * self.pitch)[form] + unit * (unit > LANES)
 
     def compute(
         self, form: Form, sources: Mapping[int, View | Num], wanted: Mapping[int, View | str],

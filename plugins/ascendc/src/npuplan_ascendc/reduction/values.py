@@ -59,7 +59,7 @@ class Values:
             if node not in found:
                 found.add(node)
                 stack += () if node in self.held or stop(node) else self._sources(node)
-        return sorted(found, key=lambda node: (node[0], node[1].value))
+        return sorted(found)
 
     def inputs(self) -> list[int]:
         """The inputs that the goals need and that are not held yet."""
@@ -70,9 +70,9 @@ class Values:
         """What `roots` need of the `fixed` steps: that can be made once, outside a loop."""
 
         def made_once(node: Node) -> bool:
-            # A long row is kept as it was loaded, for UB has no room for a wider copy.
+            # Registers widen a long row as they load it, which saves the room for a wider copy.
             long_row = self.tile.row_group is None and self.tile.form(node[0]) == self.tile.full
-            return fixed(node[0]) and not (long_row and self._widens_input(node[0]))
+            return fixed(node[0]) and not (long_row and self._widens_freely(node[0]))
 
         return [node for node in self.reach(roots, made_once) if made_once(node) and not self._is_constant(node[0])]
 
@@ -126,7 +126,7 @@ class Values:
 
     def write(self, results: Mapping[int, View]) -> None:
         """Compute goals into the caller's buffers."""
-        for form in sorted({self.tile.form(step) for step in results}, key=lambda form: form.value):
+        for form in sorted({self.tile.form(step) for step in results}):
             alike = {step: view for step, view in results.items() if self.tile.form(step) == form}
             self._pointwise(alike, form)
             self.settle(node for node in self.goals if node[0] not in alike)
@@ -151,8 +151,7 @@ class Values:
             self.make(next(unmade, waiting[0]))
         nodes = self.reach(roots, foreign)
         made = {node for node in nodes if node not in self.held and not self._is_constant(node[0])}
-        if self.k.target.arch.facts["register_vector"]:  # widening an input again costs less than storing it
-            made -= {node for node in made if self._widens_input(node[0])}
+        made -= {node for node in made if self._widens_freely(node[0])}
         goals = (node for node in self.goals if results.get(node[0]) is None)
         later = self.reach(goals, lambda node: node in made or node in self.own(ending))
         wanted: dict[int, View | str] = {step: self.steps[step].dtype for step, own in later if (step, own) in made}
@@ -166,9 +165,9 @@ class Values:
                 self.hold_scratch((step, form), views[step])
         return views
 
-    def _widens_input(self, step: int) -> bool:
+    def _widens_freely(self, step: int) -> bool:
+        """Whether the step widens an input in registers, so that doing it again costs less than storing it."""
         kind, inputs, dtype, _ = self.steps[step]
-        return (kind, dtype) == ("cast", WIDE) and self.steps[inputs[0]][::2] in (
-            ("input", "float16"),
-            ("input", "bfloat16"),
-        )
+        if (kind, dtype) != ("cast", WIDE) or not self.k.target.arch.facts["register_vector"]:
+            return False
+        return self.steps[inputs[0]][::2] in (("input", "float16"), ("input", "bfloat16"))

@@ -51,6 +51,12 @@ def locate(k: Builder, formula: Formula, group: int, size: Num, index: Num) -> W
     return Window(starts, {group: count})
 
 
+def balanced_run(k: Builder, name: str, index: Num, items: Num, runs: Num) -> tuple[Num, Num]:
+    """The start and the length of one of `runs` runs, the first of which have one item more."""
+    first = k.let(f"first_{name}", index * (items // runs) + minimum(index, items % runs))
+    return first, k.let(f"my_{name}s", ceil_div(items - index, runs))
+
+
 @dataclass(frozen=True)
 class Share:
     """The kept elements over `cores`. One kept axis is cut into runs that start on a `multiple`, and those into tiles;
@@ -61,6 +67,7 @@ class Share:
     formula: Formula
     cores: Num
     multiple: int
+    balanced: bool = False  # runs differ by one at most, and so every core gets one
 
     @property
     def is_run(self) -> bool:
@@ -81,8 +88,12 @@ class Share:
                 yield locate(k, formula, a, size, index)
             return
         extent, length, most = formula.extent(a), self.length, ceil_div(self.length, size)
-        k.block_dim = ceil_div(extent, length)
-        first, mine = k.chunk("core", BLOCK_IDX, extent, length)
+        if self.balanced:
+            k.block_dim = minimum(self.cores, extent)
+            first, mine = balanced_run(k, "row", BLOCK_IDX, extent, self.cores)
+        else:
+            k.block_dim = ceil_div(extent, length)
+            first, mine = k.chunk("core", BLOCK_IDX, extent, length)
         with k.loop("tile", ceil_div(mine, size), most, most * (extent / (k.block_dim * length))) as tile:
             start = k.let("kept_start", first + tile * size)
             count = 1 if size == 1 else minimum(size, mine - tile * size)
