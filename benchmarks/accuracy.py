@@ -4,7 +4,7 @@ By default each row is predicted by a fit that starts from the priors and has no
 """
 
 import argparse
-from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import measured
@@ -34,31 +34,72 @@ def arguments():
     return parser.parse_args()
 
 
-def summary(title, keys, predicted, actual):
-    print()
-    lines = []
-    for key in [*sorted(set(keys)), "all"]:
-        wrong = errors(predicted, actual)[(keys == key) | (key == "all")]
-        lines.append(
-            (key, len(wrong), f"{np.median(wrong):.1%}", f"{wrong.mean():.1%}", f"{np.quantile(wrong, 0.9):.0%}")
-        )
-    print_table((title, "rows", "median", "mean", "90th percentile"), lines)
+@dataclass(frozen=True)
+class Scores:
+    """Rows, each with its plan under the priors, its fold, and its predicted time; also with its SoC left out."""
+
+    rows: list
+    plans: list
+    groups: np.ndarray
+    predicted: np.ndarray
+    apart: np.ndarray  # NaN where no SoC was left out
+
+    @classmethod
+    def of(cls, rows, model, count=5, seed=0, by_soc=True, predicted=None):
+        groups, socs = folds(model.samples, count, seed), np.array([row.soc for row in rows])
+        predicted = model.cross_validate(groups) if predicted is None else predicted
+        apart = model.cross_validate(socs) if by_soc and len(set(socs)) > 1 else np.full(len(rows), np.nan)
+        return cls(rows, [sample.plan for sample in model.samples], groups, predicted, apart)
+
+    @classmethod
+    def joined(cls, parts):
+        return cls(*(np.concatenate(column) for column in zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def column(self, name):
+        return np.array([getattr(row, name) for row in self.rows])
 
 
-def coverage(keys, groups, predicted, actual):
+def summary(title, scores, by, chosen, predicted):
+    keys, wrong = scores.column(by)[chosen], errors(predicted, scores.column("duration_us"))[chosen]
+    groups = {key: wrong[keys == key] for key in sorted(set(keys))} | {"all": wrong}
+    lines = [
+        (key, len(each), f"{np.median(each):.1%}", f"{each.mean():.1%}", f"{np.quantile(each, 0.9):.0%}")
+        for key, each in groups.items()
+    ]
+    return (title, "Rows", "Median", "Mean", "90th percentile"), lines
+
+
+def coverage(scores):
     """The share of rows inside the band of their paradigm, which is taken from the rows of the other folds."""
-    inside = 0
-    for key, group in set(zip(keys, groups, strict=True)):
-        others, mine = (keys == key) & (groups != group), (keys == key) & (groups == group)
-        others = others if others.sum() >= measured.BAND_ROWS else groups != group
-        low, high = band(predicted[others], actual[others])
-        inside += np.sum((low <= actual[mine] / predicted[mine]) & (actual[mine] / predicted[mine] <= high))
-    return inside / len(keys)
+    stock, actual, inside = scores.column("scored"), scores.column("duration_us"), 0
+    archs, paradigms = np.array([(plan.npu_arch, plan.paradigm) for plan in scores.plans]).T
+    for arch, paradigm, group in set(zip(archs[stock], paradigms[stock], scores.groups[stock], strict=True)):
+        others = stock & (archs == arch) & (scores.groups != group)
+        if (alike := others & (paradigms == paradigm)).sum() >= measured.BAND_ROWS:
+            others = alike
+        low, high = band(scores.predicted[others], actual[others])
+        mine = stock & (archs == arch) & (paradigms == paradigm) & (scores.groups == group)
+        ratios = actual[mine] / scores.predicted[mine]
+        inside += np.sum((low <= ratios) & (ratios <= high))
+    return inside / stock.sum()
 
 
-def residuals(rows, plans, predicted, wanted):
+def tables(scores):
+    """Name -> (header, lines)."""
+    stock = scores.column("scored")
+    pinned = np.array([bool(row.tiling and not row.part) for row in scores.rows])
+    wanted = {
+        "families": ("Family", "family", stock, scores.predicted),
+        "socs": ("SoC", "soc", stock, scores.predicted),
+        "left-out": ("SoC left out", "soc", stock & ~np.isnan(scores.apart), scores.apart),
+        "pinned": ("Pinned tilings", "family", pinned, scores.predicted),
+    }
+    return {name: summary(title, scores, *rest) for name, (title, *rest) in wanted.items() if rest[1].any()}
+
+
+def residuals(scores, wanted):
     lines = []
-    for row, plan, time in zip(rows, plans, predicted, strict=True):
+    for row, plan, time in zip(scores.rows, scores.plans, scores.predicted, strict=True):
         if not row.part and (not wanted or {row.family, row.op, row.soc} & set(wanted)):
             figures = {**plan.parts, **plan.pipes}
             call = (row.soc, row.op, " ".join(row.inputs)[:60], ",".join(map(str, row.attrs.values())), row.cache)
@@ -70,10 +111,16 @@ def residuals(rows, plans, predicted, wanted):
     print_table(header, sorted(lines, key=lambda line: line[:2]))
 
 
-def plot(path, families, predicted, actual):
+def plot(path, scores):
     import matplotlib as mpl
     from matplotlib.figure import Figure
 
+    stock = scores.column("scored")
+    families, predicted, actual = (
+        scores.column("family")[stock],
+        scores.predicted[stock],
+        scores.column("duration_us")[stock],
+    )
     figure = Figure(figsize=(6, 6), layout="tight")
     axes = figure.subplots()
     ends = np.array([actual.min() / 1.5, actual.max() * 1.5])
@@ -98,56 +145,35 @@ def plot(path, families, predicted, actual):
 def main():
     args = arguments()
     everything = measured.all_rows(args.folder)
-    everything = [
-        row for row in everything if not args.only or row.tiling or {row.family, row.op} & {"elementwise", *args.only}
-    ]
-    rows, plans, columns, failures = [], [], [], Counter()
+    if args.only:
+        everything = [row for row in everything if row.tiling or {row.family, row.op} & {"elementwise", *args.only}]
+    parts, failures = [], []
     for npu_arch, group in measured.by_architecture(everything).items():
         if args.arch not in (None, npu_arch):
             continue
-        kept, model, failed = measured.model(npu_arch, group)
-        failures.update(f"{row.op} on {row.soc}: {why[:100]}" for row, why in failed)
-        if not kept:
-            continue
-        groups, socs = folds(model.samples, args.folds, args.seed), np.array([row.soc for row in kept])
+        rows, model, failed = measured.model(npu_arch, group)
+        failures += failed
+        predicted = None
         if args.shipped:
-            times = np.array([row.plan().time_us for row in kept])
-        elif args.folds > 1:
-            times = model.cross_validate(groups)
-        else:
-            times = model.predict(moves := model.fit())
-            for soc in (None, *sorted(set(socs))) if args.show is not None else ():
-                print(
-                    npu_arch,
-                    soc or "",
-                    *(f"{each.label}={value:.3g}" for each, value in model.changes(moves, soc).items()),
-                )
-        apart = model.cross_validate(socs) if args.socs and len(set(socs)) > 1 else np.full(len(kept), np.nan)
-        rows += kept
-        plans += [sample.plan for sample in model.samples]
-        columns.append(np.array([times, model.measured, apart, groups]))
-    predicted, actual, apart, groups = np.hstack(columns)
+            predicted = np.array([row.plan().time_us for row in rows])
+        elif args.folds == 1:
+            predicted = model.predict(moves := model.fit())
+            for soc in (None, *sorted({row.soc for row in rows})):
+                print(soc or npu_arch, *(f"{each.label}={to:.3g}" for each, to in model.changes(moves, soc).items()))
+        parts.append(Scores.of(rows, model, args.folds, args.seed, args.socs, predicted))
+    scores = Scores.joined(parts)
     if args.show is not None:
-        residuals(rows, plans, predicted, args.show)
-    stock, pinned = np.array([(row.scored, bool(row.tiling and not row.part)) for row in rows]).T
-    families, socs, ops = (np.array([getattr(row, name) for row in rows]) for name in ("family", "soc", "op"))
-    summary("family", families[stock], predicted[stock], actual[stock])
-    summary("SoC", socs[stock], predicted[stock], actual[stock])
-    if args.only:
-        summary("operator", ops[stock], predicted[stock], actual[stock])
-    if (left_out := stock & ~np.isnan(apart)).any():
-        summary("SoC left out", socs[left_out], apart[left_out], actual[left_out])
-    if pinned.any():
-        summary("pinned tilings", families[pinned], predicted[pinned], actual[pinned])
+        residuals(scores, args.show)
+    by_operator = [summary("Operator", scores, "op", scores.column("scored"), scores.predicted)] if args.only else []
+    for table in (*tables(scores).values(), *by_operator):
+        print()
+        print_table(*table)
     if args.folds > 1 and not args.shipped:
-        keys = np.array([f"{plan.npu_arch} {plan.paradigm}" for plan in plans])
-        held = coverage(keys[stock], groups[stock], predicted[stock], actual[stock])
-        print(f"\nThe 80% band holds {held:.1%} of the rows.")
+        print(f"\nThe 80% band holds {coverage(scores):.1%} of the rows.")
     if args.plot:
-        plot(args.plot, families[stock], predicted[stock], actual[stock])
-    for why, count in failures.items():
-        print(f"NOT PLANNED ({count} rows): {why}")
-    raise SystemExit(bool(failures))
+        plot(args.plot, scores)
+    if failures:
+        raise SystemExit(measured.not_planned(failures))
 
 
 if __name__ == "__main__":

@@ -1,19 +1,21 @@
-"""Writes every arch plugin's bindings.json from the measurements. The same inputs give the same files."""
+"""Writes every arch plugin's bindings.json from the measurements, and the figures in docs/accuracy.md."""
 
 import argparse
 import json
 import re
 from pathlib import Path
 
+import accuracy
 import measured
 import numpy as np
 
-from npuplan.files import write_text
+from npuplan.files import write_text, write_tree
 from npuplan.registry import default_registry
-from npuplan_profile.calibration.engine import band, folds
+from npuplan_profile.calibration.engine import band
 from npuplan_profile.calibration.parameters import overlay
 
 PLUGINS = Path(__file__).resolve().parents[1] / "plugins" / "arch"
+PAGE = PLUGINS.parents[1] / "docs" / "accuracy.md"
 
 
 def bands(model, predicted, chosen):
@@ -39,20 +41,33 @@ def configs(npu_arch, model, rows, error_bands):
 
 
 def fitted(npu_arch, everything, quick):
+    """An architecture's configs, and unless `quick` its cross-validated scores."""
     rows, model, failed = measured.model(npu_arch, everything)
     if failed and not quick:
-        raise SystemExit("\n".join(f"{row.op} {row.inputs} on {row.soc}: {why}" for row, why in failed))
-    error_bands = {}
-    if not quick:
-        socs, stock = np.array([row.soc for row in rows]), np.array([row.scored for row in rows])
-        unseen = model.cross_validate(folds(model.samples, 5))
-        # An unmeasured SoC's band comes from leaving out whole SoCs, where the stock rows are of more than one.
-        sibling = model.cross_validate(socs) if len(set(socs[stock])) > 1 else unseen
-        error_bands = {soc: {"error_band": bands(model, unseen, stock)} for soc in set(socs[stock])}
+        raise SystemExit(measured.not_planned(failed))
+    scores, error_bands = None if quick else accuracy.Scores.of(rows, model), {}
+    if scores:
+        stock = scores.column("scored")
+        error_bands = {row.soc: {"error_band": bands(model, scores.predicted, stock)} for row in rows if row.scored}
+        # An unmeasured SoC's band comes from leaving out whole SoCs, where there are several.
+        sibling = np.where(np.isnan(scores.apart), scores.predicted, scores.apart)
         error_bands[None] = {"error_band": bands(model, sibling, stock)}
     # Where the vendor is taken to choose well, its tiling depends on the fit: choose again and refit.
     rows, model, _ = measured.model(npu_arch, rows, chosen_by=configs(npu_arch, model, rows, {}))
-    return configs(npu_arch, model, rows, error_bands)
+    return configs(npu_arch, model, rows, error_bands), scores
+
+
+def update_page(scores):
+    """Replace what stands between <!-- name --> and <!-- end --> in the accuracy page, and redraw its plot."""
+    texts = {"coverage": f"It holds {accuracy.coverage(scores):.1%} of the rows."}
+    for name, (header, lines) in accuracy.tables(scores).items():
+        rule = ("---", *["--:"] * (len(header) - 1))
+        texts[name] = "\n".join(f"| {' | '.join(map(str, line))} |" for line in (header, rule, *lines))
+    pattern = r"(?s)<!-- ([\w-]+) -->\n.*?<!-- end -->"
+    page = re.sub(pattern, lambda m: f"<!-- {m[1]} -->\n{texts[m[1]]}\n\n<!-- end -->", PAGE.read_text("utf-8"))
+    write_text(PAGE, page)
+    accuracy.plot(PAGE.with_suffix(".svg"), scores)
+    print("\n\n".join(texts.values()))
 
 
 def compact(document):
@@ -77,22 +92,26 @@ def main():
         "folder", nargs="?", type=Path, default=measured.FOLDER, help="holds kernels.csv and tilings.csv"
     )
     parser.add_argument(
-        "--quick", action="store_true", help="leave out the error bands, and rows that cannot be planned"
+        "--quick", action="store_true", help="skip the error bands, the docs, and rows that cannot be planned"
     )
     args = parser.parse_args()
     groups = measured.by_architecture(measured.all_rows(args.folder))
+    scored, files = [], {}
     for path in sorted(PLUGINS.glob("*/src/*/bindings.json")):
         npu_arch = path.parents[2].name
         if npu_arch in groups:
-            document = fitted(npu_arch, groups[npu_arch], args.quick)
+            document, scores = fitted(npu_arch, groups[npu_arch], args.quick)
+            scored.append(scores)
         else:
             document = [measured.priors(npu_arch) | {"calibration": "none"}]
         bound = {name for config in document for name in config.get("soc_versions", ())}
         siblings = [soc.name for soc in default_registry().socs(npu_arch) if soc.name not in bound]
         if default_registry().arch(npu_arch).requires_soc:
             document.append({"format_version": 1, "npu_arch": npu_arch, "soc_versions": siblings})
-        write_text(path, compact(document))
-        print(f"{npu_arch}: {len(groups.get(npu_arch, ()))} rows, {len(bound)} measured SoCs")
+        files[str(path.relative_to(PLUGINS))] = compact(document)
+    write_tree(PLUGINS, files, force=True)
+    if not args.quick:
+        update_page(accuracy.Scores.joined(scored))
 
 
 if __name__ == "__main__":

@@ -166,3 +166,7 @@ def model(npu_arch, rows, chosen_by=None):
         [sample for _, sample in planned], start.params, by_soc=True, tables=npu_arch not in ("2201", "3510")
     )
     return [row for row, _ in planned], fitted, failed
+
+
+def not_planned(failed):
+    return "\n".join(f"not planned: {row.op} {' '.join(row.inputs)} on {row.soc}: {why[:200]}" for row, why in failed)
