@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -44,9 +45,17 @@ class Body:
         self.loaded: dict[View, str] = {}
         self.lines: list[str] = []
 
+    def fresh(self, base: str) -> str:
+        taken = {*self.names.values(), *self.registers}
+        return next(name for n in itertools.count(1) if (name := base + (str(n) if n > 1 else "")) not in taken)
+
+    def stem(self, view: View) -> str:
+        """The name of the tensor itself, which its pointer and its register are named after."""
+        return self.cpp(View(view.buffer, view.name, view.buffer.dtype))
+
     def hoisted(self, kind: str, name: str, text: str) -> str:
         if text not in self.names:
-            self.names[text] = f"{name}{len(self.names)}"
+            self.names[text] = self.fresh(name)
             self.outside[text] = f"{kind} {self.names[text]} = {text};"
         return self.names[text]
 
@@ -55,7 +64,7 @@ class Body:
         return text if isinstance(value, int | float) else self.hoisted(f"const {dtypes.CPP[dtype]}", "uniform", text)
 
     def temporary(self, dtype: str, name: str = "") -> str:
-        name = name or f"vreg{len(self.registers)}"
+        name = name or self.fresh("filled")
         self.registers[name] = f"{REG}RegTensor<{dtypes.CPP[dtype]}>"
         return name
 
@@ -69,7 +78,9 @@ class Body:
     def move(self, view: View, store: bool) -> tuple[str, str]:
         """The template arguments and the address of a load or a store."""
         kind, width = dtypes.CPP[view.dtype], dtypes.size(view.dtype)
-        pointer = self.hoisted(f"__ubuf__ {kind}*", "ubPtr", f"(__ubuf__ {kind}*){self.cpp(view)}.GetPhyAddr()")
+        pointer = self.hoisted(
+            f"__ubuf__ {kind}*", f"{self.stem(view)}Ptr", f"(__ubuf__ {kind}*){self.cpp(view)}.GetPhyAddr()"
+        )
         if width != self.lane and (width, self.lane) not in _SPREAD:
             raise UnsupportedError(f"{view.dtype} cannot share a vector function with {self.lane}-byte values")
         how = "" if width == self.lane else _SPREAD[width, self.lane][store]
@@ -81,15 +92,15 @@ class Body:
             raise UnsupportedError(
                 f"{view.buffer.name}: a vector function keeps the bits of a comparison in a register"
             )
-        self.registers[name := f"{view.buffer.name}_bits"] = f"{REG}MaskReg"
+        self.registers[name := f"{self.stem(view)}Bits"] = f"{REG}MaskReg"
         return name
 
     def register(self, view: View, load: bool) -> str:
         if view.buffer.memory == "REG":
-            name = self.temporary(view.buffer.dtype, view.buffer.name)
+            name = self.temporary(view.buffer.dtype, self.stem(view))
             return name if view.dtype == view.buffer.dtype else f"({REG}RegTensor<{dtypes.CPP[view.dtype]}>&){name}"
         if view not in self.loaded:
-            self.loaded[view] = self.temporary(view.dtype)
+            self.loaded[view] = self.temporary(view.dtype, self.fresh(f"{self.stem(view)}Reg"))
             if load:
                 template, address = self.move(view, store=False)
                 self.emit(f"LoadAlign{template}", self.loaded[view], address)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from npuplan import dtypes
+from npuplan.expr import is_real
 from npuplan.instruction import Machine, Operand, Printer
 from npuplan.program import Call
 
@@ -58,6 +59,8 @@ def reset_mask(core: Machine) -> None:
 
 def cast(cpp: Printer, dtype: str, value: Any) -> str:
     """A scalar as C++ of exactly `dtype`, since templates deduce from it and braces refuse to narrow."""
+    if dtype == "float32" and (isinstance(value, int | float) or is_real(value)):
+        return cpp(float(value) if isinstance(value, int) else value)
     if isinstance(value, int) and not dtypes.is_float(dtype) and 0 <= value < 2 ** min(dtypes.BITS[dtype] - 1, 31):
         return f"{dtypes.CPP[dtype]}({value})"
     return f"static_cast<{dtypes.CPP[dtype]}>({cpp(value)})"

@@ -25,7 +25,12 @@ CORE_HELPERS = MappingProxyType(
     }
 )
 HOST_HELPERS = MappingProxyType(
-    {name: f"inline double {name}(double a) {{ return std::{name.lower()}(a); }}" for name in ("Floor", "Ceil")}
+    {
+        "Nearest": "// Adding 1.5 * 2^52 drops the fraction. On plain x86-64, std::floor and std::ceil are slow library calls.\n"
+        "inline double Nearest(double a) { return a + 0x1.8p52 - 0x1.8p52; }",
+        "Floor": "inline double Floor(double a) { return Nearest(a) - (Nearest(a) > a ? 1.0 : 0.0); }",
+        "Ceil": "inline double Ceil(double a) { return Nearest(a) + (Nearest(a) < a ? 1.0 : 0.0); }",
+    }
     | _family("inline", "double", **_EXTREMES, CeilDiv="Ceil(a / b)", FloorDiv="Floor(a / b)", **_ALIGNMENTS)
 )
 
@@ -34,5 +39,5 @@ def used(helpers: Mapping[str, str], code: str) -> list[str]:
     """The definitions that `code` needs. A helper calls only those before it."""
     needed = {name for line in code.split("\n") for name in identifiers(line)}
     for name in reversed([*helpers]):
-        needed.update(identifiers(helpers[name]) * (name in needed))
+        needed.update(identifiers(helpers[name].rpartition(".\n")[2]) * (name in needed))
     return [definition for name, definition in helpers.items() if name in needed]

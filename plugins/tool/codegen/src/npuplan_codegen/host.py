@@ -10,12 +10,13 @@ from typing import NamedTuple
 from npuplan.expr import Expr, Num, eq, substitute, variables
 from npuplan.graph import Shape
 from npuplan_codegen.interface import Interface, Port, shown
-from npuplan_codegen.schedules import Schedule, Solution
+from npuplan_codegen.schedules import Solution
+from npuplan_codegen.search import Statements
 from npuplan_codegen.shapes import LEAD, Shapes
 from npuplan_codegen.spelling import ATOM, HostSpeller
 from npuplan_codegen.text import Names, camel
 
-_LOCALS = ("context", "extents", "sizes", "best", "tiling", "shape", "leading_shape")
+_LOCALS = ("context", "extents", "sizes", "best", "tiling")
 
 
 class Guards(NamedTuple):
@@ -47,6 +48,9 @@ class Host:
 
     def dims(self, port: Port) -> str:
         return self.names(("dims", port.index), camel(f"{port.name}_dims"))
+
+    def attribute(self, name: str) -> str:
+        return self.names(("attribute", name), camel(f"{name}_attr"))
 
     def expected(self, port: Port) -> str:
         """The extents that an input must have, with ANY where one is first read."""
@@ -81,12 +85,22 @@ class Host:
         members = self.solution.members
         return {members[name]: self.member.operand(size).code for name, size in sizes.items() if members[name] in read}
 
-    def guards(self, schedule: Schedule) -> Guards:
-        sizes = self.shapes.job.problem.sizes
+    def guards(self) -> tuple[list[str], dict[int, Guards]]:
+        """Declarations, and by tiling key the conditions that use them."""
+        sizes, statements = self.shapes.job.problem.sizes, Statements()
         fixed = {name: size for name, size in sizes.items() if not isinstance(size, Expr)}
-        speller = HostSpeller(lambda name: f"sizes.{self.solution.members[name]}")
-        guards = (substitute(each, fixed) for each in (schedule.kernel.applies, schedule.kernel.stock))
-        return Guards(*("" if each == 0 else speller.test(each).code for each in guards))
+        values = {}
+        for each in self.solution.schedules:
+            applies, stock = (substitute(guard, fixed) for guard in (each.kernel.applies, each.kernel.stock))
+            values[each.key] = applies, stock if isinstance(applies, Expr) or not applies else 0
+            for guard, title in zip(values[each.key], ("may_win", "is_stock"), strict=True):
+                statements.titles.setdefault(guard, camel(f"{each.name}_{title}"))
+        statements.share((guard, 0) for pair in values.values() for guard in pair)
+        guards = {
+            key: Guards(*("" if each == 0 else statements.test(each).code for each in pair))
+            for key, pair in values.items()
+        }
+        return [*statements.given(self.solution.members), *statements.lines[0]], guards
 
     def inferred(self, extent: Num) -> str:
         """An output's extent, which is unknown while any that it depends on is."""

@@ -37,13 +37,14 @@ def function(
 ) -> Function:
     """`parameters` name the inputs and outputs; `known` values become constants, and `fields` come from the host."""
     # Records declare locals of their own. A trial with names that cannot clash shows which, so that none is shadowed.
-    trial = _Writer(kernel, target, known, _Marked(()))
+    trial = _Writer(kernel, target, known, marked := _Marked())
     trial.statements(kernel.body, ())
-    taken = {name for name in trial.spoken if not name.startswith("_")}
+    taken = {name.removeprefix("_") for name in trial.spoken - marked.given}
     writer = _Writer(kernel, target, known, Names((*_OWN, *parameters, *taken)), trial.escaping())
     body = writer.statements(kernel.body, ())
     storage = [*writer.global_tensors(parameters), Line(""), *writer.local_tensors()]
-    lines = _pruned([*writer.scalars(fields), Line(""), *storage, *writer.early(), Line(""), *body])
+    derived = [Line(f"const int64_t {name} = {value};", name) for name, value in writer.derived.items()]
+    lines = _pruned([*writer.scalars(fields), *derived, Line(""), *storage, *writer.early(), Line(""), *body])
     mentions = frozenset(name for line in lines for name in identifiers(line))
     includes = tuple(each for each in writer.definitions if each.startswith("#include"))
     return Function(
@@ -56,8 +57,13 @@ def function(
 
 
 class _Marked(Names):
+    def __init__(self) -> None:
+        super().__init__()
+        self.given: set[str] = set()
+
     def __call__(self, key: Any, wanted: str = "") -> str:
-        return "_" + super().__call__(key, wanted)
+        self.given.add(name := "_" + super().__call__(key, wanted))
+        return name
 
 
 def _pruned(lines: list[Line]) -> list[str]:
@@ -98,7 +104,8 @@ class _Writer:
         self.uses: list[tuple[Any, tuple[int, ...]]] = []
         self.hoisted = dict.fromkeys(escaping)
         self.place: tuple[int, ...] = ()
-        self.speller = CoreSpeller(self._variable, self._decide, self.signed.__contains__)
+        self.derived: dict[str, str] = {}  # roundings of sizes and knobs, each named once
+        self.speller = CoreSpeller(self._variable, self._decide, self.signed.__contains__, self._derive)
 
     def __call__(self, value: Any) -> str:
         if isinstance(value, View):
@@ -123,6 +130,16 @@ class _Writer:
         return self.names(
             name, {"block_idx": "coreIdx", "sub_block_idx": "subCoreIdx", "block_dim": "coreNum"}.get(name, "")
         )
+
+    def _derive(self, function: str, value: Expr, unit: Num) -> str | None:
+        operands = [each for each in (value, unit) if isinstance(each, Expr)]
+        if any(each.op != "var" or each.args[0] in self.homes or "block_" in each.args[0] for each in operands):
+            return None
+        self.real.update({each.args[0]: each.real for each in operands})
+        title = f"{value}_{f'by_{unit}' if function == 'CeilDiv' else 'aligned'}"
+        name = self.names((function, value, unit), camel(title))
+        self.derived[name] = f"{function}({self(value)}, {self(unit)})"
+        return name
 
     def _view(self, view: View) -> str:
         buffer = view.buffer

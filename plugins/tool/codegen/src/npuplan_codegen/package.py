@@ -183,7 +183,7 @@ def _files(
 def _binary_equal(shapes: Shapes, dtype: str) -> bool:
     """Copies and integer arithmetic must match bit for bit. A kernel with no sizes is checked as floats are."""
     exact = shapes.job.operator.spec.get("exact") and not shapes.flat
-    return bool(exact) or not any(map(dtypes.is_float, (dtype, *(each.dtype for each in shapes.given))))
+    return bool(exact) or not any(map(dtypes.is_float, (dtype, *(each.dtype for each in shapes.job.inputs))))
 
 
 def _numpy_name(dtype: str) -> str:

@@ -25,7 +25,6 @@ class Shapes:
     """`job` is traced on symbolic extents. `flat` says that only the inputs' numbers of elements matter."""
 
     job: Job
-    given: tuple[Tensor, ...]
     flat: bool = False
 
     @property
@@ -64,10 +63,19 @@ class Shapes:
 
 def trace(operator: Operator, given: Sequence[Tensor], attrs: Mapping[str, Any], target: Target) -> Shapes:
     if any(tensor.shape == UNKNOWN_RANK for tensor in given):
-        return Shapes(_any_rank(operator, given, attrs, target), tuple(given))
-    job = _unified(operator, given, [tensor.shape for tensor in given], attrs, target)
-    sized = job.problem.sizes or any(tensor.dynamic for tensor in given)
-    return Shapes(job, tuple(given), flat=not sized and _ignores_shapes(job))
+        job = _any_rank(operator, given, attrs, target)
+    else:
+        job = _unified(operator, given, [tensor.shape for tensor in given], attrs, target)
+    if job.problem.sizes:
+        return Shapes(job)
+    # With no sizes, all that may be left open is the arrangement of a fixed number of elements.
+    counts = {a: b for a, b in job.graph.equal if isinstance(b, int)}
+    totals = [math.prod(tensor.shape) for tensor in job.inputs]
+    if any(isinstance(each, Expr) for each in totals) and all(each in counts for each in totals):
+        fixed = [Tensor(x.dtype, (counts[each],)) for x, each in zip(job.inputs, totals, strict=True)]
+        if _ignores_shapes(flat := Job.of(operator, fixed, attrs, target)):
+            return Shapes(flat, flat=True)
+    return Shapes(job, flat=not variables(*totals) and _ignores_shapes(job))
 
 
 def _ignores_shapes(job: Job) -> bool:

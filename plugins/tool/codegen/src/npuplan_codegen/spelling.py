@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
 
 from npuplan import UnsupportedError
 from npuplan.expr import CONDITIONS, Expr, Num, is_real
@@ -167,13 +170,33 @@ class HostSpeller(Speller):
         return _call(name[node.op], *operands, floating=True)
 
 
+@dataclass(frozen=True)
 class CoreSpeller(Speller):
-    """`decide` gives a value that is already known, and `signed` whether a variable may be negative."""
+    variable: Callable[[str], str]
+    decide: Callable[[Num], Num]  # gives a number for a value that is already known
+    signed: Callable[[str], bool]  # whether a variable may be negative
+    derive: Callable[[str, Expr, Num], str | None]  # a name for AlignUp or CeilDiv of a value, if it has one
 
-    def __init__(
-        self, variable: Callable[[str], str], decide: Callable[[Num], Num], signed: Callable[[str], bool]
-    ) -> None:
-        self.variable, self.decide, self.signed = variable, decide, signed
+    def _aligned(self, quotient: Expr, unit: Num) -> Text | None:
+        if quotient.op == "ceildiv" and quotient.args[1] == unit != 1 and (text := self._derived("AlignUp", quotient)):
+            return text
+        return super()._aligned(quotient, unit)
+
+    def _derived(self, function: str, quotient: Expr) -> Text | None:
+        value, unit = quotient.args
+        name = self.derive(function, value, unit) if isinstance(value, Expr) and self.aligns(quotient) else None
+        return Text(name) if name else None
+
+    def _term(self, weight: float, term: Expr) -> Text:
+        """The expression type multiplies an alignment's unit out; here it is put back."""
+        factors = _factors(term)
+        for i, each in enumerate(factors if isinstance(weight, int) and not term.real else ()):
+            unit = each.args[1] if each.op == "ceildiv" else None
+            if isinstance(unit, int) and unit > 1 and weight % unit == 0 and (aligned := self._aligned(each, unit)):
+                texts = [aligned if i == j else self.operand(other) for j, other in enumerate(factors)]
+                codes = [text.within(UNARY) for text in texts] + [str(weight // unit)] * (weight > unit)
+                return Text(" * ".join(codes), PRODUCT if len(codes) > 1 else ATOM)
+        return super()._term(weight, term)
 
     def literal(self, value: float) -> Text:
         if isinstance(value, int):
@@ -213,6 +236,8 @@ class CoreSpeller(Speller):
             return self.signed(value.args[0])
         if value.op in ("mod", *CONDITIONS) or (value.op == "log2" and not is_real(value.args[0])):
             return False
+        if value.op == "sum" and len(value.args) == 5 and _is_padding(value):
+            return False
         operands = value.args[1:] if value.op == "where" else value.args
         return (all if value.op == "max" else any)(map(self.may_be_negative, operands))
 
@@ -227,6 +252,8 @@ class CoreSpeller(Speller):
             if isinstance(known := self.decide(node), Expr):
                 raise UnsupportedError(f"a core's scalar unit has no {node.op} of floats; make the value a size")
             return self.literal(known)
+        if node.op == "ceildiv" and (text := self._derived("CeilDiv", node)):
+            return text
         a, b = map(self.operand, node.args)
         if a.floating or b.floating:
             quotient = a if node.args[1] == 1 else Text(f"{a.within(PRODUCT)} / {b.within(UNARY)}")
@@ -237,8 +264,16 @@ class CoreSpeller(Speller):
         return Text(f"{a.within(PRODUCT)} {'%' if node.op == 'mod' else '/'} {b.within(UNARY)}", PRODUCT)
 
 
+def _factors(node: Expr) -> list[Expr]:
+    return [each for operand in node.args for each in _factors(operand)] if node.op == "mul" else [node]
+
+
+def _is_padding(total: Expr) -> bool:
+    """Whether it is AlignUp(n, unit) - n."""
+    constant, unit, quotient, weight, term = total.args
+    return bool(quotient.op == "ceildiv" and (constant, weight, quotient.args) == (0, -1, (term, unit)))
+
+
 def _f(value: float) -> str:
     """The shortest literal of the nearest float."""
-    import numpy as np
-
     return f"{np.float32(value)!s}f"

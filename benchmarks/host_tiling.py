@@ -1,0 +1,87 @@
+"""How long one call of emitted host tiling code takes, beside `npuplan.plan` on the same shapes.
+
+    python benchmarks/host_tiling.py
+
+Each search is built alone with `g++ -O2` and timed on every shape in a list; a row gives its slowest shape.
+"""
+
+import itertools
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import timing
+
+import npuplan
+from npuplan import codegen
+
+ROWS, COLUMNS = (3, 200, 8192, 300_000), (24, 1000, 4096, 100_000)
+GRID = [*itertools.product(ROWS, COLUMNS)]
+# The operator, its inputs with {0}, {1}, ... for the run-time extents, its attributes, and the extents to time.
+CASES = [
+    ("Add", ["float16:{0}", "float16:{0}"], {}, [(n,) for n in (1000, 300_000, 2**26, 2**32)]),
+    ("Add", ["float16:{0}x{1}", "float16:{1}"], {}, GRID),
+    ("RmsNorm", ["float16:{0}x4096", "float16:4096"], {}, [(n,) for n in ROWS]),
+    ("Softmax", ["float16:{0}x{1}"], {}, GRID),
+    ("ReduceSum", ["float32:{0}x{1}"], {"axes": [0]}, GRID),
+    ("Transpose", ["float16:{0}x{1}"], {}, GRID),
+    ("Gather", ["float16:50000x{0}", "int32:{1}"], {}, [(width, count) for count, width in GRID]),
+    ("MatMul", ["float16:{0}x{1}", "float16:{1}x4096"], {}, GRID),
+]
+SOCS = ("Ascend910B2", "Ascend950PR_9589")
+MAIN = """
+#include <algorithm>
+#include <cstdio>
+#include <ctime>
+#include "%s"
+
+int main()
+{
+    using namespace NsTimedTiling;
+    const Extents shapes[] = {%s};
+    for (const Extents& extents : shapes) {
+        const char* (*volatile solve)(const Extents&, Tiling&) = Solve;
+        double best = 1;
+        for (int round = 0; round < 7; ++round) {
+            const std::clock_t start = std::clock();
+            for (int call = 0; call < 20; ++call) {
+                Tiling tiling;
+                if (solve(extents, tiling) != nullptr) {
+                    return 1;
+                }
+            }
+            best = std::min(best, double(std::clock() - start) / CLOCKS_PER_SEC / 20);
+        }
+        std::printf("%%g\\n", best);
+    }
+}
+"""
+
+
+def seconds(op, inputs, attrs, shapes, soc):
+    """Of one call, for each shape."""
+    with tempfile.TemporaryDirectory() as folder:
+        unknown = [re.sub(r"\{\d\}", "-1", each) for each in inputs]
+        package = codegen.emit(op, unknown, folder, soc=soc, attrs=attrs, name="Timed")
+        search = next(name for name in package.files if name.endswith("_search.h"))
+        listed = ", ".join("{" + ", ".join(map(str, shape)) + "}" for shape in shapes)
+        (Path(folder) / "main.cpp").write_text(MAIN % (search, listed))
+        subprocess.run(["g++", "-std=c++17", "-O2", "main.cpp", "-o", "main"], cwd=folder, check=True)
+        return [*map(float, subprocess.check_output([Path(folder) / "main"]).split())]
+
+
+def figures(cases=None, socs=SOCS[:1]):
+    if not shutil.which("g++"):
+        return
+    for (op, inputs, attrs, shapes), soc in itertools.product(cases or [CASES[i] for i in (0, 2, 3, 7)], socs):
+        slowest, shape = max(zip(seconds(op, inputs, attrs, shapes, soc), shapes, strict=True))
+        tensors = [each.format(*shape) for each in inputs]
+        planned = timing.best(lambda: npuplan.plan(op, tensors, soc=soc, attrs=attrs))  # noqa: B023
+        name = f"emitted host tiling, slowest of {len(shapes)} shapes: {op} {tensors[0]} on {soc}"
+        yield timing.Figure(name, slowest, "`npuplan.plan`, warm", planned, most=None if op == "MatMul" else 50e-6)
+
+
+if __name__ == "__main__":
+    print(timing.table(figures(CASES, SOCS)))
