@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npuplan.configs
-from npuplan.configs import MAX_BYTES, freeze, load_json, surely_valid, thaw
+from npuplan.cli.options import pairs
+from npuplan.configs import MAX_BYTES, freeze, load_json, pairs_text, surely_valid, thaw
 from npuplan.errors import ConfigError, Error
 
 SCHEMAS = Path(npuplan.configs.__file__).parent / "schemas"
@@ -112,3 +113,8 @@ def test_any_value_under_any_key_is_judged_as_jsonschema_judges_it(key, value):
     with contextlib.suppress(ConfigError):
         accepted = thaw(load_json(config, "perf-config")) == config
     assert accepted == jsonschema.Draft202012Validator(npuplan.configs._schema("perf-config")).is_valid(config)
+
+
+def test_pairs_are_printed_as_they_are_typed():
+    values = {"layout": "SBH", "causal": True, "perm": [1, 0], "scale": None, "epsilon": 1e-6}
+    assert pairs(pairs_text(freeze(values)).split()) == values

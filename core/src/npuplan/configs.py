@@ -23,6 +23,8 @@ Where = tuple[str | int, ...]
 
 MAX_BYTES = 8 << 20
 MAX_DEPTH = 32
+_PLAIN = (float, int, bool)
+_COMPACT = json.JSONEncoder(separators=(",", ":"), default=str)
 
 
 def config_error(source: Source, where: Sequence[str | int], message: str) -> ConfigError:
@@ -57,19 +59,21 @@ def read_json(source: Source) -> Any:
 
 def freeze(value: Any, source: Source = "config", where: Where = ()) -> Any:
     """A deep read-only copy of JSON-like data: objects become mapping proxies and arrays tuples."""
-    if isinstance(value, str | bool) or value is None:
+    if isinstance(value, str) or value is None or (type(value) in _PLAIN and abs(value) <= sys.float_info.max):
         return value
-    if isinstance(value, int | float | numbers.Real):
+    if type(value) is not dict and isinstance(value, numbers.Real):
         number = int(value) if isinstance(value, int) else float(value)
         if not abs(number) <= sys.float_info.max:
             raise config_error(source, where, "not a finite number")
         return number
     if len(where) >= MAX_DEPTH:
         raise config_error(source, where[:3], f"nested more than {MAX_DEPTH} deep")
-    if isinstance(value, list | tuple):
-        return tuple(freeze(item, source, (*where, i)) for i, item in enumerate(value))
-    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return MappingProxyType({key: freeze(item, source, (*where, key)) for key, item in value.items()})
+    if isinstance(value, (list, tuple)):
+        return tuple([freeze(item, source, (*where, i)) for i, item in enumerate(value)])
+    if isinstance(value, (dict, Mapping)):
+        members = {key: freeze(item, source, (*where, key)) for key, item in value.items() if isinstance(key, str)}
+        if len(members) == len(value):
+            return MappingProxyType(members)
     raise config_error(source, where, f"this {type(value).__name__} is not JSON; use text keys, lists and numbers")
 
 
@@ -78,6 +82,11 @@ def thaw(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: thaw(item) for key, item in value.items()}
     return [thaw(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def pairs_text(values: Json) -> str:
+    """A tiling or attributes as KEY=VALUE words, which --tiling and --attr read back."""
+    return " ".join(f"{key}={v if isinstance(v, str) else _COMPACT.encode(thaw(v))}" for key, v in values.items())
 
 
 def validate(document: Any, schema_name: str, source: Source, where: Where = ()) -> Json:
@@ -139,6 +148,8 @@ def surely_valid(value: Any, schema: Any, root: Json) -> bool:
         if word in _KEYWORDS:
             types, test = _KEYWORDS[word]
             fine = (types and type(value) not in types) or test(value, rule)
+        elif word in _NOTES:
+            continue
         elif word == "properties":
             fine = not is_object or all(surely_valid(v, rule[k], root) for k, v in value.items() if k in rule)
         elif word == "additionalProperties":
@@ -152,7 +163,7 @@ def surely_valid(value: Any, schema: Any, root: Json) -> bool:
         elif word == "$ref":
             fine = surely_valid(value, root.get("$defs", {}).get(rule.removeprefix("#/$defs/"), False), root)
         else:
-            fine = word in _NOTES
+            fine = False
         if not fine:
             return False
     return True

@@ -233,9 +233,7 @@ class Registry:
                 return self._register(plugin) if slots is None else self._check(slots)
             except (Exception, SystemExit) as error:  # whatever a plugin does wrong must stop only that plugin
                 cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-                return (
-                    f"plugin {plugin} is broken: {cause}\nMend it, uninstall it, or put it in NPUPLAN_DISABLE_PLUGINS."
-                )
+            return f"plugin {plugin} is broken: {cause}\nMend it, uninstall it, or put it in NPUPLAN_DISABLE_PLUGINS."
 
         if isinstance(records := self._once((plugin, checked), attempt), str):
             raise PluginError(records)

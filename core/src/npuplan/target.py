@@ -189,12 +189,10 @@ def find_soc(
     if exact or skus:
         choices = [*skus, *(f"{soc.name} with --arch {soc.npu_arch}" for soc in exact)]
         raise TargetError(f"{name} names more than one chip; choose {', '.join(choices)}. {_FIND_SKU}")
-    if broken:
-        raise PluginError(
-            f"cannot look up the SoC {name!r:.80}: " + "\n".join(list(dict.fromkeys(broken.values()))[:3])
-        )
+    if causes := list(dict.fromkeys(broken.values())):
+        raise PluginError(f"cannot look up the SoC {name!r:.80}: " + "\n".join(causes[:3]))
     if npu_arch and (others := [soc for soc in registry.socs() if soc_key(str(soc.name)) == key]):
         raise TargetError(f"{others[0].name} is on NpuArch {others[0].npu_arch}, not {npu_arch}; drop --arch")
     names = [str(soc.name) for soc in known.values()]
-    install = f"Another chip needs its arch.{npu_arch or '<NpuArch>'} or soc.* plugin installed (see plugins/arch)."
+    install = f"Another chip needs its arch.{npu_arch or '<NpuArch>'} plugin (see plugins/arch), or `npuplan new soc`."
     raise TargetError(f"{unknown('SoC', name, names).rstrip('.')}. {_FIND_SKU} {install}")

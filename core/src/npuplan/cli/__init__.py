@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import pkgutil
 import sys
@@ -56,3 +58,4 @@ class _Shell(click.Group):
 @click.version_option(package_name="npuplan")
 def main() -> None:
     """Tile, time, check and emit NPU kernels for an exact chip, with no NPU."""
+    atexit.register(gc.freeze)  # or the exit spends longer freeing modules than a plan takes

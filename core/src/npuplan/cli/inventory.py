@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -76,9 +77,10 @@ def socs(name: str | None, arch: str | None, as_json: bool) -> None:
     _warn_of_broken("arch", "soc")
     if as_json:
         return options.print_json([soc.to_dict() for soc in listed])
-    header = ("SoC", "arch", "series", "cube", "vector", "MHz", "GB/s", "UB bytes", "L2 bytes")
-    fields = ("name", "npu_arch", "series", "cube_cores", "vector_cores", "clock_mhz", "bandwidth_gbps")
-    rows = ([*(getattr(soc, key) for key in fields), *map(soc.memories.get, ("UB", "L2"))] for soc in listed)
+    header = ("SoC", "arch", "series", "cube", "vector", "MHz", "GB/s", "UB KiB", "L2 MiB", "GM GiB")
+    fields = attrgetter("name", "npu_arch", "series", "cube_cores", "vector_cores", "clock_mhz", "bandwidth_gbps")
+    units = {"UB": 1 << 10, "L2": 1 << 20, "GM": 1 << 30}
+    rows = ([*fields(s), *(round(s.memories.get(m, 0) / unit) or None for m, unit in units.items())] for s in listed)
     return options.print_table(header, rows)
 
 
@@ -94,18 +96,14 @@ def ops(name: str | None, soc: str | None, arch: str | None, language: str | Non
 
     def describe(operator: Operator) -> dict[str, Any]:
         routed = registry.tool("explain").describe(operator, target, language) if registry.has("tool.explain") else {}
-        return {
-            key: value for key, value in operator.spec.items() if key not in ("format_version", "paradigms")
-        } | routed
+        return {key: v for key, v in operator.spec.items() if key not in ("format_version", "paradigms")} | routed
 
     if name:
         return (options.print_json if as_json else _print_fields)(describe(registry.operator(name)))
     _warn_of_broken("op")
     if as_json:
         return options.print_json([describe(operator) for operator in registry.operators()])
-    rows = (
-        (operator.name, " ".join(operator.aliases), operator.spec.get("summary")) for operator in registry.operators()
-    )
+    rows = ((each.name, " ".join(each.aliases), each.spec.get("summary")) for each in registry.operators())
     return options.print_table(("operator", "aliases", "computes"), rows)
 
 
@@ -114,8 +112,9 @@ def ops(name: str | None, soc: str | None, arch: str | None, language: str | Non
 @options.arch
 @options.json
 def check(files: tuple[Path, ...], arch: str | None, as_json: bool) -> None:
-    """Validate perf configs and plugins' JSON files."""
-    results = [{"file": str(file), "kind": _check(file, arch), "valid": True} for file in files]
+    """Validate perf configs and plugins' JSON files, or all those in a plugin's folder."""
+    found = (file for path in files for file in sorted([*path.glob("*.json"), *path.glob("src/*/*.json")]) or [path])
+    results = [{"file": str(file), "kind": _check(file, arch), "valid": True} for file in found]
     if as_json:
         return options.print_json(results)
     return click.echo("\n".join(f"{result['file']}: a valid {result['kind']} file" for result in results))
@@ -134,9 +133,8 @@ def _check(file: Path, arch: str | None) -> str:
         load_json(file, kind)
     else:
         for layer in read_layers(file):
-            if not (
-                npu_arch := layer.npu_arch or arch or (layer.soc_versions and find_soc(layer.soc_versions[0]).npu_arch)
-            ):
+            npu_arch = layer.npu_arch or arch or (layer.soc_versions and find_soc(layer.soc_versions[0]).npu_arch)
+            if not npu_arch:
                 raise layer.error((), "names no npu_arch to check it against; add one, or give --arch")
             layer.check(registry.arch(str(npu_arch)), registry.cost_function_names)
     return kind or "perf-config"

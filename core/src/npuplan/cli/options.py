@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import csv
 import functools
-import io
 import json as _json
-import re
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
 from npuplan.configs import thaw
 from npuplan.errors import InputError
+from npuplan.registry import default_registry
 from npuplan.target import resolve_target
-
-_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "]*[-=+@])""")
 
 
 def pairs(items: Iterable[str]) -> dict[str, Any]:
@@ -48,13 +45,10 @@ ub_size = click.option("--ub-size", type=int, metavar="BYTES", help="Use this mu
 config = click.option("--config", type=click.Path(dir_okay=False), help="A perf config to lay over the SoC's own.")
 attrs = _pairs("--attr", "attrs", "Set an attribute of the operator; repeatable.")
 tiling = _pairs("--tiling", "tiling", "Pin one tiling choice and search the rest; repeatable.")
-cache = click.option(
-    "--cache",
-    type=click.Choice(["cold", "warm"], case_sensitive=False),
-    default="cold",
-    show_default=True,
-    help="Whether the inputs may already be in L2.",
-)
+_states = click.Choice(["cold", "warm"], case_sensitive=False)
+cache = click.option("--cache", type=_states, default="cold", help="Warm: inputs may be in L2.  [default: cold]")
+csv = click.option("--csv", type=click.Path(dir_okay=False), help="Write every row to this CSV file; - for stdout.")
+html = click.option("--html", type=click.Path(dir_okay=False), help="Write a self-contained report to this file.")
 json = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
 
 
@@ -85,9 +79,11 @@ def table_text(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
-def csv_text(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
-    """CSV in which no text can be a spreadsheet's formula, even where it splits cells at semicolons or tabs."""
-    text = io.StringIO()
-    safe = ([_FORMULA.sub("'", cell) if isinstance(cell, str) else cell for cell in row] for row in (header, *rows))
-    csv.writer(text).writerows(safe)
-    return text.getvalue()
+def deliver(work: Callable[..., Any], text: Callable[[Any], str], sources: Sequence[Path], **to: Any) -> None:
+    """Run `work` and print its result, as the options `csv`, `html` and `json` say. Files come from the report tool."""
+    if to["csv"] == "-" and to["as_json"]:
+        raise InputError("--json and --csv - both print to stdout; give --csv a file")
+    reported = to["csv"] or to["html"] or default_registry().has("tool.report")
+    result = default_registry().tool("report").produce(work, sources, to["csv"], to["html"]) if reported else work()
+    if to["csv"] != "-":
+        print_json(result.to_json()) if to["as_json"] else click.echo(text(result))

@@ -31,17 +31,11 @@ def problem(arguments: tuple[str, ...], expr: str | None) -> tuple[str | None, A
 @options.cache
 @click.option("--stock", is_flag=True, help="Predict the vendor's stock kernel instead of the best tiling.")
 @click.option("--top", type=click.IntRange(1, 1000), help="List this many distinct good tilings.")
-@click.option("--html", metavar="FILE", help="Also write a self-contained report page.")
+@options.html
 @click.option("--trace", metavar="FILE", help="Also write a Chrome trace of the pipes.")
 @options.json
 def command(
-    arguments: tuple[str, ...],
-    top: int | None,
-    html: str | None,
-    trace: str | None,
-    as_json: bool,
-    target: Target,
-    **more: Any,
+    arguments: tuple[str, ...], top: int | None, html: str, trace: str, as_json: bool, target: Target, **more: Any
 ) -> None:
     """Find the best tiling of an operator, its time, and what bounds it."""
     plans = planner.top(*problem(arguments, more["expr"]), top or 1, target=target, **more)

@@ -186,7 +186,7 @@ def test_totals_account_for_every_row(tmp_path):
     assert result.total_us == pytest.approx(TOTAL) == sum(each.total_us for each in everything)
     assert (result.communication_us, result.ai_cpu_us, result.other_us) == (7000.5, 100, 50)
     assert result.modelled_share == pytest.approx(315.25 / (315.25 + 18929.2))
-    assert not result.notes
+    assert not any("--soc" in note for note in result.notes)
 
 
 @planning
@@ -236,20 +236,54 @@ def test_predictions_are_at_the_observed_clock(tmp_path):
 
 @planning
 def test_projection(tmp_path):
-    rows = [row("Add", 20), row("Copy", 400), row("Math", 300, vec=0.9, mte2=0.1), row("Few", 200, blocks=2, vec=1)]
-    path = save(tmp_path, text(rows))
-    assert analyze(path, "910B2", "910B2").projected_compute_us == pytest.approx(920)
-    add, copy, math, few = analyze(path, "910B2", "950DT_9581").kernels
+    large = "65536,1024"  # three such tensors take 252 us to move
+    rows = [row("Add", 20), row("Copy", 400, large), row("Both", 350, large, vec=0.8), row("Cached", 320)]
+    rows += [row("Math", 300, vec=0.9, mte2=0.1), row("Few", 200, blocks=2, vec=1), ROWS[-1]]
+    result = analyze(save(tmp_path, text(rows)), "910B2", ["910B2", "950DT_9581"])
     here, there = (npuplan.resolve_target(name).soc for name in ("910B2", "950DT_9581"))
+    cores = 48 * 1800 / (there.vector_cores * there.clock_mhz)
+    add = result.kernels[0]
     stock = npuplan.plan("Add", add.inputs, there.name, cache="warm", stock=True)
-    assert (add.projected_us, add.projection) == (pytest.approx(20 * stock.time_us / add.stock_us), "planned")
-    assert copy.projected_us == pytest.approx(400 * here.bandwidth_gbps / there.bandwidth_gbps)
-    assert copy.projection == "scaled by memory bandwidth"
-    assert math.projected_us == pytest.approx(300 * 48 * 1800 / (there.vector_cores * there.clock_mhz))
-    assert few.projected_us == pytest.approx(200 * 1800 / there.clock_mhz)
+    assert {k.type: (k.projected_us[there.name], k.projection[there.name]) for k in result.kernels} == {
+        "Add": (pytest.approx(20 * stock.time_us / add.stock_us), "planned"),
+        "Copy": (pytest.approx(400 * here.bandwidth_gbps / there.bandwidth_gbps), "scaled by memory bandwidth"),
+        "Both": (pytest.approx(350 * 0.8 / 0.9 * cores), "scaled by cores and clock"),
+        "Cached": (pytest.approx(320 * cores), "scaled by cores and clock"),
+        "Math": (pytest.approx(300 * cores), "scaled by cores and clock"),
+        "Few": (pytest.approx(200 * 1800 / there.clock_mhz), "scaled by cores and clock"),
+    }
+    same, other = result.projections
+    assert (same.compute_us, same.total_us) == pytest.approx((1590, result.total_us))
+    assert other.total_us == pytest.approx(sum(k.projected_us[there.name] for k in result.kernels) + 7000.5)
+    assert (other.planned_share, other.scaled_share) == pytest.approx((20 / 1590, 1570 / 1590))
 
 
 @planning
+@needs("tool.report")
+@pytest.mark.parametrize("on", ["--on 910B3 --on 950PR_9589", "--on 910B3,950PR_9589"])
+def test_every_chip_of_on_is_compared(tmp_path, on):
+    words = ["analyze", str(save(tmp_path)), "--soc", "910B2", *on.split()]
+    header = CliRunner().invoke(main, [*words, "--csv", "-"]).stdout.splitlines()[0]
+    table = CliRunner().invoke(main, words).stdout
+    assert all(f"projected_us {soc}" in header and f"\n{soc} " in table for soc in ("Ascend910B3", "Ascend950PR_9589"))
+
+
+@planning
+def test_what_would_mislead_is_refused_or_noted(tmp_path):
+    path = save(tmp_path, text([row("Add", 9000), row("Mystery", 5)]))
+    with pytest.raises(npuplan.TargetError, match="--soc"):
+        analyze(path, config={"format_version": 1})
+    result = analyze(path, "910B2")
+    assert "over twice the predicted time: 1." in result.notes[0]
+    assert not analyze(save(tmp_path, text([row("Add", 1)]), "quick.csv"), "910B2").notes
+    assert result.kernels[0].inputs == result.kernels[1].inputs
+    assert "soc.2201.acme" in analyze(path, registry=Registry({"soc.2201.acme": SimpleNamespace()})).notes[0]
+    with pytest.raises(npuplan.InputError, match="workbook; save it as CSV"):
+        analyze(save(tmp_path, b"PK", "profile.xlsx"))
+
+
+@planning
+@needs("tool.report")
 def test_the_command_prints_a_table_json_and_safe_csv(tmp_path):
     path = save(tmp_path, text([*ROWS, row("=1+1", 5), row("a;@b\x1b[2J", 4)]))
 
@@ -257,7 +291,7 @@ def test_the_command_prints_a_table_json_and_safe_csv(tmp_path):
         return CliRunner().invoke(main, ["analyze", str(path), "--soc", "910B2", *args], color=True)
 
     table = run("--on", "950PR_9589").stdout
-    assert all(word in table for word in ("headroom", "Mystery", "scaled by memory bandwidth", "communication"))
+    assert all(word in table for word in ("headroom", "Mystery", "scaled by cores", "communication"))
     assert "\x1b" not in table
     assert json.loads(run("--json").stdout) == analyze(path, "910B2").to_json()
     assert run("--csv", str(tmp_path / "out.csv")).exit_code == 0
@@ -266,6 +300,7 @@ def test_the_command_prints_a_table_json_and_safe_csv(tmp_path):
     assert sum(float(each["total_us"]) for each in written) == pytest.approx(TOTAL + 9)
     assert run("--csv", str(path)).exit_code == 2
     assert read_profile(path).rows == 28
+    assert run("--csv", str(tmp_path / "x"), "--html", str(tmp_path / "x")).exit_code == 2
 
 
 TABLE = 'soc,op,inputs,attrs,cache,duration_us\nAscend910B2,Softmax,float16:8x16,"{""axis"":0}",,4.5\n'
@@ -359,10 +394,8 @@ def test_the_measured_runs(shared):
     assert len(read_runs(shared / "measurements/kernels.csv")) == 603
 
 
-def test_html_is_written_by_the_report_plugin(tmp_path, monkeypatch):
-    calls, args = [], ["analyze", str(save(tmp_path)), "--html", "page.html"]
-    report = SimpleNamespace(write_html=lambda analysis, path: calls.append((analysis.rows, path)))
-    for plugins, status in (({}, 2), ({"tool.report": report}, 0)):
-        monkeypatch.setattr("npuplan_profile.command.default_registry", partial(Registry, plugins, installed=False))
-        assert CliRunner().invoke(main, args).exit_code == status
-    assert calls == [(26, "page.html")]
+def test_only_files_need_the_report_plugin(tmp_path, monkeypatch):
+    monkeypatch.setattr("npuplan.cli.options.default_registry", partial(Registry, installed=False))
+    args = ["analyze", str(save(tmp_path))]
+    assert "26 rows" in CliRunner().invoke(main, args).stdout
+    assert "plugins/tool/report" in CliRunner().invoke(main, [*args, "--html", str(tmp_path / "page.html")]).stderr

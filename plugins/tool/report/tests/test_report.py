@@ -63,6 +63,13 @@ def test_users_text_stays_text(tmp_path):
         assert "Measured against predicted" in page.text
 
 
+def test_a_profiles_page_plans_for_the_target_that_was_analysed(tmp_path):
+    header = "Type,Duration(us),Input Shapes,Input Data Types\n"
+    (profile := tmp_path / "kernel_details.csv").write_text(header + "Abs,50,999999,FLOAT\n")
+    page = written(tmp_path, "analyze", profile, "--soc", "910B", "--arch", 1001, "--ub-size", 65536, "--on", "910B2")
+    assert all(words in page.text for words in ("64 KiB", "On other chips", "Ascend910B2"))
+
+
 def test_a_plan_renders_in_a_notebook():
     page = Page(npuplan.plan("Gelu", ["float16:999x999"], soc="910B2")._repr_html_())
     assert ("html" in page.tags, page.tags.count("svg")) == (False, 4)

@@ -3,10 +3,12 @@ import json
 import re
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npuplan
+from npuplan.cli import main
 from npuplan.registry import default_registry
 from npuplan_scaffold import new_arch, new_soc
 
@@ -27,6 +29,18 @@ def test_a_platform_file_becomes_a_target(save, ini_text, registry_with):
     assert soc.cube_shapes == {"default": (16, 16, 8), "int8": (16, 32, 16)}
     assert (soc.bandwidth_gbps, soc.sparsity, soc.opdef_soc) == (700, True, "ascend910b")
     assert (soc.provenance["clock_mhz"], soc.provenance["bandwidth_gbps"]) == ("published", "assumed")
+
+
+@pytest.mark.parametrize(("slip", "unit"), [({"ub_size": 192}, "in bytes"), ({"bandwidth_gbps": 1.6}, "in GB/s")])
+def test_a_figure_in_the_wrong_unit_is_refused(save, ini_text, slip, unit):
+    with pytest.raises(npuplan.InputError, match=unit):
+        new_soc("Mine", ini=save(ini_text), **slip)
+
+
+def test_check_takes_a_plugins_folder(save, ini_text, tmp_path):
+    new_soc("Mine", ini=save(ini_text)).write(tmp_path / "mine")
+    results = json.loads(CliRunner().invoke(main, ["check", str(tmp_path / "mine"), "--json"]).stdout)
+    assert [result["kind"] for result in results] == ["perf-config", "socs"]
 
 
 VARIANTS = {

@@ -3,6 +3,7 @@ import csv
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -11,10 +12,11 @@ from hypothesis import strategies as st
 
 import npuplan
 from npuplan.cli import main
+from npuplan.registry import Registry
 from npuplan_sweep.cases import expand
 
 pytestmark = pytest.mark.skipif(
-    not all(map(npuplan.default_registry().has, ("arch.2201", "arch.3510", "op.Gelu", "tool.profile"))),
+    not all(map(npuplan.default_registry().has, ("arch.2201", "arch.3510", "op.Gelu", "tool.profile", "tool.report"))),
     reason="needs the full set",
 )
 SOCS = ["Ascend910B2", "Ascend950PR_9589"]
@@ -74,6 +76,25 @@ def test_a_table_however_it_was_saved(tmp_path, text):
     assert (first.attrs, first.measured_us, first.soc) == ({"approximate": "tanh"}, 2.5, "Ascend910B2")
     assert second.time_us == npuplan.plan("Add", ["float32:4", "float32"], soc="910B2").time_us
     assert npuplan.sweep(path, SOCS[1])[0].measured_us is None
+
+
+def test_socs_are_compared_on_the_cases_that_all_of_them_plan():
+    cases = [*CASES[:2], ("Abs", ["bfloat16:64"])]  # the 910A has no bfloat16, and the Kirin no clock
+    socs = ["Ascend910A", *SOCS]
+    expected = {soc: sum(npuplan.plan(*case, soc=soc).time_us for case in CASES[:2]) for soc in socs}
+    assert npuplan.sweep(cases, [*socs, "Kirin9030"]).totals() == pytest.approx(expected)
+    assert "1.00x" in run("Abs", "float16:64", "--soc", ",".join(SOCS)).stdout
+
+
+def test_a_broken_plugin_is_not_left_out_of_all(monkeypatch):
+    monkeypatch.setattr(npuplan, "default_registry", lambda: Registry({"soc.2201.acme": SimpleNamespace()}))
+    with pytest.raises(npuplan.PluginError, match="acme"):
+        npuplan.sweep(CASES[:1], "all")
+
+
+def test_a_profile_is_sent_to_analyze(tmp_path):
+    (path := tmp_path / "kernel_details.csv").write_text("Type,Duration(us),Input Shapes\nAdd,1,8\n")
+    assert "npuplan analyze" in run(path, "--soc", "910B2").stderr
 
 
 def test_text_stays_text_in_csv_and_the_table_is_never_overwritten(tmp_path):

@@ -6,9 +6,9 @@ from typing import Any
 from npuplan_profile.analysis import Analysis, Finding, analyze
 from npuplan_profile.reader import Kernel, Profile, read_profile
 from npuplan_profile.runs import Run, read_runs
-from npuplan_profile.sheet import is_blank, open_sheet
+from npuplan_profile.table import read_table
 
-__all__ = ["Analysis", "Finding", "Kernel", "Profile", "Run", "analyze", "is_blank", "open_sheet", "read_profile", "read_runs"]
+__all__ = ["Analysis", "Finding", "Kernel", "Profile", "Run", "analyze", "read_profile", "read_runs", "read_table"]
 
 
 def __getattr__(name: str) -> Any:

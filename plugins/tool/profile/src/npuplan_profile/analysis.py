@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from npuplan.registry import Registry, default_registry
 from npuplan.target import Target, get_platform_target, resolve_target
 from npuplan_profile import chips
 from npuplan_profile.reader import Kernel, Profile, Progress, read_profile
-from npuplan_profile.runs import Run, interpret
+from npuplan_profile.runs import Run, interpret, slots
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,20 @@ class Finding:
     tiling: Mapping[str, Any] | None = field(default=None, hash=False)
     headroom: float | None = None  # the fraction of `stock_us` that the best tiling saves
     saving_us: float | None = None
-    projected_us: float | None = None
-    projection: str | None = None  # how `projected_us` was reached
+    projected_us: Mapping[str, float] = field(default_factory=dict, hash=False)  # by SoC
+    projection: Mapping[str, str] = field(default_factory=dict, hash=False)  # how each of those was reached
 
-    def to_json(self) -> dict[str, Any]:
-        return {key: thaw(value) for key, value in vars(self).items()}
+
+@dataclass(frozen=True)
+class Projection:
+    """The profile on another SoC. The shares are of the measured compute time; the rest of it is left as it was."""
+
+    soc: str
+    calibration: str
+    compute_us: float
+    total_us: float  # with the rows that are set apart, as they were
+    planned_share: float
+    scaled_share: float
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,6 @@ class Analysis:
 
     profile: str
     soc: str | None
-    on: str | None
     candidates: tuple[str, ...]  # the SoCs that fit the observed cores and clock
     clock_mhz: float | None
     vector_cores: int | None
@@ -66,16 +74,36 @@ class Analysis:
     other_us: float
     modelled_share: float  # of `compute_us`
     saving_us: float
-    projected_compute_us: float | None
+    projections: tuple[Projection, ...]
     notes: tuple[str, ...]
     kernels: tuple[Finding, ...]
     set_apart: tuple[Finding, ...]
+    target: Target | None = field(repr=False, compare=False)  # as planned for: with its config, at the observed clock
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, as `analyze --json` prints it."""
-        data = {each.name: thaw(getattr(self, each.name)) for each in fields(self)}
-        lists = {key: [finding.to_json() for finding in data[key]] for key in ("kernels", "set_apart")}
+        data = {each.name: thaw(getattr(self, each.name)) for each in fields(self) if each.compare}
+        lists = {key: [thaw(vars(each)) for each in data[key]] for key in ("projections", "kernels", "set_apart")}
         return {"format_version": 1, **data, **lists}
+
+    def to_rows(self) -> Iterator[dict[str, Any]]:
+        """One for each kernel, those set apart included, with two columns for each other SoC."""
+        for finding in (*self.kernels, *self.set_apart):
+            row = thaw(vars(finding))
+            tables = {key: row.pop(key) for key in ("projected_us", "projection")}
+            yield row | {f"{key} {on.soc}": tables[key].get(on.soc) for on in self.projections for key in tables}
+
+    def by_type(self) -> list[tuple[str, list[float], str]]:
+        """Each type of kernel, the longest first: its total here and on each other SoC, and how it was projected."""
+        groups: dict[str, list[Finding]] = {}
+        for finding in self.kernels:
+            groups.setdefault(finding.type, []).append(finding)
+        rows = []
+        for name, group in groups.items():
+            times = [sum(f.projected_us[on.soc] for f in group) for on in self.projections]
+            ways = dict.fromkeys(how for f in group for how in f.projection.values())
+            rows.append((name, [sum(f.total_us for f in group), *times], "; ".join(ways)))
+        return sorted(rows, key=lambda row: -row[1][0])
 
     def __str__(self) -> str:
         from npuplan_profile.text import analysis_text
@@ -86,7 +114,7 @@ class Analysis:
 def analyze(
     profile: Profile | str | os.PathLike[str],
     soc: str | None = None,
-    on: str | None = None,
+    on: str | Sequence[str] | None = None,
     *,
     arch: str | int | None = None,
     config: Source | None = None,
@@ -95,56 +123,98 @@ def analyze(
     progress: Progress | None = None,
     registry: Registry | None = None,
 ) -> Analysis:
-    """Plan a profile's kernels on `soc`, the chip that it ran on, and project it onto `on`.
+    """Plan a profile's kernels on `soc`, the chip that it ran on, and project it onto each chip of `on`.
 
     With no chip named, nothing is planned, and `candidates` lists the chips that fit.
     """
     registry = registry or default_registry()
     where: dict[str, Any] = {"config": config, "cores": cores, "ub_size": ub_size, "registry": registry}
-    target = resolve_target(soc, arch, **where) if soc or arch or get_platform_target()[0] else None
-    other = resolve_target(on, registry=registry) if on else None
+    named = soc or arch or config or cores or ub_size or get_platform_target()[0]
+    target = resolve_target(soc, arch, **where) if named else None
+    resolved = (resolve_target(name, registry=registry) for name in ([on] if isinstance(on, str) else on or ()))
+    others = {str(other.soc.name): other for other in resolved}
     if not isinstance(profile, Profile):
         profile = read_profile(profile, progress)
     names = tuple(str(each.name) for each in chips.candidates(profile, registry.socs()))
     fit = f"Its cores and clock fit {', '.join(names) or 'no installed SoC'}"
     notes = [f"{profile.untimed_rows:,} rows have no duration and count as 0."] if profile.untimed_rows else []
+    notes += [f"Some SoCs were not considered: {cause}" for cause in registry.failures("arch", "soc").values()]
     if target is None:
-        if other:
+        if others:
             raise TargetError(f"--on also needs --soc, the chip that the profile ran on. {fit}")
         notes.append(f"A profile does not name its chip, so nothing is planned until you give --soc. {fit}.")
     else:
-        target.require_hardware()
-        if clash := chips.contradiction(profile, target.soc):
-            notes.append(f"Check --soc: {clash}. {fit}.")
-        if not chips.same_clock(profile, target.soc):
-            rated = f"{target.soc.clock_mhz:g} MHz" if target.soc.clock_mhz else "an unknown clock"
-            notes.append(f"Predicted at the observed {profile.clock_mhz:g} MHz; the SoC is listed at {rated}.")
-            target = replace(target, soc=replace(target.soc, clock_mhz=profile.clock_mhz))
-    for each in filter(None, (target, other)):
+        target = _as_observed(target, profile, fit, notes)
+    for each in filter(None, (target, *others.values())):
         if not each.soc.clock_mhz:
             raise TargetError(f"the clock of {each.soc.name or 'this chip'} is unknown, so it has no times to compare")
 
-    findings = [_finding(kernel, target, other, notes) for kernel in profile.kernels]
+    findings = [_finding(kernel, target, others, notes) for kernel in profile.kernels]
     # Kernels with no plan have no place in the ranking; they follow it, the longest first.
     findings.sort(key=lambda f: (f.saving_us is None, -(f.saving_us or 0), -f.total_us))
     kernels = tuple(f for f in findings if f.kind == "compute")
     spent = {kind: sum(f.total_us for f in findings if f.kind == kind) for kind in ("communication", "ai_cpu", "other")}
     compute_us = sum(f.total_us for f in kernels)
+    notes += _unexplained(kernels)
     return Analysis(
-        profile.path, target.soc.name if target else None, other.soc.name if other else None, names,
+        profile.path, target.soc.name if target else None, names,
         profile.clock_mhz, profile.vector_cores, profile.cube_cores, profile.rows,
         total_us=sum(f.total_us for f in findings), compute_us=compute_us,
         communication_us=spent["communication"], ai_cpu_us=spent["ai_cpu"], other_us=spent["other"],
         modelled_share=sum(f.total_us for f in kernels if f.stock_us is not None) / (compute_us or 1),
         saving_us=sum(f.saving_us or 0 for f in kernels),
-        projected_compute_us=sum(f.projected_us or 0 for f in kernels) if other else None,
+        projections=tuple(_projection(kernels, sum(spent.values()), other) for other in others.values()),
+        target=target,
         notes=tuple(dict.fromkeys(notes)), kernels=kernels, set_apart=tuple(f for f in findings if f.kind != "compute"),
     )  # fmt: skip
 
 
-def _finding(kernel: Kernel, target: Target | None, other: Target | None, notes: list[str]) -> Finding:
-    pairs = zip(kernel.input_dtypes.split(";"), kernel.input_shapes.split(";"), strict=False)
-    inputs = tuple(f"{dtype.lower().removeprefix('dt_')}:{shape.replace(',', 'x')}" for dtype, shape in pairs if shape)
+def _as_observed(target: Target, profile: Profile, fit: str, notes: list[str]) -> Target:
+    """The target at the profile's clock. Where the two disagree joins `notes`."""
+    target.require_hardware()
+    if clash := chips.contradiction(profile, target.soc):
+        notes.append(f"Check --soc: {clash}. {fit}.")
+    if chips.same_clock(profile, target.soc):
+        return target
+    rated = f"{target.soc.clock_mhz:g} MHz" if target.soc.clock_mhz else "an unknown clock"
+    notes.append(f"Predicted at the observed {profile.clock_mhz:g} MHz; the SoC is listed at {rated}.")
+    return replace(target, soc=replace(target.soc, clock_mhz=profile.clock_mhz))
+
+
+def _unexplained(kernels: Sequence[Finding]) -> list[str]:
+    """The ranking promises only what the model explains, so kernels that it far underestimates are pointed out."""
+    gaps = [(f.total_us - f.calls * f.stock_us, f) for f in kernels if f.stock_us and f.measured_us > 2 * f.stock_us]
+    if not gaps:
+        return []
+    worst = max(gaps, key=lambda gap: gap[0])[1]
+    note = (
+        f"Kernels that took over twice the predicted time: {len(gaps):,}. The {sum(g for g, _ in gaps):,.0f} us "
+        f"more are not counted as savings; most are in {worst.type} {' '.join(worst.inputs):.80}."
+    )
+    return [note]
+
+
+def _projection(kernels: Sequence[Finding], apart_us: float, other: Target) -> Projection:
+    name, measured = str(other.soc.name), sum(f.total_us for f in kernels) or 1
+    compute_us = sum(f.projected_us[name] for f in kernels)
+    planned, scaled = (
+        sum(f.total_us for f in kernels if f.projection[name].startswith(way)) / measured
+        for way in ("planned", "scaled")
+    )
+    return Projection(name, other.calibration, compute_us, compute_us + apart_us, planned, scaled)
+
+
+def _inputs(kernel: Kernel) -> tuple[str, ...]:
+    """A row's inputs, spelt as a plan's are if they can be read."""
+    try:
+        return tuple(str(each) for each in slots(kernel.input_shapes, kernel.input_dtypes, "", []) if each)
+    except Error:
+        pairs = zip(kernel.input_dtypes.lower().split(";"), kernel.input_shapes.split(";"), strict=False)
+        return tuple(f"{dtype}:{shape.replace(',', 'x')}" for dtype, shape in pairs if shape)
+
+
+def _finding(kernel: Kernel, target: Target | None, others: Mapping[str, Target], notes: list[str]) -> Finding:
+    inputs = _inputs(kernel)
     bound = chips.observed_bound(kernel, target.soc if target else None) if kernel.kind == "compute" else None
     mean = kernel.total_us / kernel.calls
     finding = Finding(kernel.type, kernel.name, kernel.kind, inputs, kernel.calls, mean, kernel.total_us, bound, bound)
@@ -158,16 +228,17 @@ def _finding(kernel: Kernel, target: Target | None, other: Target | None, notes:
         finding = replace(finding, reason=str(error))
         if isinstance(error, PluginError):
             notes.append(str(error))
-    if other is None:
-        return finding
-    ratio, how = chips.scale_by_bound(kernel, bound, target.soc, other.soc)
-    if run and finding.stock_us:
-        try:
-            # The ratio of two predictions keeps what the measurement knows of this kernel and the model does not.
-            ratio, how = (_plan(run, other, stock=True).time_us or 0) / finding.stock_us, "planned"
-        except Error as error:
-            how += f" ({error})"
-    return replace(finding, projected_us=ratio * kernel.total_us, projection=how)
+    projected_us, projection = {}, {}
+    for name, other in others.items():
+        ratio, how = chips.scale_by_bound(kernel, bound, target.soc, other.soc)
+        if run and finding.stock_us:
+            try:
+                # The ratio of two predictions keeps what the measurement knows of this kernel and the model does not.
+                ratio, how = (_plan(run, other, stock=True).time_us or 0) / finding.stock_us, "planned"
+            except Error as error:
+                how += f" ({error})"
+        projected_us[name], projection[name] = ratio * kernel.total_us, how
+    return replace(finding, projected_us=projected_us, projection=projection)
 
 
 def _plan(run: Run, target: Target, stock: bool) -> npuplan.Plan:
@@ -177,11 +248,12 @@ def _plan(run: Run, target: Target, stock: bool) -> npuplan.Plan:
 def _planned(finding: Finding, run: Run, target: Target) -> Finding:
     stock, best = _plan(run, target, stock=True), _plan(run, target, stock=False)
     stock_us, best_us = stock.time_us or 0, best.time_us or 0
-    headroom = max(0.0, stock.cycles - stock.overhead_cycles - best.cycles) / (stock.cycles or 1)
+    overhead = max(0.0, stock.overhead_cycles)
+    headroom = max(0.0, stock.cycles - overhead - best.cycles) / (stock.cycles or 1)
     # Promise no more than the model's saving, that share of the measurement, or the gap from measurement to best plan.
     saving_us = max(0.0, min(headroom * stock_us, headroom * finding.measured_us, finding.measured_us - best_us))
     return replace(
         finding, op=run.op, inputs=tuple(map(str, run.inputs)), attrs=run.attrs, assumed=run.assumed, bound=stock.bound,
-        stock_us=stock_us, overhead_us=stock_us * stock.overhead_cycles / (stock.cycles or 1), best_us=best_us,
+        stock_us=stock_us, overhead_us=stock_us * overhead / (stock.cycles or 1), best_us=best_us,
         tiling=best.tiling, headroom=headroom, saving_us=saving_us * finding.calls,
     )  # fmt: skip

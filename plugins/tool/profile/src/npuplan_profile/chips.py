@@ -52,38 +52,51 @@ def observed_bound(kernel: Kernel, soc: Soc | None) -> str | None:
     if "MTE2" in pipes:
         return "latency"
     # Without the copy pipes' times, only the size of its tensors can show that a kernel waits for memory.
-    if soc and soc.bandwidth_gbps and 2 * _bytes(kernel) / (soc.bandwidth_gbps * 1e3) >= kernel.median_us > 0:
-        return "memory"
-    return None
+    return "memory" if soc and 2 * _memory_us(kernel, soc) >= kernel.median_us > 0 else None
 
 
-def _bytes(kernel: Kernel) -> int:
+def _memory_us(kernel: Kernel, soc: Soc) -> float:
+    """The time to move a kernel's tensors once at the peak bandwidth; 0 if either is unknown."""
     try:
         tensors = slots(kernel.input_shapes, kernel.input_dtypes, "", [])
         tensors += slots(kernel.output_shapes, kernel.output_dtypes, "", [])
     except Error:
         return 0
-    return sum(tensor.elements * BITS[tensor.dtype] // 8 for tensor in tensors if tensor)
+    moved = sum(tensor.elements * BITS[tensor.dtype] // 8 for tensor in tensors if tensor)
+    return moved / (soc.bandwidth_gbps * 1e3) if soc.bandwidth_gbps else 0
 
 
 def scale_by_bound(kernel: Kernel, bound: str | None, here: Soc, there: Soc) -> tuple[float, str]:
     """The ratio of a kernel's time on `there` to its time on `here`, and what that was taken from."""
-    if bound in ("MTE2", "MTE3", "FIX", "memory"):
-        if here.bandwidth_gbps and there.bandwidth_gbps:
-            return here.bandwidth_gbps / there.bandwidth_gbps, "scaled by memory bandwidth"
-        return 1.0, "not scaled: a bandwidth is unknown"
-    if bound is None or not (here.clock_mhz and there.clock_mhz):
+    if bound is None or not (here.clock_mhz and there.clock_mhz and kernel.median_us):
         return 1.0, "not scaled: its bound is unknown"
-    ratio = here.clock_mhz / there.clock_mhz
+    if (here.cube_cores and not there.cube_cores) and kernel.core in ("AI_CORE", "MIX_AIC"):
+        return 1.0, "not scaled: the chip has no cube cores"
+    clocks, memory_us = here.clock_mhz / there.clock_mhz, _memory_us(kernel, here)
     if bound == "latency":
-        return ratio, "scaled by clock"
-    cube = bound in ("M", "MTE1") or (bound == "S" and kernel.core in ("AI_CORE", "MIX_AIC"))
-    had, has = (soc.cube_cores if cube else soc.vector_cores for soc in (here, there))
-    if not (had and has):
-        return 1.0, "not scaled: a chip lacks such cores"
+        return clocks, "scaled by clock"
+    # Copy pipes wait for memory only if the tensors are large for the time. Otherwise they work out of L2.
+    streams = 2 * memory_us >= kernel.median_us
+    busy = {"memory": min(memory_us, kernel.median_us), **kernel.pipes_us}
+    longest = kernel.pipes_us.get(bound, busy["memory"])
+    scaled = []
+    for pipe, time in busy.items():
+        if pipe == "memory" or (streams and pipe in ("MTE2", "MTE3", "FIX")):
+            if not (here.bandwidth_gbps and there.bandwidth_gbps):
+                return 1.0, "not scaled: a bandwidth is unknown"
+            ratio, basis = here.bandwidth_gbps / there.bandwidth_gbps, "memory bandwidth"
+        else:
+            ratio, basis = clocks * _cores_ratio(kernel, pipe, here, there), "cores and clock"
+        scaled.append((ratio * min(time / longest, 1), f"scaled by {basis}"))
+    return max(scaled)  # once its bound is eased, a kernel waits for whatever is then the busiest
+
+
+def _cores_ratio(kernel: Kernel, pipe: str, here: Soc, there: Soc) -> float:
+    cube = pipe in ("M", "MTE1", "FIX") or (pipe in ("S", "MTE2") and kernel.core in ("AI_CORE", "MIX_AIC"))
+    had, has = (max(soc.cube_cores if cube else soc.vector_cores, 1) for soc in (here, there))
     used = kernel.mix_block_dim if kernel.core == "MIX_AIC" and not cube else kernel.block_dim
     # A kernel that left cores idle gains nothing from more of them.
-    ratio *= used / min(used, has) if 0 < used < had else had / has
-    if bound == "M":
+    ratio = used / min(used, has) if 0 < used < had else had / has
+    if pipe == "M":
         ratio *= math.prod(here.cube_shape("float16") or ()) / math.prod(there.cube_shape("float16") or ())
-    return ratio, f"scaled by {'cube' if cube else 'vector'} cores and clock"
+    return ratio

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from npuplan.configs import pairs_text
 from npuplan.errors import Error, InputError, UnsupportedError, unknown
 from npuplan.registry import Registry, default_registry
 from npuplan.tensor import Tensor, as_tensor
 from npuplan_profile.reader import MARKS, Kernel, find_files, read_profile
-from npuplan_profile.sheet import Sheet, is_blank, open_sheet
+from npuplan_profile.sheet import is_blank, open_sheet
+from npuplan_profile.table import Entry, read_table
 
 MAX_RUNS = 100_000
 _DENSE = frozenset({"", "ND", "NC", "NCL", "NLC", "NCHW", "NHWC", "HWCN", "NCDHW", "NDHWC"})
@@ -79,23 +79,19 @@ def interpret(kernel: Kernel, registry: Registry, clock_mhz: float | None = None
         raise InputError(f"{operator.name} cannot read this row ({type(error).__name__}: {error})") from error
     if made and any(outs) and not any(t and (t.dtype, t.elements) == (made[0].dtype, made[0].elements) for t in outs):
         raise InputError(f"as read, it would give {made[0]}, which is not among the profile's outputs")
-    assumed += [f"{name}={_show(value)}" + " (default)" * (name not in given) for name, value in attrs.items()]
+    assumed += [pairs_text({name: value}) + " (default)" * (name not in given) for name, value in attrs.items()]
     return Run(
         operator.name, tuple(inputs), attrs, kernel.median_us, "warm", None, clock_mhz, kernel.calls, "", tuple(assumed)
     )
-
-
-def _show(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def read_runs(path: str | os.PathLike[str], registry: Registry | None = None) -> list[Run]:
     """The rows of a table with the columns op, inputs and duration_us; or a profile's kernels that a plugin reads."""
     registry = registry or default_registry()
     expected = "a profile, or of a table with the columns op, inputs and duration_us"
-    with open_sheet(find_files(Path(path))[0], MARKS, expected) as sheet:
+    with open_sheet(find_files(Path(path))[0], ("op", *MARKS), expected) as sheet:
         if sheet.column("op") is not None:
-            return _table(sheet)
+            return [_run(entry, count) for count, entry in enumerate(read_table(sheet.path), 1)]
     profile, runs = read_profile(path), []
     for kernel in profile.kernels:
         if kernel.kind == "compute" and kernel.median_us:
@@ -106,34 +102,17 @@ def read_runs(path: str | os.PathLike[str], registry: Registry | None = None) ->
     return runs
 
 
-def _table(sheet: Sheet) -> list[Run]:
-    names = ("op", "inputs", "attrs", "cache", "soc", "source", "duration")
-    places = {name: sheet.column(name) for name in names}
-    if (timed := places["duration"]) is None or places["inputs"] is None:
-        raise InputError(f"{sheet.path} needs the columns op, inputs and duration_us")
-    runs: list[Run] = []
-    for row in sheet.records():
-        cells = {
-            name: "" if place is None or is_blank(row[place]) else row[place].strip() for name, place in places.items()
-        }
-        if not (time := sheet.time(row, timed)) or not cells["op"]:
-            raise sheet.error("give an operator, and a duration above zero")
-        if len(runs) == MAX_RUNS:
-            raise sheet.error(f"more than {MAX_RUNS:,} runs; give a sample of them")
-        if (cache := cells["cache"].lower() or "cold") not in ("cold", "warm"):
-            raise sheet.error(unknown("cache state", cache, ("cold", "warm")))
-        try:
-            attrs = json.loads(cells["attrs"] or "{}")
-        except (ValueError, RecursionError):
-            attrs = None
-        if not isinstance(attrs, dict):
-            raise sheet.error(f'attrs must be a JSON object, such as {{"axis": 1}}, not {cells["attrs"]!r:.60}')
-        try:
-            inputs = tuple(map(as_tensor, re.findall(r"[^\s;]+", cells["inputs"])))
-        except Error as error:
-            raise sheet.error(str(error)) from None
-        time *= sheet.scale(timed)
-        runs.append(Run(cells["op"], inputs, attrs, time, cache, cells["soc"] or None, source=cells["source"]))
-    if not runs:
-        raise InputError(f"{sheet.path} has a header but no runs")
-    return runs
+def _run(entry: Entry, count: int) -> Run:
+    try:
+        if not (entry.op and entry.duration_us):
+            raise InputError("give an operator, and a duration_us above zero")
+        if count > MAX_RUNS:
+            raise InputError(f"more than {MAX_RUNS:,} runs; give a sample of them")
+        if entry.cache not in (None, "cold", "warm"):
+            raise InputError(unknown("cache state", entry.cache, ("cold", "warm")))
+        if isinstance(entry.attrs, str):
+            raise InputError(f'attrs must be a JSON object, such as {{"axis": 1}}, not {entry.attrs!r:.60}')
+        inputs = tuple(map(as_tensor, entry.inputs))
+    except Error as error:
+        raise InputError(f"{entry.place}: {error}") from None
+    return Run(entry.op, inputs, entry.attrs, entry.duration_us, entry.cache or "cold", entry.soc, source=entry.source)

@@ -134,12 +134,19 @@ class Sheet:
             raise self.error(f"{len(row)} cells under a header of {width}; {cause}")
         return (row + [""] * width)[:width]
 
+    @property
+    def place(self) -> str:
+        """The file, and the line that was read last."""
+        return f"{self.path}, line {self._skipped + self.rows.line_num}"
+
     def error(self, message: str) -> InputError:
-        return InputError(f"{self.path}, line {self._skipped + self.rows.line_num}: {message}")
+        return InputError(f"{self.place}: {message}")
 
 
 @contextmanager
 def open_sheet(path: Path, marks: Collection[str], expected: str) -> Iterator[Sheet]:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".et"):
+        raise InputError(f"{path} is a workbook; save it as CSV UTF-8")
     try:
         # Only titles and kernels' own names can hold bytes that are not UTF-8, and nothing is computed from those.
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:

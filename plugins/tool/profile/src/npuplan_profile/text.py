@@ -1,26 +1,12 @@
-"""An analysis as tables for a terminal, and as CSV."""
+"""An analysis as tables for a terminal."""
 
 from __future__ import annotations
 
-import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Sequence
 
-from npuplan.cli.options import csv_text, table_text
+from npuplan.cli.options import table_text
 from npuplan_profile.analysis import Analysis, Finding
-
-
-def analysis_csv(analysis: Analysis) -> str:
-    """One row for each kernel, those set apart included."""
-
-    def cell(value: object) -> object:
-        if isinstance(value, Mapping):
-            return json.dumps(value)
-        return " ".join(value) if isinstance(value, list) else value
-
-    rows = (map(cell, finding.to_json().values()) for finding in (*analysis.kernels, *analysis.set_apart))
-    return csv_text([each.name for each in fields(Finding)], rows)
 
 
 def analysis_text(analysis: Analysis, top: int = 20) -> str:
@@ -37,17 +23,12 @@ def analysis_text(analysis: Analysis, top: int = 20) -> str:
             f"Planned {a.modelled_share:.0%} of compute time on {a.soc or 'this chip'}; "
             f"better tilings could save {_us(a.saving_us)} us"
         )
-    if a.projected_compute_us is not None:
-        scaled = sum(f.total_us for f in a.kernels if f.projection != "planned") / (a.compute_us or 1)
-        lines.append(
-            f"On {a.on}: compute {_us(a.projected_compute_us)} us, {a.projected_compute_us / (a.compute_us or 1):.2f}x "
-            f"the time; {scaled:.0%} of it has no plan and is scaled by its bound. Other rows are not projected"
-        )
     lines += [f"Note: {note}" for note in a.notes]
+    lines += _projections(a, top) if a.projections else []
     lines += _section(
-        "Planned, by the time that could be saved (us; measured, stock and best are per call)", planned, a, top
+        "Planned, by the time that could be saved (us; total and saving are over all calls)", planned, top
     )
-    lines += _section("Without a plan, by measured time (us)", [f for f in a.kernels if f.stock_us is None], a, top)
+    lines += _section("Without a plan, by measured time (us)", [f for f in a.kernels if f.stock_us is None], top)
     if a.set_apart:
         calls, times = Counter[tuple[str, str]](), dict[tuple[str, str], float]()
         for f in a.set_apart:
@@ -58,26 +39,44 @@ def analysis_text(analysis: Analysis, top: int = 20) -> str:
     return "\n".join(lines)
 
 
-def _section(title: str, findings: Sequence[Finding], analysis: Analysis, top: int) -> list[str]:
+def _projections(a: Analysis, top: int) -> list[str]:
+    def times(time: float, measured: float) -> str:
+        return f"{_us(time)} ({time / (measured or 1):.2f}x)"
+
+    chips = [(a.soc or "this chip", _us(a.compute_us), _us(a.total_us), *[""] * 3)]
+    chips += [
+        (on.soc, times(on.compute_us, a.compute_us), times(on.total_us, a.total_us), f"{on.planned_share:.0%}",
+         f"{on.scaled_share:.0%}", on.calibration)
+        for on in a.projections
+    ]  # fmt: skip
+    types = [(name[:32], *map(_us, spent), _clip(how, 70)) for name, spent, how in a.by_type()[:top]]
+    return [
+        "",
+        "On other chips (us; all rows includes communication and the rest, unchanged)",
+        table_text(("SoC", "compute", "all rows", "planned", "scaled by bound", "calibration"), chips),
+        "",
+        table_text(("kernel", "measured", *(on.soc for on in a.projections), "how"), types),
+    ]
+
+
+def _section(title: str, findings: Sequence[Finding], top: int) -> list[str]:
     if not findings:
         return []
-    rows = [_columns(finding, analysis) for finding in findings[:top]]
+    rows = [_columns(finding) for finding in findings[:top]]
     lines = ["", title, table_text(list(rows[0]), [list(row.values()) for row in rows])]
     if rest := findings[top:]:
         lines.append(f"... and {len(rest)} more, {_us(sum(f.total_us for f in rest))} us; raise --top, or use --csv")
     return lines
 
 
-def _columns(f: Finding, analysis: Analysis) -> dict[str, object]:
+def _columns(f: Finding) -> dict[str, object]:
     inputs = " ".join(f.inputs)
-    columns: dict[str, object] = {"kernel": (f.type or f.name)[:32], "inputs": _clip(inputs, 56), "calls": f.calls}
+    columns: dict[str, object] = {"kernel": (f.type or f.name)[:32], "inputs": _clip(inputs, 44), "calls": f.calls}
     columns |= {"total": _us(f.total_us), "measured": _us(f.measured_us)}
     if f.stock_us is not None:
         columns |= {"stock": _us(f.stock_us), "(overhead)": _us(f.overhead_us), "best": _us(f.best_us)}
         columns |= {"headroom": f"{f.headroom:.0%}", "saving": _us(f.saving_us)}
     columns["bound"] = f.bound
-    if analysis.on:
-        columns |= {"projected": _us(f.projected_us), "how": _clip(f.projection or "", 60)}
     if f.stock_us is not None:
         columns["assumed"] = ", ".join(f.assumed)
     elif f.reason:

@@ -9,7 +9,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from npuplan import Plan
 from npuplan_report.timeline import Timeline
@@ -44,6 +44,9 @@ def _logarithmic(axes: Axes, which: str = "xy") -> None:
         axis = getattr(axes, f"{name}axis")
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}" if 1 <= value < 1e7 else f"{value:g}"))
         axis.set_minor_formatter(NullFormatter())
+        low, high = axis.get_view_interval()
+        if high < 100 * low:  # or there may be one label, or none
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
 
 
 def _label(text: str, most: int = 52) -> str:

@@ -1,7 +1,7 @@
 """What each kind of page says. The templates escape every text."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import jinja2
 
 import npuplan
 from npuplan import InputError, Plan
+from npuplan.configs import pairs_text
 from npuplan_report import charts
 from npuplan_report.timeline import timeline
 
@@ -32,13 +33,12 @@ def _time(us: float | None) -> str | None:
     return None if us is None else f"{us:,.2f} us"
 
 
-def _words(mapping: Any) -> str:
-    return " ".join(f"{name}={str(value).lower()}" for name, value in (mapping or {}).items())
-
-
-def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> Part:
-    cut = f"The first {MAX_TABLE_ROWS:,} of {len(rows):,} rows; --csv writes them all." * (len(rows) > MAX_TABLE_ROWS)
-    return Part(title, cut, header=header, rows=rows[:MAX_TABLE_ROWS])
+def _table(title: str, rows: Sequence[Mapping[str, object]], count: int | None = None, note: str = "") -> Part:
+    """The first of `count` rows, less the columns that are empty in all of them."""
+    rows, count = rows[:MAX_TABLE_ROWS], count or len(rows)
+    cut = f" The first {len(rows):,} of {count:,} rows; --csv writes them all." * (count > len(rows))
+    header = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
+    return Part(title, note + cut, header=header, rows=[[row[name] for name in header] for row in rows])
 
 
 def _plan(plan: Plan) -> Page:
@@ -50,11 +50,10 @@ def _plan(plan: Plan) -> Page:
         "Block dim": plan.block_dim,
         "Calibration": plan.calibration,
         "L2 at the start": plan.cache,
-        "Tiling": _words({"schedule": plan.schedule, **plan.tiling}),
+        "Tiling": pairs_text({"schedule": plan.schedule, **plan.tiling}),
     }
-    shared = f" Copies take {line.stretch:.1f} times as long as alone, as the cores share the memory." * (
-        line.stretch > 1.05
-    )
+    shared = f" Copies take {line.stretch:.1f} times as long as alone, as the cores share the memory."
+    shared *= line.stretch > 1.05
     bound = plan.job.target.registry.tool("explain").explain_bound(plan.bound)
     parts = [
         Part("Pipe timeline", f"Block 0. Bound by {plan.bound}: {bound}.{shared}", charts.pipes(plan, line)),
@@ -69,65 +68,61 @@ def _plan(plan: Plan) -> Page:
     return f"{plan.op} {' '.join(map(str, plan.inputs))} on {plan.soc or plan.npu_arch}", figures, parts
 
 
+def _ms(us: float, measured_us: float = 0) -> str:
+    return f"{us / 1e3:,.{2 if us >= 1e3 else 4}f} ms" + (f" ({us / measured_us:.2f}x)" if measured_us else "")
+
+
+def _projections(analysis: Any) -> list[Part]:
+    chips = [
+        {
+            "SoC": on.soc, "Compute": _ms(on.compute_us, analysis.compute_us),
+            "All rows": _ms(on.total_us, analysis.total_us), "Planned": f"{on.planned_share:.0%}",
+            "Scaled by bound": f"{on.scaled_share:.0%}", "Calibration": on.calibration,
+        }
+        for on in analysis.projections
+    ]  # fmt: skip
+    names = ["Measured", *(on.soc for on in analysis.projections)]
+    types = [
+        {"Kernel": name, **dict(zip(names, map(_time, times), strict=True)), "How": how}
+        for name, times, how in analysis.by_type()
+    ]
+    note = "All rows includes communication and the rest, unchanged."
+    return [_table("On other chips", chips, note=note), _table("By type of kernel", types)]
+
+
 def _analysis(analysis: Any) -> Page:
     kernels = analysis.kernels
     figures: dict[str, object] = {
-        "Total time": f"{analysis.total_us / 1e3:,.2f} ms",
-        "Compute": f"{analysis.compute_us / 1e3:,.2f} ms",
+        "Total time": _ms(analysis.total_us),
+        "Compute": _ms(analysis.compute_us),
         "Planned share of compute": f"{analysis.modelled_share:.0%}",
-        "Could be saved": f"{analysis.saving_us / 1e3:,.2f} ms",
-        f"Compute on {analysis.on}": analysis.on and f"{analysis.projected_compute_us / 1e3:,.2f} ms",
+        "Could be saved": _ms(analysis.saving_us),
         "Rows": f"{analysis.rows:,}",
     }
     longest = sorted(kernels, key=lambda each: -each.total_us)[: _CHART_ROWS // 2]
-    header = [
-        "Kernel",
-        "Inputs",
-        "Calls",
-        "Measured",
-        "Stock",
-        "Best",
-        "Bound",
-        "Saving",
-        "Assumed, or why it has no plan",
-    ]
-    rows = [
-        [
-            k.type,
-            " ".join(k.inputs),
-            k.calls,
-            *map(_time, (k.measured_us, k.stock_us, k.best_us)),
-            k.bound,
-            _time(k.saving_us),
-            k.reason or "; ".join(k.assumed),
-            *[_time(k.projected_us)] * bool(analysis.on),
-        ]
+    spent = [(" ".join([k.type, *k.inputs]), k.total_us, k.saving_us or 0) for k in longest]
+    pairs = [(k.measured_us, k.stock_us) for k in kernels if k.stock_us and k.measured_us]
+    ranking = [
+        {
+            "Kernel": k.type, "Inputs": " ".join(k.inputs), "Calls": k.calls, "Measured": _time(k.measured_us),
+            "Stock": _time(k.stock_us), "Best": _time(k.best_us), "Bound": k.bound, "Saving": _time(k.saving_us),
+            "Assumed, or why it has no plan": k.reason or "; ".join(k.assumed),
+        }
         for k in kernels
+    ]  # fmt: skip
+    apart = [
+        {"Kernel": k.type, "Kind": k.kind, "Calls": k.calls, "Total": _time(k.total_us)} for k in analysis.set_apart
     ]
     parts = [
-        Part(
-            "Where the time goes",
-            " ".join(analysis.notes),
-            charts.spending([(" ".join([k.type, *k.inputs]), k.total_us, k.saving_us or 0) for k in longest]),
-        ),
-        Part(
-            "Measured against predicted",
-            "One dot for each planned kernel, against its stock prediction.",
-            charts.against([(k.measured_us, k.stock_us) for k in kernels if k.stock_us and k.measured_us]),
-        ),
-        _table(
-            "Kernels, by the time that could be saved", header + [f"Total on {analysis.on}"] * bool(analysis.on), rows
-        ),
-        _table(
-            "Set apart",
-            ["Kernel", "Kind", "Calls", "Total"],
-            [[k.type, k.kind, k.calls, _time(k.total_us)] for k in analysis.set_apart],
-        ),
+        *(_projections(analysis) if analysis.projections else ()),
+        Part("Where the time goes", " ".join(analysis.notes), charts.spending(spent)),
+        Part("Measured against predicted", "Each dot is a planned kernel's stock time.", charts.against(pairs)),
+        _table("Kernels, by the time that could be saved", ranking, note="Savings are over all calls."),
+        _table("Set apart", apart),
     ]
-    if analysis.soc and kernels and kernels[0].op:
-        first = kernels[0]
-        plan = npuplan.plan(first.op, first.inputs, analysis.soc, attrs=first.attrs, cache="warm")
-        title, _, more = _plan(plan)
+    if kernels and (first := kernels[0]).op:
+        best = npuplan.plan(first.op, first.inputs, attrs=first.attrs, cache="warm", target=analysis.target)
+        title, _, more = _plan(best)
         parts += [
             Part(f"{part.title}: the best plan of the first kernel", f"{title}. {part.note}", part.svg) for part in more
         ]
@@ -135,16 +130,13 @@ def _analysis(analysis: Any) -> Page:
 
 
 def _sweep(sweep: Any) -> Page:
-    def case(row: Any) -> str:
-        return f"{row.op} {row.inputs} {row.attrs if isinstance(row.attrs, str) else _words(row.attrs)}".strip()
-
-    timed = [row for row in sweep.rows if row.time_us]
-    cases = list(dict.fromkeys(map(case, timed)))
+    timed = [(row.call, row) for row in sweep.rows if row.time_us]
+    cases = list(dict.fromkeys(call for call, _ in timed))
     drawn = cases[:: max(-(-len(cases) // _CHART_ROWS), 1)]
     series: dict[str, dict[str, float]] = {}
-    for row in timed:
-        if case(row) in drawn:
-            series.setdefault(str(row.soc), {})[case(row)] = row.time_us
+    for call, row in timed:
+        if call in drawn:
+            series.setdefault(str(row.soc), {})[call] = row.time_us
     fastest = sorted(series, key=lambda soc: (-len(series[soc]), sum(series[soc].values())))
     chips = fastest[:: max(-(-len(fastest) // _CHART_CHIPS), 1)]
     note = f"{len(drawn)} of {len(cases):,} cases and {len(chips)} of {len(fastest)} SoCs, evenly spaced."
@@ -154,34 +146,16 @@ def _sweep(sweep: Any) -> Page:
         "With no plan": f"{sum(row.error is not None for row in sweep.rows):,}",
         "Commonest bounds": ", ".join(f"{bound} ({count:,})" for bound, count in bounds),
     }
-    rows = [
-        [
-            case(row),
-            row.soc,
-            _time(row.time_us),
-            _time(row.measured_us),
-            row.bound,
-            row.calibration,
-            row.error or _words(row.tiling),
-        ]
-        for row in sweep.rows
-    ]
+    rows = [{name.capitalize(): cell for name, cell in row.cells().items()} for row in sweep.rows[:MAX_TABLE_ROWS]]
+    totals = sweep.totals()
+    sums = [{"SoC": soc, "Time": _ms(time, min(totals.values()))} for soc, time in totals.items()]
+    partial = len(drawn) < len(cases) or len(chips) < len(fastest)
+    pairs = [(row.measured_us, row.time_us) for _, row in timed if row.measured_us]
     parts = [
-        Part(
-            "Time by case and SoC",
-            note * (len(drawn) < len(cases) or len(chips) < len(fastest)),
-            charts.across_chips({soc: series[soc] for soc in chips}, drawn),
-        ),
-        Part(
-            "Measured against predicted",
-            "",
-            charts.against([(r.measured_us, r.time_us) for r in timed if r.measured_us]),
-        ),
-        _table(
-            "Rows",
-            ["Case", "SoC", "Predicted", "Measured", "Bound", "Calibration", "Tiling, or why there is none"],
-            rows,
-        ),
+        Part("Time by case and SoC", note * partial, charts.across_chips({soc: series[soc] for soc in chips}, drawn)),
+        _table("By SoC", sums * (len(sums) > 1), note="The sum over the cases that all of them plan."),
+        Part("Measured against predicted", "", charts.against(pairs)),
+        _table("Rows", rows, len(sweep.rows)),
     ]
     return f"A sweep of {'stock kernels' if sweep.stock else 'best tilings'}", figures, parts
 

@@ -67,7 +67,8 @@ def new_op(name: str, *, prototype: PathLike | None = None, registry: Registry |
     except InputError as error:
         raise InputError(f"{prototype}: a default_value is wrong: {error}") from None
     package = distribution.replace("-", "_")
-    notes.insert(0, f"It adds up its inputs for now: write build and golden in src/{package}/__init__.py.")
+    todo = "write build and golden in" if prototype else "declare yours in op.json, and write build and golden in"
+    notes.insert(0, f"It adds up its {len(inputs)} inputs for now: {todo} src/{package}/__init__.py.")
     table = {column[:required]: column[len(inputs) :] for column in reversed(columns)}
     return assemble(
         distribution,

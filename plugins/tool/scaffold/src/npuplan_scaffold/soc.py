@@ -44,8 +44,15 @@ def new_soc(
     fitted_on = _fitted_on(layer, registry, architecture) if layer else None
     model = model or existing or fitted_on
     name, distribution = str(existing.name) if existing else name, distribution_name("soc", key)
-    stated = {"vector_cores": cores, "UB": ub_size, "clock_mhz": clock_mhz, "bandwidth_gbps": bandwidth_gbps}
-    stated = {figure: value for figure, value in stated.items() if value is not None}
+    given = {"vector_cores": cores, "UB": ub_size, "clock_mhz": clock_mhz, "bandwidth_gbps": bandwidth_gbps}
+    stated: dict[str, Any] = {figure: value for figure, value in given.items() if value is not None}
+    # The commonest slips are KiB for bytes and TB/s for GB/s.
+    for figure, least, unit in (
+        ("UB", 4096, "--ub-size is in bytes"),
+        ("bandwidth_gbps", 10, "--bandwidth is in GB/s"),
+    ):
+        if 0 < stated.get(figure, least) < least:
+            raise InputError(f"{unit}, so {stated[figure]:g} is too small for a chip; give at least {least}")
 
     # pip replaces a distribution of the same name, so a plugin made again must hold all that the first one did.
     previous = [p.load() for p in registry.plugins if p.distribution and p.distribution.name == distribution]

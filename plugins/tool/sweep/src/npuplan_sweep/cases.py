@@ -1,16 +1,14 @@
 """The cases of a sweep: a call with placeholders, or a table."""
 
 import itertools
-import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from npuplan import InputError, default_registry
-from npuplan.errors import unknown
 
 MAX_CASES = 1_000_000  # times the SoCs
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
@@ -58,7 +56,7 @@ def expand(call: Sequence[str], attrs: Sequence[str], loops: Sequence[str]) -> l
     values = {name.strip(): _values(name, text) for name, _, text in (loop.partition("=") for loop in loops)}
     used = {name for word in (*call, *attrs) for name in _PLACEHOLDER.findall(word)}
     for name in sorted(used - values.keys()):
-        raise InputError(f"{unknown('placeholder', name, values)}; give its values with --for {name}=...")
+        raise InputError(f"{{{name}}} has no values; give them with --for {name}=64,128 or --for {name}=64..4096")
     if used != values.keys() or len(values) < len(loops):
         raise InputError("give each --for name once, and use it in the call, as in float16:{N}x4096 --for N=64..4096")
     check_size(math.prod(map(len, values.values())))
@@ -70,28 +68,6 @@ def expand(call: Sequence[str], attrs: Sequence[str], loops: Sequence[str]) -> l
     return [(filled(call, chosen), filled(attrs, chosen)) for chosen in choices]
 
 
-def read_cases(path: str | Path) -> list[Case]:
-    """A CSV table with the columns op and inputs, and optionally attrs (JSON), soc, cache and duration_us."""
-    tables, cases = default_registry().tool("profile"), []
-    with tables.open_sheet(Path(path), ("op",), "a table with the columns op and inputs") as sheet:
-        places = {name: sheet.column(name) for name in ("op", "inputs", "attrs", "soc", "cache")}
-        timed = sheet.column("duration")
-        if places["inputs"] is None:
-            raise InputError(f"{path} needs the columns op and inputs")
-        for row in sheet.records():
-            cells = {name: "" if i is None or tables.is_blank(row[i]) else row[i].strip() for name, i in places.items()}
-            try:
-                attrs = json.loads(cells["attrs"] or "{}")
-            except (ValueError, RecursionError):
-                attrs = None
-            time = None if timed is None else sheet.time(row, timed)
-            inputs, attrs = (
-                re.findall(r"[^\s;]+", cells["inputs"]),
-                attrs if isinstance(attrs, dict) else cells["attrs"],
-            )
-            where = cells["soc"] or None, cells["cache"].lower() or None
-            cases.append(Case(cells["op"], inputs, attrs, *where, time * sheet.scale(timed) if time else None))
-            check_size(len(cases))
-    if not cases:
-        raise InputError(f"{path} has a header but no cases")
-    return cases
+def read_cases(path: Path) -> Iterator[Case]:
+    for row in default_registry().tool("profile").read_table(path):
+        yield Case(row.op, row.inputs, row.attrs, row.soc, row.cache, row.duration_us)

@@ -1,68 +1,54 @@
 """`npuplan sweep`."""
 
-import contextlib
-import json
 import os
-import sys
-from collections.abc import Callable
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import click
 
-from npuplan import InputError, default_registry, hookimpl
+from npuplan import InputError, hookimpl
 from npuplan.cli import options
-from npuplan.files import write_text
-from npuplan_sweep.cases import Case, expand, read_cases
-from npuplan_sweep.running import CHUNK, Row, Sweep, sweep
+from npuplan_sweep.cases import MAX_CASES, Case, expand, read_cases
+from npuplan_sweep.running import CHUNK, Sweep, sweep
 
 
 def _cases(arguments: tuple[str, ...], attrs: tuple[str, ...], loops: tuple[str, ...]) -> list[Case]:
-    if _is_table(arguments):
+    if len(arguments) == 1 and ("." in arguments[0] or Path(arguments[0]).is_file()):
         if attrs or loops:
             raise InputError("--attr and --for go with a call; in a table, write each case's attrs in its row")
-        return read_cases(arguments[0])
+        return list(islice(read_cases(Path(arguments[0])), MAX_CASES + 1))
     calls = expand(arguments, attrs, loops)
     return [Case(op.strip(), call[1:], options.pairs(pairs)) for call, pairs in calls for op in call[0].split(",")]
 
 
-def _is_table(arguments: tuple[str, ...]) -> bool:
-    return len(arguments) == 1 and ("." in arguments[0] or Path(arguments[0]).is_file())
+def _run(cases: list[Case], socs: list[str], jobs: int | None, **more: Any) -> Sweep:
+    if jobs == 1 or (len(cases) * len(socs or [1]) <= CHUNK and "all" not in map(str.lower, socs)):
+        return sweep(cases, socs, **more)
+    from concurrent.futures import ProcessPoolExecutor
+
+    executor = ProcessPoolExecutor(jobs or os.cpu_count())
+    try:
+        return sweep(cases, socs, executor=executor, **more)
+    finally:
+        executor.shutdown(cancel_futures=True)
 
 
-def _cells(row: Row) -> dict[str, Any]:
-    tiling = " ".join(f"{name}={str(value).lower()}" for name, value in (row.tiling or {}).items())
-    return {**vars(row), "attrs": row.attrs if isinstance(row.attrs, str) else json.dumps(row.attrs), "tiling": tiling}
-
-
-def _table(result: Sweep) -> str:
-    rows = []
-    for row in result.rows:
-        call = " ".join([row.op, row.inputs, *[_cells(row)["attrs"]] * bool(row.attrs)])
-        time = f"{row.time_us:,.2f} us" if row.time_us else row.cycles and f"{row.cycles:,.0f} cycles"
-        rows.append([call, row.soc, time, row.bound, row.calibration, row.error or _cells(row)["tiling"]])
-    header = [
-        "case",
-        "soc",
-        "stock time" if result.stock else "time",
-        "bound",
-        "calibration",
-        "tiling, or why there is none",
-    ]
-    return options.table_text(header, rows)
-
-
-def _progress(stack: contextlib.ExitStack) -> Callable[[int, int], None] | None:
-    if not sys.stderr.isatty():
-        return None
-    from rich import console, progress
-
-    # With no refresh thread, it is safe to fork the workers.
-    bar = stack.enter_context(
-        progress.Progress(console=console.Console(stderr=True), transient=True, auto_refresh=False)
-    )
-    task = bar.add_task("Planning", total=None)
-    return lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
+def _text(result: Sweep, files: list[str]) -> str:
+    if files:
+        failed = sum(row.error is not None for row in result.rows)
+        text = f"Wrote {' and '.join(files)}: {len(result):,} rows, of which {failed:,} have no plan"
+    else:
+        rows = [row.cells() for row in result.rows]
+        shown = [name for name in rows[0] if any(row[name] for row in rows)]
+        header = ["stock time" if name == "predicted" and result.stock else name for name in shown]
+        text = options.table_text(header, (map(row.get, shown) for row in rows))
+    if len(totals := result.totals()) < 2:
+        return text
+    least = min(totals.values())
+    sums = [(soc, f"{time:,.2f} us", f"{time / least:.2f}x") for soc, time in totals.items()]
+    return f"{text}\n\n{options.table_text(('soc', 'the cases that all plan', 'of the fastest'), sums)}"
 
 
 @click.command("sweep")
@@ -78,8 +64,8 @@ def _progress(stack: contextlib.ExitStack) -> Callable[[int, int], None] | None:
 @options.cache
 @click.option("--stock", is_flag=True, help="Predict the vendor's stock kernels instead of the best tilings.")
 @click.option("--jobs", type=click.IntRange(1, 1024), help="Processes to use.  [default: all cores]")
-@click.option("--csv", type=click.Path(dir_okay=False), help="Write the rows to this CSV file; - for stdout.")
-@click.option("--html", type=click.Path(dir_okay=False), help="Write a self-contained report to this file.")
+@options.csv
+@options.html
 @options.json
 def command(
     arguments: tuple[str, ...], loops: tuple[str, ...], socs: tuple[str, ...], attrs: tuple[str, ...], jobs: int | None,
@@ -89,32 +75,9 @@ def command(
 
     For example: npuplan sweep Add,Mul float16:{N}x4096 float16:4096 --for N=1..8192 --soc 910B2,950PR_9589
     """
-    if csv == "-" and as_json:
-        raise InputError("--json and --csv - both print to stdout; give --csv a file")
-    for output in filter(None, (csv, html)):
-        if _is_table(arguments) and Path(output).resolve() == Path(arguments[0]).resolve():
-            raise InputError(f"{output} is the table of cases itself; write to another file")
-    report = default_registry().tool("report") if html else None
-    cases, names = _cases(arguments, attrs, loops), [name.strip() for each in socs for name in each.split(",")]
-    with contextlib.ExitStack() as stack:
-        executor = None
-        if jobs != 1 and (len(cases) * len(names or [1]) > CHUNK or "all" in map(str.lower, names)):
-            from concurrent.futures import ProcessPoolExecutor
-
-            executor = ProcessPoolExecutor(jobs or os.cpu_count())
-            stack.callback(executor.shutdown, cancel_futures=True)
-        result = sweep(cases, names, executor=executor, progress=_progress(stack), **more)
-    if report:
-        report.write_html(result, html)
-    if csv:
-        text = options.csv_text(list(vars(result[0])), (_cells(row).values() for row in result.rows))
-        if csv == "-":
-            return click.echo(text, nl=False)
-        write_text(csv, text.encode("utf-8-sig"))  # Excel needs the mark to read UTF-8
-    if as_json:
-        return options.print_json(result.to_json())
-    failed = sum(row.error is not None for row in result.rows)
-    return click.echo(f"{len(result):,} rows, of which {failed:,} have no plan" if csv or html else _table(result))
+    work = partial(_run, _cases(arguments, attrs, loops), ",".join(socs).replace(",", " ").split(), jobs, **more)
+    text = partial(_text, files=[*filter(None, (csv, html))])
+    options.deliver(work, text, [Path(arguments[0])] * (len(arguments) == 1), csv=csv, html=html, as_json=as_json)
 
 
 @hookimpl

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import npuplan
-from npuplan.configs import read_json, thaw
+from npuplan.configs import pairs_text, read_json, thaw
 from npuplan.hardware import Soc
+from npuplan.registry import soc_key
 from npuplan.tensor import as_tensor
 from npuplan_sweep.cases import Case, check_size, read_cases
 
@@ -36,6 +39,21 @@ class Row:
     calibration: str | None = None
     error: str | None = None
 
+    @property
+    def call(self) -> str:
+        attrs = self.attrs if isinstance(self.attrs, str) else pairs_text(self.attrs)
+        return f"{self.op} {self.inputs} {attrs}".strip()
+
+    def cells(self) -> dict[str, str | None]:
+        """The row as a table shows it."""
+        time = f"{self.time_us:,.2f} us" if self.time_us else f"{self.cycles:,.0f} cycles" if self.cycles else None
+        measured = f"{self.measured_us:,.2f} us" if self.measured_us else None
+        tiling = self.error or pairs_text(self.tiling or {})
+        return {
+            "case": self.call, "soc": self.soc, "predicted": time, "measured": measured, "bound": self.bound,
+            "calibration": self.calibration, "tiling, or why there is none": tiling,
+        }  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Sweep(Sequence[Row]):
@@ -53,6 +71,20 @@ class Sweep(Sequence[Row]):
     def to_json(self) -> dict[str, Any]:
         return {"format_version": 1, "stock": self.stock, "rows": [dict(vars(row)) for row in self.rows]}
 
+    def to_rows(self) -> Iterator[dict[str, Any]]:
+        return (vars(row) | {"tiling": pairs_text(row.tiling or {})} for row in self.rows)
+
+    def totals(self) -> dict[str, float]:
+        """Microseconds by SoC, the least first, over the cases that all plan. A SoC with no time is left out."""
+        times: dict[str, list[tuple[tuple[str, str], float]]] = {}
+        for row in self.rows:
+            if row.soc and row.time_us:
+                times.setdefault(row.soc, []).append(((row.call, row.cache), row.time_us))
+        counts = [Counter(case for case, _ in timed) for timed in times.values()]
+        shared = {case for count in counts[:1] for case in count if all(count[case] == c[case] for c in counts)}
+        sums = {soc: sum(time for case, time in timed if case in shared) for soc, timed in times.items()}
+        return dict(sorted(sums.items(), key=lambda item: item[1])) if shared else {}
+
 
 def _text(tensor: Any) -> str:
     """Arrays are not sent to workers, only what they are."""
@@ -69,11 +101,13 @@ def _plan_chunk(cases: Sequence[Case], stock: bool, options: Mapping[str, Any]) 
     for case in cases:
         row = Row(case.op, " ".join(case.inputs), thaw(case.attrs), case.soc, str(case.cache), case.measured_us)
         try:
+            if not case.op:
+                raise npuplan.InputError("this case names no operator")
             if isinstance(case.attrs, str):
                 raise npuplan.InputError('attrs must be a JSON object, such as {"axis": 1}')
             plan = npuplan.plan(
-                case.op, case.inputs, attrs=case.attrs, cache=case.cache, stock=stock, target=target(case.soc, case.arch),
-                tiling=options.get("tiling"),
+                case.op, case.inputs, attrs=case.attrs, cache=case.cache, stock=stock,
+                target=target(case.soc, case.arch), tiling=options.get("tiling"),
             )  # fmt: skip
         except npuplan.Error as error:
             rows.append(replace(row, error=" ".join(str(error).split())))
@@ -85,13 +119,15 @@ def _plan_chunk(cases: Sequence[Case], stock: bool, options: Mapping[str, Any]) 
     return rows
 
 
-def _chips(socs: str | Sequence[str], options: Mapping[str, Any]) -> list[tuple[str | None, str]]:
+def _chips(socs: str | Sequence[str], options: Mapping[str, Any]) -> list[tuple[str | None, str | None]]:
     """Full names and architectures. A misspelt name would fail every case, so it is refused first."""
     where = {name: value for name, value in options.items() if name != "tiling"}
-    chips: list[Soc] = []
+    registry, chips = npuplan.default_registry(), list[Soc]()
     for name in [socs] if isinstance(socs, str) else socs:
         if name.lower() == "all":
-            chips += npuplan.default_registry().socs(options.get("arch"))
+            # Architecture by architecture, so that a broken plugin is an error and not some rows fewer.
+            archs = [options["arch"]] if "arch" in options else registry.names("arch")
+            chips += [soc for arch in archs for soc in registry.socs(registry.arch(arch).npu_arch)]
         else:
             chips.append(npuplan.resolve_target(name, **where).soc)
     return list(dict.fromkeys((chip.name, chip.npu_arch) for chip in chips))
@@ -101,7 +137,7 @@ def _jobs(
     cases: Iterable[Any] | str | os.PathLike[str], socs: str | Sequence[str], cache: str, options: Mapping[str, Any]
 ) -> Iterator[Case]:
     chips = _chips(socs, options)
-    given = read_cases(os.fspath(cases)) if isinstance(cases, str | os.PathLike) else cases
+    given = read_cases(Path(cases)) if isinstance(cases, str | os.PathLike) else cases
     for count, each in enumerate(given, 1):
         check_size(count * max(len(chips), 1))
         try:
@@ -111,7 +147,7 @@ def _jobs(
         inputs = [_text(tensor) for tensor in ([case.inputs] if isinstance(case.inputs, str) else case.inputs)]
         for soc, arch in chips or [(case.soc, case.arch)]:
             # A timing says nothing about another chip.
-            spellings = {(name or "").lower().removeprefix("ascend") for name in (case.soc, soc)}
+            spellings = {soc_key(name or "") for name in (case.soc, soc)}
             measured = case.measured_us if len(spellings) == 1 or (not case.soc and len(chips) == 1) else None
             yield Case(case.op, inputs, case.attrs, soc, case.cache or cache, measured, arch)
 
@@ -135,9 +171,13 @@ def sweep(
         soc = npuplan.resolve_target().soc
         options = {"arch": soc.npu_arch, "cores": soc.vector_cores, "ub_size": soc.memories["UB"], **options}
         todo = [replace(case, soc=soc.name) for case in todo]
-    # Neighbours then share their traced kernels.
-    order = sorted(range(len(todo)), key=lambda i: (todo[i].soc or "", str(todo[i].op)))
-    chunks = [[todo[i] for i in order[start : start + CHUNK]] for start in range(0, len(order), CHUNK)]
+    # Tracing an operator on a SoC costs as much as hundreds of plans, so as few workers as possible do it.
+    groups: dict[tuple[str, str], list[int]] = {}
+    for i, case in enumerate(todo):
+        groups.setdefault((case.soc or "", str(case.op)), []).append(i)
+    size = min(max(len(todo) // 32, CHUNK), 4 * CHUNK)
+    parts = [group[start : start + size] for group in groups.values() for start in range(0, len(group), size)]
+    order, chunks = [i for part in parts for i in part], [[todo[i] for i in part] for part in parts]
     rows: list[Row] = []
     for done in (executor.map if executor else map)(
         functools.partial(_plan_chunk, stock=stock, options=options), chunks

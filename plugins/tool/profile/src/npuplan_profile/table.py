@@ -1,0 +1,58 @@
+"""Tables of calls, which `sweep` plans and `calibrate` fits."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from npuplan.errors import InputError
+from npuplan_profile.reader import MARKS
+from npuplan_profile.sheet import is_blank, open_sheet
+
+_EXPECTED = "a table with the columns op and inputs"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row, with its cells parsed but not judged."""
+
+    place: str  # the file and the line
+    op: str
+    inputs: tuple[str, ...]
+    attrs: Mapping[str, Any] | str = field(hash=False)  # the cell's text, if that is no JSON object
+    soc: str | None
+    cache: str | None
+    duration_us: float | None
+    source: str
+
+
+def read_table(path: Path) -> Iterator[Entry]:
+    """The rows under the columns op and inputs, and optionally attrs, soc, cache, duration_us and source."""
+    with open_sheet(path, ("op", *MARKS), _EXPECTED) as sheet:
+        places = {name: sheet.column(name) for name in ("op", "inputs", "attrs", "soc", "cache", "source")}
+        if sheet.column("inputshapes") is not None:
+            raise InputError(f"{path} is a profile, not {_EXPECTED}; `npuplan analyze --on` compares chips on it")
+        if places["op"] is None or places["inputs"] is None:
+            raise InputError(f"{path} needs the columns op and inputs")
+        timed, row = sheet.column("duration"), None
+        for row in sheet.records():
+            cells = {name: "" if i is None or is_blank(row[i]) else row[i].strip() for name, i in places.items()}
+            time = None if timed is None else (sheet.time(row, timed) or 0) * sheet.scale(timed)
+            yield Entry(
+                sheet.place, cells["op"], tuple(re.findall(r"[^\s;]+", cells["inputs"])), _attrs(cells["attrs"]),
+                cells["soc"] or None, cells["cache"].lower() or None, time or None, cells["source"],
+            )  # fmt: skip
+    if row is None:
+        raise InputError(f"{path} has a header but no rows")
+
+
+def _attrs(cell: str) -> Mapping[str, Any] | str:
+    try:
+        attrs = json.loads(cell or "{}")
+    except (ValueError, RecursionError):
+        return cell
+    return attrs if isinstance(attrs, dict) else cell
