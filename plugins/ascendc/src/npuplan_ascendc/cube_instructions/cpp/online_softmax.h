@@ -23,7 +23,7 @@ __aicore__ inline void OnlineSoftmax(const AscendC::LocalTensor<T>& dst, const A
     uint32_t rowCount = rows;
     uint32_t weightCount = 64;
     __VEC_SCOPE__ {
-        Reg::RegTensor<float> x, folded, top, factor, limit, lanes, column;
+        Reg::RegTensor<float> x, folded, top, factor, limit, lanes;
         Reg::RegTensor<T> narrow, packed;
         Reg::MaskReg all = Reg::CreateMask<float>();
         Reg::MaskReg eachRow = Reg::UpdateMask<float>(rowCount);
@@ -39,8 +39,8 @@ __aicore__ inline void OnlineSoftmax(const AscendC::LocalTensor<T>& dst, const A
             for (uint16_t pass = 0; pass < passes; ++pass) {
                 Reg::MaskReg seen = Reg::UpdateMask<float>(remaining);
                 if constexpr (MASKED) {
-                    Reg::Adds(column, lanes, pass * 64.0f, all);
-                    Reg::Compare<float, AscendC::CMPMODE::LE>(seen, column, limit, seen);
+                    Reg::Compare<float, AscendC::CMPMODE::LE>(seen, lanes, limit, seen);
+                    Reg::Adds(limit, limit, -64.0f, all);
                 }
                 Reg::LoadAlign(x, in + row * pitch + pass * 64);
                 Reg::Max<float, Reg::MaskMergeMode::MERGING>(folded, folded, x, seen);
@@ -69,8 +69,8 @@ __aicore__ inline void OnlineSoftmax(const AscendC::LocalTensor<T>& dst, const A
             for (uint16_t pass = 0; pass < passes; ++pass) {
                 Reg::MaskReg seen = Reg::UpdateMask<float>(remaining);
                 if constexpr (MASKED) {
-                    Reg::Adds(column, lanes, pass * 64.0f, all);
-                    Reg::Compare<float, AscendC::CMPMODE::LE>(seen, column, limit, seen);
+                    Reg::Compare<float, AscendC::CMPMODE::LE>(seen, lanes, limit, seen);
+                    Reg::Adds(limit, limit, -64.0f, all);
                 }
                 Reg::LoadAlign(x, in + row * pitch + pass * 64);
                 Reg::Muls(x, x, scale, seen);
