@@ -75,7 +75,7 @@ class Built:
         return [self._answer(line) for line in done.stdout.splitlines()]
 
     def _answer(self, line):
-        head, data, *outputs, log = line.split("|")
+        head, data, *outputs, log = line.split("\t")
         ok, *launch = map(int, head.split())
         record = np.array(data.split(), np.int64).view(self._layout(512))[0]
         names = {number: name for name, number in GE_DTYPES.items()}

@@ -261,7 +261,8 @@ def test_a_hand_written_kernel_takes_a_golden(tmp_path):
 FORMULAS = [
     lambda n: n // 3, lambda n: n % 3, lambda n: ceil_div(n, 3), lambda n: 7 - (n - 2) * (n // 2), lambda n: -n * 2**20,
     lambda n: where(n < 0, 1, where(n > 2, 2, 3)) * 5, lambda n: floor(n / 4), lambda n: maximum(n, 0) * (n // 2 % 2),
-    lambda n: floor(log2(maximum(n, 1))), lambda n: floor(power(2, maximum(n, 0))) + 1, lambda n: (n < 0) | (n > 2) & (n < 5),
+    lambda n: floor(log2(maximum(n, 1))), lambda n: floor(power(2, maximum(n, 0))) + 1,
+    lambda n: (n < 0) | (n > 2) & (n < 5),
 ]  # fmt: skip
 
 

@@ -9,7 +9,6 @@ import npuplan
 from npuplan import Tensor, UnsupportedError, codegen, dtypes
 from npuplan.expr import substitute
 from npuplan.planner import Job, find_operator
-from npuplan.tensor import as_tensor
 from npuplan_codegen.text import camel
 
 REGISTRY = npuplan.default_registry()

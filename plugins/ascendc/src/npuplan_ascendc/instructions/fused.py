@@ -13,7 +13,7 @@ from npuplan.program import Call, View, walk
 from npuplan_ascendc.costs import prices
 from npuplan_ascendc.instructions import pointwise, rules
 
-REG = "AscendC::Reg::"
+REG = "Reg::"
 _FUSABLE = {*pointwise.BINARY, *pointwise.WITH_SCALAR, *pointwise.UNARY}
 _FUSABLE |= {"Duplicate", "Cast", "Compare", "Compares", "Select"}
 _RENAMED = {"ShiftLeft": "ShiftLefts", "ShiftRight": "ShiftRights"}
@@ -39,6 +39,7 @@ class Body:
 
     def __init__(self, cpp: Printer, lane: int) -> None:
         self.cpp, self.lane = cpp, lane
+        cpp.define("namespace Reg = AscendC::Reg;")
         self.outside: dict[str, str] = {}  # C++ evaluated before the vector scope -> its declaration
         self.names: dict[str, str] = {}
         self.registers: dict[str, str] = {}  # name -> type
@@ -114,7 +115,7 @@ class Body:
         rounding = "UNKNOWN" if exact else "CAST_RINT" if mode == "NONE" else f"CAST_{mode}"
         layout = "UNKNOWN" if into == out_of else "ZERO"
         saturation = "UNKNOWN" if into > out_of or (to_float and not from_float) else "NO_SAT" if to_float else "SAT"
-        trait = f"TRAIT_{layout}_{saturation}_{rounding.removeprefix('CAST_')}"
+        trait = f"{src.dtype}_TO_{dst.dtype}".upper() + ("" if exact else rounding.removeprefix("CAST"))
         self.cpp.define(
             f"constexpr {REG}CastTrait {trait} = {{{REG}RegLayout::{layout}, {REG}SatMode::{saturation},\n"
             f"    {REG}MaskMergeMode::ZEROING, AscendC::RoundMode::{rounding}}};"

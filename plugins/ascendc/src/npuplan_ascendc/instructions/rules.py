@@ -68,7 +68,7 @@ def cast(cpp: Printer, dtype: str, value: Any) -> str:
 
 def braces(cpp: Printer, struct: str, *fields: tuple[str, Any]) -> str:
     """A parameter struct from (dtype, value) pairs."""
-    values = (str(value) if isinstance(value, int) else cast(cpp, dtype, value) for dtype, value in fields)
+    values = (cpp(n) if isinstance(n, int) or dtype == "int64" else cast(cpp, dtype, n) for dtype, n in fields)
     return f"AscendC::{struct}{{{', '.join(values)}}}"
 
 

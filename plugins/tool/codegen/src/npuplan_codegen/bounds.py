@@ -1,68 +1,116 @@
-"""A lower bound on a tiling's cycles from its outer choices alone, so that the host can skip the inner ones."""
+"""A lower bound on a tiling's cycles from its outer choices alone, so that the host can skip the inner ones.
+
+It rests on what holds of every estimate: no pipe outlasts its core, no count or cost is negative, and a loop that is
+priced runs at least once.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable, Mapping
+from typing import TypeGuard
 
 from npuplan.chip import Estimate
-from npuplan.expr import Expr, Num, maximum, minimum, total
+from npuplan.expr import Expr, Num, maximum, minimum, substitute, total, where
 
+Factors = tuple[Num, ...]
 # Quotients are opened before they are rounded or replaced, so that a count of tiles cancels their mean length.
-_ORDER = ("mul", "div", "sum", "max", "min", "where", "ceildiv", "var")
+_ORDER = ("sum", "max", "min", "where", "ceildiv", "var")
 
 
-def least_cycles(estimate: Estimate, is_open: Callable[[Expr], bool], lows: Mapping[str, Num]) -> Num:
-    """The launch and the busiest pipe, whatever the values that are still open. `lows` are the knobs' least.
+class Bounds:
+    """`is_open` says whether a value depends on an inner choice, and `lows` are the knobs' least values."""
 
-    It rests on what holds of every estimate: no pipe outlasts its core, and no count or cost is negative.
-    """
+    def __init__(self, is_open: Callable[[Expr], bool], lows: Mapping[str, Num]) -> None:
+        self.is_open, self.lows = is_open, lows
+        self.least, self.exact = functools.cache(self._least), functools.cache(self._exact)
 
-    @functools.cache
-    def least(factors: tuple[Num, ...], divisors: tuple[Num, ...]) -> Num:
+    def cycles(self, estimate: Estimate) -> Num:
+        busiest = _largest([self.least((cycles,)) for cycles in estimate.pipes.values()])
+        return _largest([self.least((estimate.parts["launch"],)) + busiest, self.least((estimate.cycles,))])
+
+    def _open(self, value: Num) -> TypeGuard[Expr]:
+        return isinstance(value, Expr) and self.is_open(value)
+
+    def _cancelled(self, factors: Factors, divisors: Factors) -> tuple[Factors, Factors]:
+        """The same quotient, with open products and quotients taken apart and like factors struck out."""
+        above, below = list[Num](), list[Num]()
+        pending = [*((each, above, below) for each in factors), *((each, below, above) for each in divisors)]
+        for value, side, other in pending:
+            if not self._open(value) or not (value.op == "div" or _product(value)):
+                other.remove(value) if value in other else side.append(value)
+            elif value.op == "div":
+                pending += [(value.args[0], side, other), (value.args[1], other, side)]
+            else:
+                pending += [(each, side, other) for each in _product(value)]
+        return tuple(above), tuple(below)
+
+    def _exact(self, value: Num) -> Num:
+        """The value with nothing open in it, if all that cancels; else the value as it is."""
+        if not self._open(value) or value.op == "var":
+            return value
+        if value.op == "div" or _product(value):
+            above, below = ([*map(self.exact, side)] for side in self._cancelled((value,), ()))
+            return value if any(map(self._open, above + below)) else _quotient(above, below)
+        parts = {each: self.exact(each) for each in value.args if isinstance(each, Expr)}
+        return value if any(map(self._open, parts.values())) else substitute(value, {}, parts)
+
+    def _least(self, factors: Factors, divisors: Factors = ()) -> Num:
         """Of the product of `factors` over that of `divisors`."""
-        for each in divisors:
-            if each in factors:
-                return least(_without(factors, each), _without(divisors, each))
-            if isinstance(each, Expr) and is_open(each) and (parts := _product(each)):
-                return least(factors, _without(divisors, each) + parts)
-        unknown = [each for each in factors if isinstance(each, Expr) and is_open(each)]
+        above, below = ([*map(self.exact, side)] for side in self._cancelled(factors, divisors))
+        unknown = [each for each in above if self._open(each)]
         if not unknown:
-            undecided = any(isinstance(each, Expr) and is_open(each) for each in divisors)
-            return 0 if undecided else math.prod(factors) / math.prod(divisors)
+            return 0 if any(map(self._open, below)) else _quotient(above, below)
         if any(each.op not in _ORDER for each in unknown):
             return 0
         node = min(unknown, key=lambda each: _ORDER.index(each.op))
-        rest, args = _without(factors, node), node.args
-        if node.op in ("div", "ceildiv"):
-            return least((*rest, args[0]), (*divisors, args[1]))
-        if parts := _product(node):
-            return least(rest + parts, divisors)
+        above.remove(node)
+
+        def instead(factor: Num, *divisor: Num) -> Num:
+            return self.least((*above, factor), (*below, *divisor))
+
         if node.op == "var":
-            return least((*rest, lows.get(args[0], 0)), divisors)
+            return instead(self.lows.get(node.args[0], 0))
+        if node.op == "ceildiv":
+            return instead(*node.args)
         if node.op == "sum":
-            terms = [(args[0], 1), *zip(args[1::2], args[2::2], strict=True)]
-            if any(weight < 0 for weight, _ in terms):
-                return 0
-            return total(weight * least((*rest, term), divisors) for weight, term in terms if weight)
-        arms = [least((*rest, arm), divisors) for arm in args[-2:]]
+            terms = _terms(node)
+            if all(weight > 0 for weight in terms.values()):
+                return total(weight * instead(term) for term, weight in terms.items())
+            parts = [w * (self.least((term,)) if w > 0 else self._most(term)) for term, w in terms.items()]
+            return 0 if -math.inf in parts else instead(maximum(total(parts), 0))
+        arms = [instead(arm) for arm in node.args[-2:]]
+        if node.op == "where" and not self._open(node.args[0]):
+            return where(node.args[0], *arms)
         return _largest(arms) if node.op == "max" else 0 if 0 in arms else minimum(*arms)
 
-    busiest = _largest([least((cycles,), ()) for cycles in estimate.pipes.values()])
-    return least((estimate.parts["launch"],), ()) + busiest if isinstance(busiest, Expr) else 0
+    def _most(self, value: Num) -> Num:
+        if not self._open(value := self.exact(value)):
+            return value
+        falls = value.op == "div" and not self._open(value.args[0])
+        return value.args[0] / smallest if falls and (smallest := self.least(value.args[1:])) != 0 else math.inf
+
+
+def _terms(node: Expr) -> dict[Num, float]:
+    """A sum's weights by term, without any pair `trips * step - step`, which is never negative."""
+    terms: dict[Num, float] = {1: node.args[0], **dict(zip(node.args[2::2], node.args[1::2], strict=True))}
+    for term, weight in [*terms.items()]:
+        if isinstance(term, Expr) and term.op == "mul" and term.args[0].op == "ceildiv":
+            if -weight <= terms.get(term.args[1], 0) < 0:
+                terms[term] = terms[term.args[1]] = 0
+    return {term: weight for term, weight in terms.items() if weight}
+
+
+def _quotient(above: list[Num], below: list[Num]) -> Num:
+    return math.prod(above) / math.prod(below) if below else math.prod(above)
 
 
 def _largest(values: list[Num]) -> Num:
     return maximum(*([each for each in values if each != 0] or [0]))
 
 
-def _without(values: tuple[Num, ...], one: Num) -> tuple[Num, ...]:
-    at = values.index(one)
-    return values[:at] + values[at + 1 :]
-
-
-def _product(node: Expr) -> tuple[Num, ...]:
+def _product(node: Expr) -> Factors:
     """Its factors, if it is a product."""
     scaled = node.op == "sum" and len(node.args) == 3 and not node.args[0] and node.args[1] > 0
     return node.args[1:] if scaled else node.args if node.op == "mul" else ()

@@ -18,10 +18,11 @@ from npuplan_codegen.text import Names
 _OWN = ("np", "compute", "ATTRIBUTES", "OUTPUT_DTYPES", "_convert")
 _FORMULAS = {
     "add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "div": "{0} / {1}", "neg": "-{0}",
-    "lt": "{0} < {1}", "le": "{0} <= {1}", "gt": "{0} > {1}", "ge": "{0} >= {1}", "eq": "{0} == {1}", "ne": "{0} != {1}",
-    "max": "np.maximum({0}, {1})", "min": "np.minimum({0}, {1})", "where": "np.where({0}, {1}, {2})",
-    "pow": "np.power({0}, {1})", "relu": "np.maximum({0}, 0)", "rsqrt": "1 / np.sqrt({0})",
-    "sigmoid": "np.exp(-np.logaddexp(0, -{0}))", "erf": "np.vectorize(math.erf, otypes=[float])({0})",
+    "lt": "{0} < {1}", "le": "{0} <= {1}", "gt": "{0} > {1}", "ge": "{0} >= {1}", "eq": "{0} == {1}",
+    "ne": "{0} != {1}", "max": "np.maximum({0}, {1})", "min": "np.minimum({0}, {1})",
+    "where": "np.where({0}, {1}, {2})", "pow": "np.power({0}, {1})", "relu": "np.maximum({0}, 0)",
+    "rsqrt": "1 / np.sqrt({0})", "sigmoid": "np.exp(-np.logaddexp(0, -{0}))",
+    "erf": "np.vectorize(math.erf, otypes=[float])({0})",
     **{name: f"np.{name}({{0}})" for name in ("abs", "exp", "log", "sqrt", "tanh", "sin", "cos", "rint")},
 }  # fmt: skip
 
@@ -133,7 +134,7 @@ class _Rewriter(ast.NodeTransformer):
 def from_graph(graph: Graph, ends: Interface) -> Golden:
     """A line for each step. Axes count from the end, so that the same lines serve any rank."""
     names = Names((*_OWN, *(port.name for port in ends.inputs)))
-    values, lines = [port.name for port in ends.inputs], []
+    values, lines = [port.name for port in ends.inputs], list[str]()
     live = set(graph.outputs)
     for i in reversed(range(len(graph.steps))):
         live.update(graph.steps[i].inputs * (i in live))

@@ -26,7 +26,7 @@ CORE_HELPERS = MappingProxyType(
 )
 HOST_HELPERS = MappingProxyType(
     {
-        "Nearest": "// Adding 1.5 * 2^52 drops the fraction. On plain x86-64, std::floor and std::ceil are slow library calls.\n"
+        "Nearest": "// Adding 1.5 * 2^52 drops the fraction. On plain x86-64, std::floor is a slow library call.\n"
         "inline double Nearest(double a) { return a + 0x1.8p52 - 0x1.8p52; }",
         "Floor": "inline double Floor(double a) { return Nearest(a) - (Nearest(a) > a ? 1.0 : 0.0); }",
         "Ceil": "inline double Ceil(double a) { return Nearest(a) + (Nearest(a) < a ? 1.0 : 0.0); }",

@@ -25,6 +25,7 @@ class Line(NamedTuple):
 class Function:
     """`reads` are the sizes and knobs that it takes from the tiling data."""
 
+    parameters: tuple[str, ...]
     body: str
     includes: tuple[str, ...]
     definitions: tuple[str, ...]
@@ -40,7 +41,8 @@ def function(
     trial = _Writer(kernel, target, known, marked := _Marked())
     trial.statements(kernel.body, ())
     taken = {name.removeprefix("_") for name in trial.spoken - marked.given}
-    writer = _Writer(kernel, target, known, Names((*_OWN, *parameters, *taken)), trial.escaping())
+    writer = _Writer(kernel, target, known, Names((*_OWN, *taken)), trial.escaping())
+    parameters = [writer.names(("parameter", name), name) for name in parameters]
     body = writer.statements(kernel.body, ())
     storage = [*writer.global_tensors(parameters), Line(""), *writer.local_tensors()]
     derived = [Line(f"const int64_t {name} = {value};", name) for name, value in writer.derived.items()]
@@ -48,6 +50,7 @@ def function(
     mentions = frozenset(name for line in lines for name in identifiers(line))
     includes = tuple(each for each in writer.definitions if each.startswith("#include"))
     return Function(
+        tuple(name if name in mentions else f"/* {name} */" for name in parameters),
         "\n".join(INDENT + line if line else "" for line in lines),
         includes,
         tuple(each for each in writer.definitions if each not in includes),

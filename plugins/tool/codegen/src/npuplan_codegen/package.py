@@ -9,12 +9,12 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from npuplan import InputError, Plan, Target, UnsupportedError, dtypes, resolve_target
 from npuplan.files import PathLike, write_tree
 from npuplan.planner import find_operator
-from npuplan.result import Frozen
 from npuplan_codegen import golden as goldens
 from npuplan_codegen import schedules, text
 from npuplan_codegen.helpers import CORE_HELPERS, HOST_HELPERS, used
@@ -89,8 +89,8 @@ def emit(
         write_tree(output, files, force)
     return Package(
         ends.name, target.soc.name, target.arch.npu_arch,
-        Frozen({each.key: each.kernel.name for each in solution.schedules}),
-        None if shapes.unknowns else solution.plan, Frozen(files), None if output is None else Path(output),
+        MappingProxyType({each.key: each.kernel.name for each in solution.schedules}),
+        None if shapes.unknowns else solution.plan, MappingProxyType(files), None if output is None else Path(output),
     )  # fmt: skip
 
 

@@ -65,13 +65,12 @@ def solve(shapes: Shapes, ends: Interface, tiling: Mapping[str, Any], cache: str
     for key, kernel in enumerate(job.kernels):
         knobs = {knob.name: prose(knob.help) for knob in kernel.knobs}
         known = {name: size for name, size in fixed.items() if name not in knobs} | pins
-        if not shapes.unknowns:
-            if key != plan.tiling_key:
-                continue
-            known |= {name: int(value) for name, value in plan.tiling.items()}
-        elif tiling.get("schedule", kernel.name) != kernel.name or not pins.keys() <= knobs.keys():
-            continue
-        elif not search.possible(job, kernel, known):
+        if shapes.unknowns:
+            allowed = tiling.get("schedule", kernel.name) == kernel.name and pins.keys() <= knobs.keys()
+            wanted = allowed and search.possible(job, kernel, known)
+        else:
+            wanted, known = key == plan.tiling_key, known | {name: int(n) for name, n in plan.tiling.items()}
+        if not wanted:
             continue
         offered = {name: fields(name) for name in (*job.problem.sizes, *knobs) if name not in known}
         function = kernels.function(kernel, job.target, [each.name for each in ends.tensors], known, offered)
@@ -103,8 +102,8 @@ def _trial(shapes: Shapes, tiling: Mapping[str, Any], cache: str) -> tuple[dict[
         tensors = [Tensor(each.dtype, shapes.at(each.shape, sample)) for each in job.inputs]
         try:
             return sample, Job.of(job.operator, tensors, job.attrs, job.target).plans(tiling, cache)[0]
-        except CostError as error:
-            raise CostError(f"{error}; a model must be written over npuplan.expr to be searched and emitted") from error
+        except CostError:
+            raise
         except Error as error:
             failure = failure or error
     raise failure or UnsupportedError(f"found no extents that {job.operator.name} takes here; fix more of them")

@@ -15,7 +15,8 @@ from npuplan.expr import CONDITIONS, Expr, Num, eq, every, is_real, log2, nodes,
 from npuplan.planner import Job
 from npuplan.program import Kernel, Knob, Let, Loop, walk
 from npuplan.search import IS_STOCK, conditions
-from npuplan_codegen.bounds import least_cycles
+from npuplan_codegen.bounds import Bounds
+from npuplan_codegen.nest import Walk, nest
 from npuplan_codegen.spelling import ATOM, PRODUCT, HostSpeller, Text
 from npuplan_codegen.text import Names, camel, indented, prose
 
@@ -43,9 +44,12 @@ def possible(job: Job, kernel: Kernel, known: Mapping[str, Num]) -> bool:
     checks = [bound for knob in kernel.knobs for bound in _range(knob, known)]
     checks += [met for met, _ in conditions(kernel, job.target.soc)]
     try:
-        return all(substitute(met, known) != 0 for met in checks)
+        left = [substitute(met, known) for met in checks]
     except ZeroDivisionError:
         return False
+    lows = {var(knob.name, multiple=knob.multiple): knob.low for knob in kernel.knobs}
+    limits = [met.args for met in left if isinstance(met, Expr) and met.op == "le" and met.args[0] in lows]
+    return 0 not in left and all((lows[knob] <= limit) != 0 for knob, limit in limits)
 
 
 def _range(knob: Knob, pins: Collection[str]) -> Iterator[Num]:
@@ -135,28 +139,26 @@ class _Loops(Statements):
         self.kernel, self.pins, self.estimate = kernel, pins, estimate
         self.free = [knob for knob in kernel.knobs if knob.name not in pins]
         self.stock = kernel.stock != 0 and any(knob.stock is not None for knob in self.free)
-        self.choices = {
+        choices = {
             knob.name: where(IS_STOCK, knob.stock, knob.candidate)
             if self.stock and knob.stock is not None
             else knob.candidate
             for knob in self.free
         }
-        stepped = variables(*self.choices.values())
-        # A flag changes little of the cost, so its loop is innermost.
-        self.loops = sorted((k for k in kernel.knobs if k.step.args[0] in stepped), key=lambda knob: knob.flag)
+        self.loops, self.choices = nest(kernel.knobs, choices)
         self.lines = [[] for _ in range(len(self.loops) + 1)]
-        self.depths = {knob.step.args[0]: i for i, knob in enumerate(self.loops, 1)}
+        self.depths = {each.variable: i for i, each in enumerate(self.loops, 1)}
         for name, choice in self.choices.items():
             self.depths[name] = self.level(choice)
         used = kernel.used()
-        self.checks = {met: "" for knob in kernel.knobs for met in self._range(knob)}
+        self.checks = {met: "" for knob in kernel.knobs for met in self._range(knob, choices.get(knob.name))}
         self.checks |= {met: "room in " * (what in used) + what for met, what in conditions(kernel, job.target.soc)}
         self.bounds = {level: bound for level in range(len(self.loops)) if (bound := self._bound(level)) != 0}
         self.titles = _titles(kernel, estimate)
 
-    def _range(self, knob: Knob) -> list[Num]:
+    def _range(self, knob: Knob, choice: Num | None) -> list[Num]:
         """The knob's bounds, unless every step is already known to keep them."""
-        choice, found = self.choices.get(knob.name), [*_range(knob, self.pins)]
+        found = [*_range(knob, self.pins)]
         if choice is None:
             return [substitute(met, self.pins) for met in found]
         if {*variables(choice)} <= {knob.step.args[0], "is_stock"}:
@@ -167,11 +169,11 @@ class _Loops(Statements):
 
     def _bound(self, level: int) -> Num:
         """Only where it depends on this loop, and enough candidates lie inside."""
-        inside = sum(knob.steps for knob in self.loops[level:] if not knob.flag)
+        inside = sum(each.knob.steps for each in self.loops[level:] if not each.knob.flag)
         if not level or inside < _FEW_CANDIDATES:
             return 0
         lows = {knob.name: knob.low for knob in self.free}
-        bound = least_cycles(self.estimate, lambda value: self.level(value) > level, lows)
+        bound = Bounds(lambda value: self.level(value) > level, lows).cycles(self.estimate)
         return bound if self.level(bound) == level else 0
 
     def _fix(self, level: int) -> list[str]:
@@ -192,14 +194,29 @@ class _Loops(Statements):
                 lines += [f"if (!{code}) {{", f"    {'continue' if level else 'return'};{why}", "}"]
         if level in self.bounds:
             code = self.operand(self.bounds[level]).code
-            lines += [f"if ({code} > best.cycles) {{", "    continue;  // its busiest pipe alone takes longer", "}"]
+            lines += [f"if ({code} > best.cycles) {{", "    continue;  // nothing inside can be as fast", "}"]
         return before
 
     def _repeats(self, level: int, fixed: list[Knob]) -> bool:
         """Whether neighbouring steps may give one value, and so the same candidates."""
-        knob = self.loops[level - 1]
-        users = [name for name, choice in self.choices.items() if knob.step.args[0] in variables(choice)]
-        return knob.steps > 2 and bool(fixed) and users == [fixed[0].name]
+        loop = self.loops[level - 1]
+        users = [name for name, choice in self.choices.items() if loop.variable in variables(choice)]
+        return loop.knob.steps > 2 and not loop.outer and bool(fixed) and users == [fixed[0].name]
+
+    def _opening(self, loop: Walk) -> list[str]:
+        knob, variable = loop.knob, self.names(loop.variable)
+        only_first = "STOCK ? 0 : " * (self.stock and knob.stock is not None and knob.steps > 1)
+        if not loop.starts:
+            return [f"for (double {variable} = {only_first}{knob.steps - 1}; {variable} >= 0; --{variable}) {{"]
+        run, starts = (self.names((knob.name, word), camel(f"{knob.name}_{word}")) for word in ("run", "starts"))
+        if not loop.outer:
+            steps = f"{variable} = {only_first}{starts}[{run} + 1] - 1; {variable} >= {starts}[{run}]"
+            return [f"for (double {steps}; --{variable}) {{"]
+        return [
+            f"constexpr double {starts}[] = {{{', '.join(map(str, (*loop.starts, knob.steps)))}}};",
+            f"for (int {run} = {only_first}{len(loop.starts) - 1}; {run} >= 0; --{run}) {{",
+            *indented([f"const double {variable} = {starts}[{run}];"]),
+        ]
 
     def search(self, sizes: Mapping[str, str], results: Mapping[str, Num]) -> Search:
         outer = [*self.choices.values(), *self.checks, *self.bounds.values()]
@@ -216,11 +233,8 @@ class _Loops(Statements):
             *indented(record),
             "}",
         ]
-        for level, knob in reversed([*enumerate(self.loops, 1)]):
-            step, last = self.names(knob.step.args[0]), knob.steps - 1
-            start = f"STOCK ? 0 : {last}" if self.stock and knob.stock is not None and last else last
-            head = f"for (double {step} = {start}; {step} >= 0; --{step}) {{"
-            body = [*self.lines[level - 1], *before[level], head, *indented(body), "}"]
+        for level, loop in reversed([*enumerate(self.loops, 1)]):
+            body = [*self.lines[level - 1], *before[level], *self._opening(loop), *indented(body), "}"]
         knobs = {knob.name for knob in self.kernel.knobs}
         given = [f"constexpr double {self.names(n)} = {value};" for n, value in self.pins.items() if n in self.read]
         given += self.given({name: member for name, member in sizes.items() if name not in knobs})

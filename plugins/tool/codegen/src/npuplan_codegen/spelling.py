@@ -214,8 +214,10 @@ class CoreSpeller(Speller):
         if value.op == "var":
             return Text(self.variable(value.args[0]), ATOM, value.real)
         if value.op == "where" and not isinstance(known := self.decide(value.args[0]), Expr):
-            return self.operand(value.args[1 if known else 2])
-        return self.spelt(value)
+            text = self.operand(value.args[1 if known else 2])
+        else:
+            text = self.spelt(value)
+        return self.floated(text) if value.real else text
 
     def floated(self, text: Text) -> Text:
         if text.floating:

@@ -21,7 +21,13 @@ RESERVED = frozenset(
     errno linux unix i386 stdin stdout stderr main std ge gert op ops optiling AscendC""".split()  # noqa: SIM905
 )
 _WORD = re.compile(r"(?<![\w.])(?<!::)[A-Za-z_]\w*")
-_BREAKS = (" ? ", " : ", " || ", " && ", ", ", " <= ", " < ", " == ", " + ", " - ", " * ", " / ")
+# Where a line may break, the loosest first; then those, strings, comments and brackets, a template's among them.
+_BREAKS = {
+    f" {sign} ".replace(" ,", ","): rank
+    for rank, signs in enumerate(("? :", "||", "&&", ",", "<= < == != > >=", "+ -", "* /"))
+    for sign in signs.split()
+} | {"(": 8}
+_TOKEN = re.compile("|".join(map(re.escape, _BREAKS)) + r'|"(?:\\.|[^"\\])*"?|//.*|[){}\[\]]|(?<=\w)<|(?<![ -])>')
 
 
 def _words(name: str) -> list[str]:
@@ -87,25 +93,21 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 def fold(source: str) -> str:
     """C++ with its long lines broken at their loosest operator."""
-    return "\n".join(part for line in source.split("\n") for part in _folded(line, None))
+    return "\n".join(part for line in source.split("\n") for part in _folded(line, len(line) - len(line.lstrip())))
 
 
-def _folded(line: str, hanging: str | None) -> list[str]:
+def _folded(line: str, margin: int, depth: int = 0) -> list[str]:
+    """`depth` is how many brackets earlier parts of the line left open."""
     if len(line) <= WIDTH or line.lstrip().startswith(("#", "//")):
         return [line]
-    margin = len(line) - len(line.lstrip())
-    hanging = hanging or " " * margin + INDENT
-    depth, quoted, places = 0, False, []
-    for i, letter in enumerate(line[: WIDTH - 3]):
-        quoted ^= letter == '"'
-        if line.startswith("//", i) and not quoted:
-            break
-        if not quoted:
-            depth += (letter in "({[") - (letter in ")}]")
-            for rank, sign in enumerate(_BREAKS):
-                if line.startswith(sign, i) and i > margin + 16:
-                    places.append((i < WIDTH // 3, depth, max(rank, 1) - (sign == " - "), -i - len(sign)))
+    start, places = len(line) - len(line.lstrip()), []
+    for token in _TOKEN.finditer(line, 0, WIDTH + 1):
+        sign = token[0]
+        depth += (sign in ("(", "{", "[", "<")) - (sign in (")", "}", "]", ">"))
+        if sign in _BREAKS and token.start() > start + 8 and token.end() <= WIDTH:
+            places.append((token.end() < WIDTH // 3, depth, _BREAKS[sign], -token.end()))
     if not places:
         return [line]
-    cut = -min(places)[-1]
-    return [line[:cut].rstrip(), *_folded(hanging + line[cut:], hanging)]
+    _, depth, _, back = min(places)
+    hanging = " " * margin + INDENT * min(max(depth, 1), 3)
+    return [line[:-back].rstrip(), *_folded(hanging + line[-back:], margin, depth)]

@@ -105,17 +105,17 @@ inline int Serve(const std::vector<Package>& packages)
             Run(package, call, prefix);
         }
         std::cout << ok << ' ' << call.key << ' ' << call.blockDim << ' ' << call.workspace << ' ' << call.localMemory;
-        std::cout << '|';
+        std::cout << '\t';
         for (size_t i = 0; i < 64; ++i) {
             std::cout << static_cast<int64_t>(call.data[i]) << ' ';
         }
         for (const gert::Shape& output : call.outputs) {
-            std::cout << '|' << output.dtype;
+            std::cout << '\t' << output.dtype;
             for (const int64_t extent : output.dims) {
                 std::cout << ' ' << extent;
             }
         }
-        std::cout << '|' << gert::logged << std::endl;
+        std::cout << '\t' << gert::logged << std::endl;
     }
     return 0;
 }
