@@ -118,6 +118,8 @@ def priors(npu_arch):
     config = {"format_version": 1, "npu_arch": npu_arch, "stock_overrides": {"IndexGather": {"evicted_share": 1}}}
     if npu_arch == "2201":  # these bound some kernels once they are large, but have no slope for a fit to find at zero
         config["stock_overrides"] |= {"MatMul": {"mmad_issue_cycles": 250}, "FA/causal": {"mask_cycles": 4000}}
+    elif not on_registers:  # the older chips run 2201's stock transpose, so its overheads start from that fit
+        config["stock_overrides"]["LayoutTransform"] = {"block_cycles": 320, "byte_transpose_cycles": 100}
     if on_registers:
         gapless = {"k": 0, "u": 4096, "penalty_coeff": 0}
         # A plain store takes one issue whatever its type; ATT's five are those of a store that packs.

@@ -142,3 +142,18 @@ def test_a_formula_that_fails_gives_an_error_and_no_plan(formula):
     for _ in range(2):
         with pytest.raises(npuplan.errors.CostError, match="Faulty"):
             npuplan.plan("Abs", ["float16:4096"], target=target)
+
+
+@pytest.mark.parametrize("npu_arch", ["2201", "3510"])
+def test_every_parameter_is_documented(npu_arch):
+    page = (Path(__file__).parents[1] / "docs" / "cost-model.md").read_text("utf-8")
+    baseline = default_registry().arch(npu_arch).baseline
+    assert [name for name in (*baseline["chip"], *baseline["stock"]["default"]) if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("soc", SOCS)
+def test_a_plan_lies_inside_its_error_band(soc):
+    plan = npuplan.plan("Exp", ["float16:1048576"], soc)
+    low, high = plan.band_us
+    assert low <= plan.time_us <= high
+    assert low < high

@@ -53,18 +53,15 @@ def node_cost(target: Target, node: Node, registry: str = "ascir_node") -> dict[
     name = node.api
     if registry == "ascir_node":
         nodes = target.arch.baseline["nodes"]
-        if name not in nodes:
-            name += target.arch.baseline["node_suffix"]
-        if name not in nodes:
-            raise UnsupportedError(unknown(f"API of architecture {target.arch.npu_arch}", node.api, nodes))
-        name = target.params.ascir_models.get(name, nodes[name])
+        key = name if name in nodes else name + target.arch.baseline["node_suffix"]
+        name = target.params.ascir_models.get(key, nodes.get(key, name))  # a call that is no node is its function
     elif registry == "ascendc_function":
         name = target.params.ascendc_models.get(name, name)
     elif registry != "ascir_function":
         raise InputError(unknown("registry", registry, ("ascir_node", "ascir_function", "ascendc_function")))
     models = target.registry.cost_models(registry.partition("_")[0])
     if name not in models:
-        raise UnsupportedError(unknown("cost function", name, models))
+        raise UnsupportedError(unknown("API", name, models))
     try:
         cost = dict(models[name].function(target, node))
         if not all(isinstance(cycles, Expr) or 0 <= cycles < math.inf for cycles in cost.values()):
@@ -82,7 +79,7 @@ def api_cost(
     """Cycles per pipe of one call. `keywords` are the other fields of `Node` and the arguments of `resolve_target`."""
     names = ("soc", "arch", "config", "baseline", "cores", "ub_size")
     target = resolve_target(**{name: keywords.pop(name) for name in names if name in keywords})
-    given = {"api": api, "dtype": dtype, "dims": dims, **{k: v for k, v in keywords.items() if v is not None}}
+    given = {"api": str(api), "dtype": dtype, "dims": dims, **{k: v for k, v in keywords.items() if v is not None}}
     node = Node(**{name: _checked(name, value) for name, value in given.items()})
     return {pipe: float(cycles) for pipe, cycles in node_cost(target, node, registry).items()}  # type: ignore[arg-type]
 
@@ -93,6 +90,8 @@ def _checked(name: str, value: Any) -> Any:
     if "dtype" in name:
         return dtypes.canonical(value)
     if name == "members":
+        if not all(isinstance(member, tuple | list) and len(member) == 2 for member in value):
+            raise InputError(f"members are pairs of a node type and its input dtype; got {value!r}")
         return tuple((member, dtypes.canonical(dtype)) for member, dtype in value)
     if name.endswith(("dims", "strides")):
         if isinstance(value, Sequence) and all(isinstance(size, Integral) and int(size) >= 0 for size in value):

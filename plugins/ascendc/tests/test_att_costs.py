@@ -60,6 +60,10 @@ def test_the_designs_example():
     assert api_cost("Abs", "float16", (30, 100), arch="2201", baseline=True) == pytest.approx({"VEC": 43.1153})
 
 
+def test_a_call_that_is_no_node_is_priced_by_its_function():
+    assert cost("2201", "Adds", "float16", (30, 100)) == pytest.approx(43.3938)
+
+
 @pytest.mark.parametrize("arch", ARCHS.values())
 def test_no_node_is_free_or_blind_to_its_size(arch):
     for name in default_registry().arch(arch).baseline["nodes"]:

@@ -86,11 +86,10 @@ def vector_cycles(call: Call, target: Target, elements: Num) -> Num:
 
 def vector(call: Call, pricing: Pricing) -> Price:
     """Any vector call, in count or repeat form. A repeat takes as long whatever its mask."""
-    repeats = call.args.get("repeats")
-    widest = (
-        min(lanes(view.dtype) for view in call.args.values() if isinstance(view, View)) if call.name == "Cast" else 0
-    )
-    elements = call.args["count"] if repeats is None else repeats * (widest or lanes(_operand(call).dtype))
+    repeats, per_repeat = call.args.get("repeats"), lanes(_operand(call).dtype)
+    if call.name == "Cast":
+        per_repeat = min(per_repeat, lanes(call.args["dst"].dtype))
+    elements = call.args["count"] if repeats is None else repeats * per_repeat
     cycles = vector_cycles(call, pricing.target, pricing.mean(elements))
     if call.name == "CreateVecIndex" and pricing.kernel.core == "mix":  # we compute a mask that stock kernels load
         cycles += pricing.overheads.get("mask_cycles", 0)

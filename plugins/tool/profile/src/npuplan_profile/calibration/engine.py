@@ -106,7 +106,7 @@ class Model:
             members.setdefault(key, []).append((row, slots))
             counts.append(len(names))
             for name in names:
-                for parameter in behind(name, plan.job.scopes(plan.kernel), start):
+                for parameter in behind(name, plan.job.scopes(plan.kernel), plan.op, start):
                     if parameter.additive and not parameter.start and parameter.scope not in scopes:
                         continue
                     entries.setdefault((parameter, None), len(entries))
@@ -124,7 +124,7 @@ class Model:
             np.array([getattr(parameter, field) for parameter, _ in entries])
             for field in ("start", "spread", "most", "additive")
         )
-        # A row's variable takes its kind and spread from the parameters behind it, which all agree.
+        # A row's variable takes its kind and spread from the first parameter behind it.
         first = self._sums.indices[self._sums.indptr[:-1]]
         self._slot_spread, self._slot_additive = self._spread[first], self._additive[first]
 

@@ -118,16 +118,19 @@ def symbolic_overheads(params: Params) -> dict[str, Num]:
     return {name: _variable("stock", name) for name in params.stock["default"]}
 
 
-def behind(variable: str, scopes: Iterable[str], params: Params) -> list[Parameter]:
-    """The parameters whose sum is `variable`, for a kernel in `scopes`."""
+def behind(variable: str, scopes: Iterable[str], op: str, params: Params) -> list[Parameter]:
+    """The parameters whose sum is `variable`, for a kernel of `op` in `scopes`."""
     kind, name, *rest = variable.split(".")
     if kind == "stock":
         spread = _STOCK_SPREAD.get(name, _CYCLES_SPREAD if name.endswith("_cycles") else _SHARE_SPREAD)
         most = 1 if name in ("evicted_share", "serial_share") else math.inf
+        # Whether its inputs are weights is a trait of an operator, and says little of the others.
+        wider = spread / 5 if name == "evicted_share" else spread
+        starts = {scope: params.stock.get(scope, {}).get(name, 0) for scope in ("default", *scopes)}
         return [
-            Parameter(variable, scope, params.stock.get(scope, {}).get(name, 0), spread, most, per_soc=True)
-            for scope in dict.fromkeys(("default", *scopes))
-            if ":" not in scope or name in _BY_DTYPE or params.stock.get(scope, {}).get(name)
+            Parameter(variable, scope, start, spread if scope.startswith(op) else wider, most, per_soc=True)
+            for scope, start in starts.items()
+            if ":" not in scope or name in _BY_DTYPE or start
         ]
     if kind == "chip":
         start = params.chip[name]
