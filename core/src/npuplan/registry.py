@@ -128,9 +128,6 @@ class Registry:
     def operators(self) -> tuple[Operator, ...]:
         return self._listing("op", self.operator)
 
-    def paradigms(self) -> tuple[Paradigm, ...]:
-        return self._listing("paradigm", self.paradigm)
-
     def instructions(self) -> Mapping[str, Instruction]:
         return self._pool(("instructions",), "instruction", lambda record: [record.name])
 
@@ -192,7 +189,7 @@ class Registry:
 
     def _named(self, kind: str, name: str, noun: str, error: type[Error], others: Iterable[str] = ()) -> Any:
         if (slot := f"{kind}.{name}".lower()) not in self._slots:
-            cause = unknown(noun, str(name), [*self.names(kind), *others])
+            cause = f"needs the {name} tool" if kind == "tool" else unknown(noun, name, [*self.names(kind), *others])
             raise error(f"{cause.rstrip('.')}. {self._remedy(kind, name)}")
         [record] = self._pool((slot,), noun, lambda record: [] if isinstance(record, Soc | Layer) else [name]).values()
         return record

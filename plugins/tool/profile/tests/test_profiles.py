@@ -232,6 +232,7 @@ def test_predictions_are_at_the_observed_clock(tmp_path):
     [add] = result.kernels
     assert add.stock_us == npuplan.plan("Add", add.inputs, "910B2", cache="warm", stock=True, clock_mhz=900).time_us
     assert "observed 900 MHz" in result.notes[0]
+    assert "Its cores alone fit" in analyze(save(tmp_path, text([row("Add", 20, clock=700)]))).notes[0]
 
 
 @planning

@@ -92,6 +92,11 @@ def test_a_broken_plugin_is_not_left_out_of_all(monkeypatch):
         npuplan.sweep(CASES[:1], "all")
 
 
+def test_a_half_filled_row_is_a_failed_case_and_a_note_is_not(tmp_path):
+    (path := tmp_path / "cases.csv").write_text("op,inputs\nGelu,\n,float16:8\nchecked on Monday,\n")
+    assert [(row.op, bool(row.error)) for row in npuplan.sweep(path, "910B2")] == [("Gelu", True), ("", True)]
+
+
 def test_a_profile_is_sent_to_analyze(tmp_path):
     (path := tmp_path / "kernel_details.csv").write_text("Type,Duration(us),Input Shapes\nAdd,1,8\n")
     assert "npuplan analyze" in run(path, "--soc", "910B2").stderr

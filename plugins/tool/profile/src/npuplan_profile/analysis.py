@@ -135,8 +135,11 @@ def analyze(
     others = {str(other.soc.name): other for other in resolved}
     if not isinstance(profile, Profile):
         profile = read_profile(profile, progress)
-    names = tuple(str(each.name) for each in chips.candidates(profile, registry.socs()))
-    fit = f"Its cores and clock fit {', '.join(names) or 'no installed SoC'}"
+    fitting = chips.candidates(profile, registry.socs())
+    names = tuple(str(each.name) for each in fitting)
+    listed = ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
+    seen = "cores and clock" if all(chips.same_clock(profile, each) for each in fitting) else "cores alone"
+    fit = f"Its {seen} fit {listed or 'no installed SoC'}"
     notes = [f"{profile.untimed_rows:,} rows have no duration and count as 0."] if profile.untimed_rows else []
     notes += [f"Some SoCs were not considered: {cause}" for cause in registry.failures("arch", "soc").values()]
     if target is None:
@@ -189,7 +192,7 @@ def _unexplained(kernels: Sequence[Finding]) -> list[str]:
     worst = max(gaps, key=lambda gap: gap[0])[1]
     note = (
         f"Kernels that took over twice the predicted time: {len(gaps):,}. The {sum(g for g, _ in gaps):,.0f} us "
-        f"more are not counted as savings; most are in {worst.type} {' '.join(worst.inputs):.80}."
+        f"more are not counted as savings; the largest is {worst.type} {' '.join(worst.inputs):.80}."
     )
     return [note]
 

@@ -120,12 +120,6 @@ class Sheet:
             return True
         return [_heading(cell) for cell in row[:3]] == self._headings[:3]
 
-    def records(self) -> Iterator[list[str]]:
-        """Every row of data, as wide as the header."""
-        for row in self.rows:
-            if not self.is_filler(row):
-                yield self.fitted(row, 0)
-
     def fitted(self, row: list[str], least: int) -> list[str]:
         """A row of at least `least` cells, padded or trimmed to the header's width."""
         width = len(self.header)

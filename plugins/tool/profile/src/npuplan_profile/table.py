@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from npuplan.errors import InputError
+from npuplan.registry import default_registry
 from npuplan_profile.reader import MARKS
-from npuplan_profile.sheet import is_blank, open_sheet
+from npuplan_profile.sheet import Sheet, is_blank, open_sheet
 
 _EXPECTED = "a table with the columns op and inputs"
+_TENSOR = re.compile(r"\w+:\d")
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def read_table(path: Path) -> Iterator[Entry]:
         if places["op"] is None or places["inputs"] is None:
             raise InputError(f"{path} needs the columns op and inputs")
         timed, row = sheet.column("duration"), None
-        for row in sheet.records():
+        for row in _records(sheet, places["op"], places["inputs"]):
             cells = {name: "" if i is None or is_blank(row[i]) else row[i].strip() for name, i in places.items()}
             time = None if timed is None else (sheet.time(row, timed) or 0) * sheet.scale(timed)
             yield Entry(
@@ -48,6 +50,14 @@ def read_table(path: Path) -> Iterator[Entry]:
             )  # fmt: skip
     if row is None:
         raise InputError(f"{path} has a header but no rows")
+
+
+def _records(sheet: Sheet, op: int, inputs: int) -> Iterator[list[str]]:
+    """Every row of data, as wide as the header. An operator or tensors alone in a row are a case, not a note."""
+    for row in sheet.rows:
+        name, tensors = (row[i].strip() if i < len(row) else "" for i in (op, inputs))
+        if not sheet.is_filler(row) or default_registry().has(f"op.{name}") or (not name and _TENSOR.match(tensors)):
+            yield sheet.fitted(row, 0)
 
 
 def _attrs(cell: str) -> Mapping[str, Any] | str:

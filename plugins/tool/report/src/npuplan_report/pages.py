@@ -68,15 +68,17 @@ def _plan(plan: Plan) -> Page:
     return f"{plan.op} {' '.join(map(str, plan.inputs))} on {plan.soc or plan.npu_arch}", figures, parts
 
 
-def _ms(us: float, measured_us: float = 0) -> str:
-    return f"{us / 1e3:,.{2 if us >= 1e3 else 4}f} ms" + (f" ({us / measured_us:.2f}x)" if measured_us else "")
+def _total(us: float, measured_us: float = 0) -> str:
+    return (f"{us / 1e3:,.2f} ms" if us >= 1e3 else f"{us:,.1f} us") + (
+        f" ({us / measured_us:.2f}x)" if measured_us else ""
+    )
 
 
 def _projections(analysis: Any) -> list[Part]:
     chips = [
         {
-            "SoC": on.soc, "Compute": _ms(on.compute_us, analysis.compute_us),
-            "All rows": _ms(on.total_us, analysis.total_us), "Planned": f"{on.planned_share:.0%}",
+            "SoC": on.soc, "Compute": _total(on.compute_us, analysis.compute_us),
+            "All rows": _total(on.total_us, analysis.total_us), "Planned": f"{on.planned_share:.0%}",
             "Scaled by bound": f"{on.scaled_share:.0%}", "Calibration": on.calibration,
         }
         for on in analysis.projections
@@ -93,10 +95,10 @@ def _projections(analysis: Any) -> list[Part]:
 def _analysis(analysis: Any) -> Page:
     kernels = analysis.kernels
     figures: dict[str, object] = {
-        "Total time": _ms(analysis.total_us),
-        "Compute": _ms(analysis.compute_us),
+        "Total time": _total(analysis.total_us),
+        "Compute": _total(analysis.compute_us),
         "Planned share of compute": f"{analysis.modelled_share:.0%}",
-        "Could be saved": _ms(analysis.saving_us),
+        "Could be saved": _total(analysis.saving_us),
         "Rows": f"{analysis.rows:,}",
     }
     longest = sorted(kernels, key=lambda each: -each.total_us)[: _CHART_ROWS // 2]
@@ -146,9 +148,11 @@ def _sweep(sweep: Any) -> Page:
         "With no plan": f"{sum(row.error is not None for row in sweep.rows):,}",
         "Commonest bounds": ", ".join(f"{bound} ({count:,})" for bound, count in bounds),
     }
-    rows = [{name.capitalize(): cell for name, cell in row.cells().items()} for row in sweep.rows[:MAX_TABLE_ROWS]]
+    rows = [
+        {name[0].upper() + name[1:]: cell for name, cell in row.cells().items()} for row in sweep.rows[:MAX_TABLE_ROWS]
+    ]
     totals = sweep.totals()
-    sums = [{"SoC": soc, "Time": _ms(time, min(totals.values()))} for soc, time in totals.items()]
+    sums = [{"SoC": soc, "Time": _total(time, min(totals.values()))} for soc, time in totals.items()]
     partial = len(drawn) < len(cases) or len(chips) < len(fastest)
     pairs = [(row.measured_us, row.time_us) for _, row in timed if row.measured_us]
     parts = [

@@ -126,18 +126,8 @@ class _Replay:
             if view.buffer.kind == "queue" or view.buffer.copies == 1
         )
         tensor = "".join(f" {transfer.tensor.name}" for transfer in price.transfers[:1])
-        self.steps.append(
-            _Step(
-                prefix + pipe,
-                call.name + tensor,
-                busy,
-                latency,
-                bool(price.transfers),
-                slots,
-                price.barrier,
-                price.streams,
-            )
-        )
+        name, shared = call.name + tensor, bool(price.transfers)
+        self.steps.append(_Step(prefix + pipe, name, busy, latency, shared, slots, price.barrier, price.streams))
 
 
 def _schedule(steps: list[_Step], stretch: float) -> tuple[list[Event], float]:
@@ -147,10 +137,8 @@ def _schedule(steps: list[_Step], stretch: float) -> tuple[list[Event], float]:
     events, floor, end = [], 0.0, 0.0
     for step in steps:
         waits = [time for slot in step.slots for pipe, time in done[slot].items() if pipe != step.pipe]
-        start, length = (
-            max([end if step.barrier else floor, free[step.pipe], *waits]),
-            step.busy * (stretch if step.shared else 1),
-        )
+        start = max([end if step.barrier else floor, free[step.pipe], *waits])
+        length = step.busy * (stretch if step.shared else 1)
         free[step.pipe] = start + length
         for slot in () if step.streams else step.slots:
             done[slot][step.pipe] = start + length + step.latency
@@ -177,12 +165,9 @@ def timeline(plan: Plan) -> Timeline:
     found = [Event("launch", "launch", 0.0, launch)]
     found += [Event(pipe, name, launch + start * scale, length * scale) for pipe, name, start, length in events]
     last = max(event.start + event.length for event in found)
-    for pipe in dict.fromkeys(event.pipe for event in events) if shown < 1 else ("launch",):
-        found.append(
-            Event(
-                pipe, "the rest, not drawn" if shown < 1 else "last bytes in flight", last, max(plan.cycles - last, 0)
-            )
-        )
+    pipes = dict.fromkeys(event.pipe for event in events) if shown < 1 else ("launch",)
+    rest = "the rest, not drawn" if shown < 1 else "last bytes in flight"
+    found += [Event(pipe, rest, last, max(plan.cycles - last, 0)) for pipe in pipes]
     return Timeline(tuple(event for event in found if event.length), plan.cycles, low, scale)
 
 

@@ -48,7 +48,7 @@ def _text(result: Sweep, files: list[str]) -> str:
         return text
     least = min(totals.values())
     sums = [(soc, f"{time:,.2f} us", f"{time / least:.2f}x") for soc, time in totals.items()]
-    return f"{text}\n\n{options.table_text(('soc', 'the cases that all plan', 'of the fastest'), sums)}"
+    return f"{text}\n\n{options.table_text(('SoC', 'the cases that all plan', 'of the fastest'), sums)}"
 
 
 @click.command("sweep")

@@ -50,7 +50,7 @@ class Row:
         measured = f"{self.measured_us:,.2f} us" if self.measured_us else None
         tiling = self.error or pairs_text(self.tiling or {})
         return {
-            "case": self.call, "soc": self.soc, "predicted": time, "measured": measured, "bound": self.bound,
+            "case": self.call, "SoC": self.soc, "predicted": time, "measured": measured, "bound": self.bound,
             "calibration": self.calibration, "tiling, or why there is none": tiling,
         }  # fmt: skip
 
