@@ -11,7 +11,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from npuplan import Builder, CostError, InputError, Target, dtypes
+from npuplan import CostError, InputError, Target, dtypes
+from npuplan.builder import Builder
 from npuplan.expr import Expr, Num, ceil_div, eq, maximum, minimum, substitute, variables, where
 from npuplan.overlap import Price, Pricing, Transfer
 from npuplan.program import Buffer, Call, View
@@ -24,6 +25,7 @@ from npuplan_ascendc.simt_instructions import ARGUMENTS
 LINE = 128  # bytes of GM that one request of a warp can cover
 BANKS, BANK_BYTES = 32, 4
 RANDOM_CONFLICT = 3.5  # the fullest of 32 banks, on average, when 32 lanes choose at random
+PIN_TO_CALLER = True
 CLOSE_ENOUGH = 1.02  # fewer threads are advised where they are within this of the fastest
 
 
@@ -156,6 +158,7 @@ class _Analysis:
         # Lanes that meet at one address take turns in an atomic.
         turns = index.run if kind in ATOMICS and index.step == 0 else 1
         work.slots += 1
+        cached = statement.weight
         if pointer.memory == "UB":
             conflict: Num = 1
             for ways in (2, 4, 8, 16, BANKS) if index.step != 0 else ():
@@ -164,10 +167,13 @@ class _Analysis:
         else:
             lines = runs * minimum(index.run, maximum(index.run * stride / LINE, 1))
             for write in {"load": (False,), "store": (True,)}.get(kind, (False, True)):
-                work.memory += lines * turns * self.chip["simt_write_cycles" if write else "simt_read_cycles"]
+                if cached is None:
+                    work.memory += lines * turns * self.chip["simt_write_cycles" if write else "simt_read_cycles"]
+                else:
+                    work.memory += minimum(lines, cached) * self.chip["dcache_line_cycles"]
                 key = (self.tensors[pointer], write)
                 work.traffic[key] = work.traffic.get(key, 0) + (runs if index.step == 0 else WARP) * size
-        loads = max(index.loads, inherited) + (pointer.memory == "GM")
+        loads = max(index.loads, inherited) + (pointer.memory == "GM" and cached is None)
         return Shape(None, 0, index.run if index.step == 0 and kind == "load" else 1, loads)
 
     def loop(self, statement: Statement, bounds: Sequence[Shape], work: Work) -> None:
@@ -212,7 +218,9 @@ def _price(launch: Launch, args: Sequence[Any], blocks: Num, target: Target) -> 
     issue = (work.slots + spills) * -(-warps // facts(target)["warp_schedulers"]) * chip["simt_issue_cycles"]
     memory = (work.memory + spills * chip["simt_bank_cycles"]) * warps
     start = chip["simt_call_cycles"] + warps * chip["simt_warp_cycles"]
-    busy = start + maximum(issue, memory) + work.waits * chip["simt_latency_cycles"]
+    # Even lines that are reread from the data cache are waited for once.
+    waits = 1 if work.waits == 0 and any(not write for _, write in work.traffic) else work.waits
+    busy = start + maximum(issue, memory) + waits * chip["simt_latency_cycles"]
     moved = tuple(Transfer(tensor, write, size * warps) for (tensor, write), size in work.traffic.items())
     return Price(busy=busy, transfers=moved)
 

@@ -40,7 +40,7 @@ class Statement:
     source: str
     body: Body = ()
     otherwise: Body = ()
-    weight: float | None = None  # for pricing: the share of warps that enter a branch, the trips of a loop
+    weight: float | None = None  # for pricing: a branch's share of warps, a loop's trips, a load's cached lines
     callee: Program | None = None
 
 

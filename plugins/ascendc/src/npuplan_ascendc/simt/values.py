@@ -8,17 +8,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from npuplan import InputError, dtypes
+from npuplan import dtypes
 from npuplan.builder import source
+from npuplan_ascendc.authoring.mistakes import dtype_of, refuse
 from npuplan_ascendc.simt.operations import COMPARISONS
 from npuplan_ascendc.simt.program import Operand, Statement
 
 PIN_TO_CALLER = True
 MAX_STATEMENTS = 20_000
-
-
-def refuse(message: str) -> NoReturn:
-    raise InputError(f"{source()}: {message}")
 
 
 class Recorder:
@@ -94,6 +91,10 @@ def common_dtype(*given: Any) -> str:
 
 def _literal(number: Any, dtype: str) -> Operand:
     number = number.item() if isinstance(number, np.generic) else number
+    if isinstance(number, Pointer):
+        refuse(f"{number.operand.name} is an array; a thread works on one element, as in {number.operand.name}[i]")
+    if isinstance(number, tuple | slice):
+        refuse("a thread works on one number: give one flat index, and take .x, .y or .z of thread_idx and block_dim")
     if not isinstance(number, int | float):
         refuse(f"{number!r:.60} is neither a number nor a thread's value; pass the kernel's values as arguments")
     if dtypes.is_float(dtype):
@@ -136,14 +137,23 @@ class Value:
     def __invert__(self) -> Value:
         return self.recorder.arithmetic("bit_not", self)
 
+    def __abs__(self) -> Value:
+        if not dtypes.is_float(self.dtype):
+            return self.recorder.arithmetic("max", self, -self)
+        size: Value = self.recorder.emit("fabs", "float32", self.recorder.operand(self, "float32"))
+        return size.astype(self.dtype)
+
     def __bool__(self) -> NoReturn:  # noqa: PLE0304
         refuse("a thread's value is not known while the function is written; use `with t.when(...)` or t.where")
 
     def __index__(self) -> NoReturn:  # noqa: PLE0305
         refuse("a thread's value is not known while the function is written; use `with t.loop(...)`")
 
+    def __float__(self) -> NoReturn:
+        refuse("a thread's value is not known while the function is written; use astype, and t.exp and its kin")
+
     def astype(self, dtype: str) -> Value:
-        operand = self.recorder.operand(self, dtypes.canonical(dtype))
+        operand = self.recorder.operand(self, dtype_of(dtype))
         changes = operand.kind == "variable"
         result: Value = (
             self.recorder.emit("declare", operand.dtype, operand) if changes else Value(self.recorder, operand)
@@ -180,7 +190,11 @@ class Pointer:
         return index
 
     def __getitem__(self, index: Any) -> Value:
-        loaded: Value = self.recorder.emit("load", self.dtype, self.operand, self.index(index))
+        return self.load(index)
+
+    def load(self, index: Any, cached_lines: Any = None) -> Value:
+        """`x[index]`. Where warps reread each other's lines, `cached_lines` is the most that one reads."""
+        loaded: Value = self.recorder.emit("load", self.dtype, self.operand, self.index(index), weight=cached_lines)
         return loaded
 
     def __setitem__(self, index: Any, value: Any) -> None:
