@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from npuplan import Plan
+from npuplan.configs import pairs_text
 
 _BAR = 30
 _PIPES = {
@@ -38,9 +39,7 @@ def _bar(share: float) -> str:
 
 
 def _tiling(plan: Plan) -> str:
-    return " ".join(
-        [f"schedule={plan.schedule}", *(f"{name}={str(value).lower()}" for name, value in plan.tiling.items())]
-    )
+    return pairs_text({"schedule": plan.schedule, **plan.tiling})
 
 
 def explain_bound(bound: str) -> str:
@@ -63,7 +62,7 @@ def plan_text(plan: Plan, ranked: Sequence[Plan] = ()) -> str:
         ("Calibration", f"{plan.calibration}: {_CALIBRATIONS[plan.calibration]}"),
     ]
     if plan.attrs:
-        rows.insert(0, ("Attributes", " ".join(f"{name}={value}" for name, value in plan.attrs.items())))
+        rows.insert(0, ("Attributes", pairs_text(plan.attrs)))
     if plan.stock:
         rows.append(
             ("Overhead", f"{_time(plan, plan.overhead_cycles)} of it is fitted overhead, which no tiling saves")
