@@ -218,6 +218,31 @@ def test_users_names_and_text_stay_names_and_text(build, soc):
     assert "needs default2 to be a 'b'" in answer.log
 
 
+def test_an_operator_that_judges_an_extent_cannot_be_dynamic():
+    add = REGISTRY.operator("Add")
+    choosy = Operator(add.spec, lambda a, b: a + b if a.shape[0] > 4 else a - b, add_golden)
+    with pytest.raises(UnsupportedError, match="needs to know an extent"):
+        codegen.emit(choosy, ["float32:-1"] * 2, soc=A2)
+
+
+def test_a_hand_written_simt_kernel_runs(build):
+    simt, target = npuplan.simt, npuplan.resolve_target(A5)
+
+    @simt.function(launch_bound=64)
+    def reverse(t, x, y, count):
+        with t.grid_stride("i", count) as i:
+            y[count - 1 - i] = x[i] * 3
+
+    k = Builder("reverse", target)
+    k.block_dim = 3
+    simt.launch(k, reverse, 64, k.input("x", "int32", 500), k.output("y", "int32", 500), 500)
+    (program,) = build([codegen.emit(k.finish(), target=target)])
+    x = np.arange(500, dtype="int32")
+    answer = program.run(target.soc, [x])
+    np.testing.assert_array_equal(answer.arrays[0], 3 * x[::-1])
+    assert (answer.block_dim, answer.local_memory) == (3, 253952 - 128 * 1024)
+
+
 def add_golden(a, b, **_):
     return a + b
 
@@ -268,7 +293,7 @@ FORMULAS = [
 
 def test_a_core_computes_scalars_as_python_does(build):
     target, values = npuplan.resolve_target(A2), range(-7, 9)
-    k = Builder("scalars", target)
+    k = npuplan.builder.Builder("scalars", target)
     x, y = k.input("x", "int32", len(values)), k.output("y", "int32", len(values) * len(FORMULAS))
     with k.loop("i", len(values)) as i:
         with k.when(i >= 0):

@@ -17,7 +17,7 @@ SOCS = [soc for arch, soc in (("2201", "Ascend910B2"), ("3510", "Ascend950PR_958
 
 
 class Case(NamedTuple):
-    """`op` is an operator's name or a formula. `dynamic` also emits it with -1 for each extent but 1."""
+    """`op` is an operator's name or a formula. `dynamic` also emits it with -1 for each extent above 1."""
 
     op: str
     inputs: Any
@@ -31,7 +31,7 @@ MORE = [
     Case("Add", ["int8:7x333", "int8:333"]),
     Case("Add", ["bfloat16:37x1", "float32:1x515"]),
     Case("Add", ["float16:4099", "float16"]),
-    Case("Add", ["float16:0x8"] * 2, dynamic=False),
+    Case("Add", ["float16:0x8"] * 2),
     Case("Mul", ["int64:515"] * 2, dynamic=False),
     Case("Cast", ["float32:1003"], {"dst_type": "int8"}, False),
     Case("Cast", ["int8:1003"], {"dst_type": "bfloat16"}, False),
@@ -84,7 +84,7 @@ def unknown(case, tensors):
         else None
     )
     return [
-        Tensor(x.dtype, tuple(n if n == 1 or (whole and not whole[axis]) else -1 for axis, n in enumerate(x.shape)))
+        Tensor(x.dtype, tuple(n if n < 2 or (whole and not whole[axis]) else -1 for axis, n in enumerate(x.shape)))
         for x in tensors
     ]
 

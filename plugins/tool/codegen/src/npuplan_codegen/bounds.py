@@ -17,13 +17,14 @@ from npuplan.expr import Expr, Num, maximum, minimum, substitute, total, where
 Factors = tuple[Num, ...]
 # Quotients are opened before they are rounded or replaced, so that a count of tiles cancels their mean length.
 _ORDER = ("sum", "max", "min", "where", "ceildiv", "var")
+_MAX_PARTS = 600  # products of sums multiply out without limit; parts past this many are bounded by 0
 
 
 class Bounds:
     """`is_open` says whether a value depends on an inner choice, and `lows` are the knobs' least values."""
 
     def __init__(self, is_open: Callable[[Expr], bool], lows: Mapping[str, Num]) -> None:
-        self.is_open, self.lows = is_open, lows
+        self.is_open, self.lows, self.budget = is_open, lows, _MAX_PARTS
         self.least, self.exact = functools.cache(self._least), functools.cache(self._exact)
 
     def cycles(self, estimate: Estimate) -> Num:
@@ -59,11 +60,13 @@ class Bounds:
     def _least(self, factors: Factors, divisors: Factors = ()) -> Num:
         """Of the product of `factors` over that of `divisors`."""
         above, below = ([*map(self.exact, side)] for side in self._cancelled(factors, divisors))
-        unknown = [each for each in above if self._open(each)]
-        if not unknown:
-            return 0 if any(map(self._open, below)) else _quotient(above, below)
-        if any(each.op not in _ORDER for each in unknown):
-            return 0
+        unknown, under = ([each for each in side if self._open(each)] for side in (above, below))
+        if len(unknown + under) < len(above + below):
+            known = ([each for each in side if not self._open(each)] for side in (above, below))
+            return self.least(tuple(unknown), tuple(under)) * _quotient(*known)
+        self.budget -= 1
+        if not unknown or self.budget < 0 or any(each.op not in _ORDER for each in unknown):
+            return int(not above + below)
         node = min(unknown, key=lambda each: _ORDER.index(each.op))
         above.remove(node)
 
@@ -96,9 +99,9 @@ def _terms(node: Expr) -> dict[Num, float]:
     """A sum's weights by term, without any pair `trips * step - step`, which is never negative."""
     terms: dict[Num, float] = {1: node.args[0], **dict(zip(node.args[2::2], node.args[1::2], strict=True))}
     for term, weight in [*terms.items()]:
-        if isinstance(term, Expr) and term.op == "mul" and term.args[0].op == "ceildiv":
-            if -weight <= terms.get(term.args[1], 0) < 0:
-                terms[term] = terms[term.args[1]] = 0
+        repeated = isinstance(term, Expr) and term.op == "mul" and term.args[0].op == "ceildiv" and term.args[1]
+        if repeated is not False and -weight <= terms.get(repeated, 0) < 0:
+            terms[term] = terms[repeated] = 0
     return {term: weight for term, weight in terms.items() if weight}
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from npuplan.expr import Expr, Num, eq, substitute, variables
@@ -12,7 +12,7 @@ from npuplan.graph import Shape
 from npuplan_codegen.interface import Interface, Port, shown
 from npuplan_codegen.schedules import Solution
 from npuplan_codegen.search import Statements
-from npuplan_codegen.shapes import LEAD, Shapes
+from npuplan_codegen.shapes import LEAD, Shapes, at
 from npuplan_codegen.spelling import ATOM, HostSpeller
 from npuplan_codegen.text import Names, camel
 
@@ -79,6 +79,12 @@ class Host:
     def elements(self, port: Port) -> str:
         return self.member.operand(math.prod(port.shape)).code
 
+    def too_large(self) -> str:
+        """An empty axis counts as 1, so that every extent is limited."""
+        counts = (math.prod(extent for extent in port.shape if extent != 0) for port in self.ends.tensors)
+        codes = dict.fromkeys(self.member.operand(each).code for each in counts if isinstance(each, Expr))
+        return " || ".join(f"{code} > MAX_ELEMENTS" for code in codes)
+
     def sizes(self, text: str) -> dict[str, str]:
         """The members of `Sizes` that `text` reads, with their values."""
         sizes, read = self.shapes.job.problem.sizes, set(re.findall(r"\bsizes\.(\w+)", text))
@@ -118,9 +124,11 @@ class Host:
 
     def around_lead(self, shape: Shape) -> tuple[str, str]:
         """An output's extents before and after its leading axes; all are before if it has none."""
-        at = next((i for i, extent in enumerate(shape) if extent is LEAD), len(shape))
-        before, after = ("{" + ", ".join(map(self.inferred, part)) + "}" for part in (shape[:at], shape[at + 1 :]))
+        place = next((i for i, extent in enumerate(shape) if extent is LEAD), len(shape))
+        before, after = (
+            "{" + ", ".join(map(self.inferred, part)) + "}" for part in (shape[:place], shape[place + 1 :])
+        )
         return before, after
 
-    def sample(self, port: Port, extents: Mapping[str, int] | None = None) -> str:
-        return "{" + ", ".join(map(str, self.shapes.at(port.shape, extents or self.solution.sample))) + "}"
+    def sample(self, port: Port) -> str:
+        return "{" + ", ".join(map(str, at(port.shape, self.solution.sample))) + "}"

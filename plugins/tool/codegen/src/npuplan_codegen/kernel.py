@@ -5,20 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from npuplan import Target, UnsupportedError, dtypes
-from npuplan.expr import Expr, Num, nodes, substitute, total
-from npuplan.program import Block, Buffer, Call, Comment, Kernel, Let, Loop, QueueOp, Section, View, When, walk
-from npuplan_codegen.spelling import CoreSpeller
-from npuplan_codegen.text import INDENT, Names, camel, comment, identifiers, prose
+from npuplan.expr import Expr, Num, nodes, substitute
+from npuplan.program import Block, Buffer, Call, Comment, Kernel, Let, Loop, QueueOp, Section, View, When
+from npuplan_codegen import storage
+from npuplan_codegen.spelling import SUM, CoreSpeller
+from npuplan_codegen.text import Line, Names, camel, comment, identifiers, indented, nested, prose
 
 _OWN = ("tiling", "workspace", "pipe", "userWorkspace")
-
-
-class Line(NamedTuple):
-    text: str
-    declares: str = ""  # the line goes if nothing else mentions this name
 
 
 @dataclass(frozen=True)
@@ -44,14 +40,14 @@ def function(
     writer = _Writer(kernel, target, known, Names((*_OWN, *taken)), trial.escaping())
     parameters = [writer.names(("parameter", name), name) for name in parameters]
     body = writer.statements(kernel.body, ())
-    storage = [*writer.global_tensors(parameters), Line(""), *writer.local_tensors()]
+    tensors = [*storage.global_tensors(writer, parameters, writer.views), Line(""), *storage.local_tensors(writer)]
     derived = [Line(f"const int64_t {name} = {value};", name) for name, value in writer.derived.items()]
-    lines = _pruned([*writer.scalars(fields), *derived, Line(""), *storage, *writer.early(), Line(""), *body])
+    lines = _pruned([*writer.scalars(fields), *derived, Line(""), *tensors, *writer.early(), Line(""), *body])
     mentions = frozenset(name for line in lines for name in identifiers(line))
     includes = tuple(each for each in writer.definitions if each.startswith("#include"))
     return Function(
         tuple(name if name in mentions else f"/* {name} */" for name in parameters),
-        "\n".join(INDENT + line if line else "" for line in lines),
+        "\n".join(indented(lines)),
         includes,
         tuple(each for each in writer.definitions if each not in includes),
         mentions,
@@ -72,7 +68,7 @@ class _Marked(Names):
 def _pruned(lines: list[Line]) -> list[str]:
     """Without unused declarations and doubled blank lines."""
     words = [[name for name in identifiers(line.text) if name != line.declares] for line in lines]
-    live = range(len(lines)) if lines else []
+    live = [*range(len(lines))]
     while True:
         used = Counter(name for i in live for name in words[i])
         kept = [i for i in live if not lines[i].declares or used[lines[i].declares]]
@@ -81,11 +77,6 @@ def _pruned(lines: list[Line]) -> list[str]:
         live = kept
     texts = [lines[i].text for i in live]
     return "\n".join(text for i, text in enumerate(texts) if text or (i and texts[i - 1])).strip("\n").split("\n")
-
-
-def _nested(head: str, body: Iterable[Line]) -> list[Line]:
-    inner = [line._replace(text=INDENT + line.text) for line in body]
-    return [Line(f"{head} {{"), *inner, Line("}")] if inner else []
 
 
 class _Writer:
@@ -107,8 +98,9 @@ class _Writer:
         self.uses: list[tuple[Any, tuple[int, ...]]] = []
         self.hoisted = dict.fromkeys(escaping)
         self.place: tuple[int, ...] = ()
+        self.lets: dict[Num, Expr] = {}
         self.derived: dict[str, str] = {}  # roundings of sizes and knobs, each named once
-        self.speller = CoreSpeller(self._variable, self._decide, self.signed.__contains__, self._derive)
+        self.speller = CoreSpeller(self._variable, self.decide, self.signed.__contains__, self.lets, self._derive)
 
     def __call__(self, value: Any) -> str:
         if isinstance(value, View):
@@ -125,7 +117,7 @@ class _Writer:
     def define(self, text: str) -> None:
         self.definitions[text] = None
 
-    def _decide(self, value: Num) -> Num:
+    def decide(self, value: Num) -> Num:
         return substitute(value, self.values)
 
     def _variable(self, name: str) -> str:
@@ -146,20 +138,17 @@ class _Writer:
 
     def _view(self, view: View) -> str:
         buffer = view.buffer
+        for dtype in (view.dtype, buffer.dtype):
+            if "complex" in dtype and not self.target.arch.supports("Add", dtype):
+                self.define(f"using {dtype} = uint{dtypes.BITS[dtype]}_t;  // this chip can only move it")
         if buffer.memory == "GM":
             self.views[buffer, view.dtype] = None
-            code = self._global(buffer, view.dtype)
+            code = storage.global_name(self.names, buffer, view.dtype)
         else:
             self.uses.append((("tensor", view.name), self.place))
-            code = self.names(("tensor", view.name), camel(view.name))
+            code = storage.local_name(self.names, view.name)
             code += f".ReinterpretCast<{dtypes.CPP[view.dtype]}>()" * (view.dtype != buffer.dtype)
         return code if view.offset == 0 else f"{code}[{self(view.offset)}]"
-
-    def _global(self, buffer: Buffer, dtype: str) -> str:
-        return self.names((buffer, dtype), camel(f"{buffer.name}_{dtype * (dtype != buffer.dtype)}_gm"))
-
-    def _queue(self, buffer: Buffer) -> str:
-        return self.names(buffer, camel(f"{buffer.name.removesuffix('_queue')}_queue"))
 
     def _declare(self, key: Any, name: str, kind: str, value: str, pure: bool, const: str = "const ") -> Line:
         self.homes[key] = self.place, f"{kind} {name}"
@@ -179,10 +168,12 @@ class _Writer:
         return [*(name for name in free if name not in knobs), *(name for name in knobs if name in free)]
 
     def statements(self, body: Block, place: tuple[int, ...]) -> list[Line]:
-        lines: list[Line] = []
+        lines, outer = list[Line](), len(self.lets)
         for i, statement in enumerate(body):
             self.place = place
             lines += self._statement(statement, (*place, i))
+        while len(self.lets) > outer:
+            self.lets.popitem()
         return lines
 
     def _statement(self, statement: Any, inner: tuple[int, ...]) -> list[Line]:
@@ -190,24 +181,27 @@ class _Writer:
             case Comment(text):
                 return [*map(Line, comment(text))]
             case Let(named, value):
-                if not isinstance(decided := self._decide(value), Expr):
+                if not isinstance(decided := self.decide(value), Expr):
                     self.values[named.args[0]] = decided
                 self.signed.update(named.args[:1] * self.speller.may_be_negative(value))
-                return [self._scalar(named, self(value), pure=True)]
-            case Loop(index, count, body) if self._decide(count) != 0:
-                end, name = self.speller.operand(count).within(4), self.names(index.args[0])
+                code = self(value)
+                if isinstance(value, Expr) and value.op != "var":
+                    self.lets.setdefault(value, named)
+                return [self._scalar(named, self.derived.get(code, code), pure=True)]
+            case Loop(index, count, body) if self.decide(count) != 0:
+                end, name = self.speller.operand(count).within(SUM), self.names(index.args[0])
                 self.real.update(_variables(count))
                 self.homes[index.args[0]] = (), ""
-                return _nested(f"for (int64_t {name} = 0; {name} < {end}; ++{name})", self.statements(body, inner))
+                return nested(f"for (int64_t {name} = 0; {name} < {end}; ++{name})", self.statements(body, inner))
             case When(condition, body):
-                if not isinstance(decided := self._decide(condition), Expr):
+                if not isinstance(decided := self.decide(condition), Expr):
                     return self.statements(body, self.place) if decided else []
                 self.real.update(_variables(condition))
-                return _nested(f"if ({self.speller.test(condition).code})", self.statements(body, inner))
+                return nested(f"if ({self.speller.test(condition).code})", self.statements(body, inner))
             case Section(core, body):
-                return _nested(f"if ASCEND_IS_{'AIC' if core == 'cube' else 'AIV'}", self.statements(body, inner))
+                return nested(f"if ASCEND_IS_{'AIC' if core == 'cube' else 'AIV'}", self.statements(body, inner))
             case QueueOp(action, view):
-                queue, kind = self._queue(view.buffer), dtypes.CPP[view.buffer.dtype]
+                queue, kind = storage.queue_name(self.names, view.buffer), dtypes.CPP[view.buffer.dtype]
                 name = self._view(View(view.buffer, view.name, view.buffer.dtype))
                 if action in ("EnQue", "FreeTensor"):
                     return [Line(f"{queue}.{action}({name});")]
@@ -243,79 +237,6 @@ class _Writer:
                 yield Line(f"const {kind} {local} = {builtins.get(name) or 'tiling.' + fields[name]};", local)
             else:
                 raise UnsupportedError(f"kernel {self.kernel.name} uses {name}, which is neither a size nor a knob")
-
-    def global_tensors(self, parameters: Sequence[str]) -> Iterator[Line]:
-        ends = [each for kind in ("input", "output") for each in self.kernel.buffers if each.kind == kind]
-        starts = dict(zip(ends, parameters, strict=True))
-        spare = [each for each in self.kernel.buffers if each.kind == "workspace"]
-        for i, buffer in enumerate(spare):
-            offset = total(each.bytes for each in spare[:i])
-            starts[buffer] = "userWorkspace" + f" + {self(offset)}" * (offset != 0)
-        yield Line("GM_ADDR userWorkspace = AscendC::GetUserWorkspace(workspace);", "userWorkspace")
-        for buffer, start in starts.items():
-            for dtype in (dtype for each, dtype in self.views if each is buffer):
-                name, kind = self._global(buffer, dtype), dtypes.CPP[dtype]
-                lines = [
-                    Line(f"AscendC::GlobalTensor<{kind}> {name};"),
-                    Line(f"{name}.SetGlobalBuffer(reinterpret_cast<__gm__ {kind}*>({start}));"),
-                ]
-                hint = [Line(f"{name}.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);")]
-                if isinstance(bypass := self._decide(buffer.bypass), Expr):
-                    hint = _nested(f"if ({self(buffer.bypass)})", hint)
-                yield from (line._replace(declares=name) for line in lines + hint * (bypass != 0))
-
-    def local_tensors(self) -> Iterator[Line]:
-        buffers = [each for each in self.kernel.buffers if each.kind in ("queue", "buf", "static")]
-        if any(each.kind != "static" for each in buffers):
-            yield Line("AscendC::TPipe pipe;")
-        elif buffers and not _resets_state(self.kernel):
-            yield Line("AscendC::InitSocState();  // no TPipe does it, and the last kernel may have left any state")
-        for i, buffer in enumerate(buffers):
-            kind, position = dtypes.CPP[buffer.dtype], f"AscendC::TPosition::{buffer.position}"
-            name = self.names(("tensor", buffer.name), camel(buffer.name)) if buffer.kind != "queue" else ""
-            if buffer.kind == "static":
-                where = f"{position}, {self(buffer.address)}, {self(buffer.elements)}"
-                yield Line(f"AscendC::LocalTensor<{kind}> {name}({where});", name)
-                continue
-            if any(each.kind == "static" and each.memory == buffer.memory for each in buffers[:i]):
-                raise UnsupportedError(
-                    f"a TPipe would put {buffer.name} over a static tensor; declare queues and TBufs first"
-                )
-            size = self(buffer.elements * dtypes.size(buffer.dtype))
-            if buffer.kind == "buf":
-                holder = self.names(buffer, f"{name}Buf")
-                yield Line(f"AscendC::TBuf<{position}> {holder};", holder)
-                yield Line(f"pipe.InitBuffer({holder}, {size});", holder)
-                yield Line(f"AscendC::LocalTensor<{kind}> {name} = {holder}.Get<{kind}>();", name)
-                continue
-            queue, bound = self._queue(buffer), buffer.position == "VECIN_VECOUT"
-            ends = "Bind<AscendC::TPosition::VECIN, AscendC::TPosition::VECOUT" if bound else f"<{position}"
-            yield Line(f"AscendC::TQue{ends}, {self._depth(buffer)}> {queue};", queue)
-            yield Line(f"pipe.InitBuffer({queue}, {self(buffer.copies)}, {size});", queue)
-
-    def _depth(self, queue: Buffer) -> int:
-        """1 if each EnQue is followed by its DeQue in the same block; else as many as the queue has buffers."""
-        blocks = [self.kernel.body, *(each.body for each in walk(self.kernel.body) if hasattr(each, "body"))]
-        if all(_paired(block, queue) for block in blocks):
-            return 1
-        most = substitute(self._decide(queue.copies), {knob.name: knob.high for knob in self.kernel.knobs})
-        return most if isinstance(most, int) else 8
-
-
-def _paired(block: Block, queue: Buffer) -> bool:
-    waiting = 0
-    for statement in block:
-        moves = [each for each in walk((statement,)) if isinstance(each, QueueOp) and each.view.buffer is queue]
-        if isinstance(statement, QueueOp):
-            waiting += sum({"EnQue": 1, "DeQue": -1}.get(each.action, 0) for each in moves)
-        if waiting not in (0, 1) or (waiting and moves and not isinstance(statement, QueueOp)):
-            return False
-    return not waiting
-
-
-def _resets_state(kernel: Kernel) -> bool:
-    first = next((each for each in kernel.body if not isinstance(each, Let | Comment)), None)
-    return isinstance(first, Call) and first.name == "InitSocState"
 
 
 def _inside(place: tuple[int, ...], home: tuple[int, ...]) -> bool:

@@ -15,8 +15,9 @@ from npuplan.planner import Job
 from npuplan.program import Call, Comment, Kernel, walk
 from npuplan_codegen import kernel as kernels
 from npuplan_codegen import search
+from npuplan_codegen.helpers import CORE_HELPERS
 from npuplan_codegen.interface import Interface
-from npuplan_codegen.shapes import Shapes
+from npuplan_codegen.shapes import Shapes, at
 from npuplan_codegen.text import Names, pascal, prose, snake
 
 
@@ -57,7 +58,7 @@ def solve(shapes: Shapes, ends: Interface, tiling: Mapping[str, Any], cache: str
     sample, plan = _trial(shapes, tiling, cache)
     pins = {name: int(plan.tiling[name]) for name in tiling if name != "schedule"}
     fixed = {name: size for name, size in job.problem.sizes.items() if not isinstance(size, Expr)}
-    titles = Names(("Common", "TilingData", "TilingKey"))
+    titles = Names(("Common", "TilingData", "TilingKey", "Schedules", "Reg", *CORE_HELPERS))
     names = tuple(titles(key, _title(each.name)) for key, each in enumerate(job.kernels))
     members, fields = Names(), Names()
     sizes = {name: members(name) for name in job.problem.sizes}
@@ -99,7 +100,7 @@ def _trial(shapes: Shapes, tiling: Mapping[str, Any], cache: str) -> tuple[dict[
     """Plan once before writing, so that a tiling or a cost model that `plan` refuses is refused here too."""
     job, failure = shapes.job, None
     for sample in shapes.samples():
-        tensors = [Tensor(each.dtype, shapes.at(each.shape, sample)) for each in job.inputs]
+        tensors = [Tensor(each.dtype, at(each.shape, sample)) for each in job.inputs]
         try:
             return sample, Job.of(job.operator, tensors, job.attrs, job.target).plans(tiling, cache)[0]
         except CostError:

@@ -45,9 +45,6 @@ class Shapes:
                     found.setdefault(extent.args[0], (i, axis))
         return found
 
-    def at(self, shape: Shape, extents: Mapping[str, int]) -> tuple[Any, ...]:
-        return tuple(substitute(extent, extents) for extent in shape)
-
     def samples(self) -> Iterator[dict[str, int]]:
         """Run-time extents that meet every assumption, for a trial plan and for the package's own tests."""
         factor = math.prod(n for n in self.job.attrs.values() if type(n) is int and 1 < n <= 1024)
@@ -57,7 +54,7 @@ class Shapes:
             extents = dict.fromkeys(self.unknowns, extent)
             with contextlib.suppress(ZeroDivisionError):
                 agree = all(substitute(a, extents) == substitute(b, extents) for a, b in self.job.graph.equal)
-                if agree and all(math.prod(self.at(shape, extents)) <= 2**48 for shape in self.inputs):
+                if agree and all(math.prod(at(shape, extents)) <= 2**48 for shape in self.inputs):
                     yield extents
 
 
@@ -100,18 +97,22 @@ def _unified(
 ) -> Job:
     """Give each -1 a variable, then trace again until extents that must agree are one variable, or a number."""
     checked = operator.attributes(attrs)
-    named = operator.graph([Tensor(x.dtype, _symbols(f"x{i}", s)) for i, (x, s) in _both(given, shapes)], checked)
-    tensors = [Tensor(x.dtype, _symbols(named.steps[i].attrs[0], s)) for i, (x, s) in _both(given, shapes)]
-    while True:
-        order = variables(*(extent for tensor in tensors for extent in tensor.shape))
-        same = next(filter(None, (_alias(*pair, order) for pair in operator.graph(tensors, checked).equal)), None)
-        if same is None:
-            return Job.of(operator, tensors, attrs, target)
-        tensors = [Tensor(x.dtype, tuple(substitute(n, same) for n in x.shape)) for x in tensors]  # type: ignore[misc]
+    tensors = [Tensor(x.dtype, _symbols(f"input{i}", s)) for i, (x, s) in enumerate(zip(given, shapes, strict=True))]
+    try:
+        while True:
+            order = variables(*(extent for tensor in tensors for extent in tensor.shape))
+            aliases = (_alias(a, b, order) for a, b in operator.graph(tensors, checked).equal)
+            if (same := next(filter(None, aliases), None)) is None:
+                return Job.of(operator, tensors, attrs, target)
+            tensors = [Tensor(x.dtype, at(x.shape, same)) for x in tensors]
+    except TypeError as error:
+        if not order:
+            raise
+        raise UnsupportedError(f"{operator.name} needs to know an extent that is -1 ({error}); give it") from error
 
 
-def _both(given: Sequence[Tensor], shapes: Sequence[Shape]) -> Iterator[tuple[int, tuple[Tensor, Shape]]]:
-    return enumerate(zip(given, shapes, strict=True))
+def at(shape: Shape, extents: Mapping[str, Num]) -> Shape:
+    return tuple(substitute(extent, extents) for extent in shape)
 
 
 def _symbols(name: str, shape: Shape) -> Shape:

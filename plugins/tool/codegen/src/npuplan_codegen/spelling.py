@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -175,9 +175,12 @@ class CoreSpeller(Speller):
     variable: Callable[[str], str]
     decide: Callable[[Num], Num]  # gives a number for a value that is already known
     signed: Callable[[str], bool]  # whether a variable may be negative
+    lets: Mapping[Num, Expr]  # the variables in scope, by their values
     derive: Callable[[str, Expr, Num], str | None]  # a name for AlignUp or CeilDiv of a value, if it has one
 
     def _aligned(self, quotient: Expr, unit: Num) -> Text | None:
+        if quotient.op in ("ceildiv", "floordiv") and quotient.args[1] == unit and quotient * unit in self.lets:
+            return self.operand(quotient * unit)
         if quotient.op == "ceildiv" and quotient.args[1] == unit != 1 and (text := self._derived("AlignUp", quotient)):
             return text
         return super()._aligned(quotient, unit)
@@ -211,7 +214,7 @@ class CoreSpeller(Speller):
     def operand(self, value: Num) -> Text:
         if not isinstance(value, Expr):
             return self.literal(value)
-        if value.op == "var":
+        if (value := self.lets.get(value, value)).op == "var":
             return Text(self.variable(value.args[0]), ATOM, value.real)
         if value.op == "where" and not isinstance(known := self.decide(value.args[0]), Expr):
             text = self.operand(value.args[1 if known else 2])

@@ -6,6 +6,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 INDENT = "    "
 WIDTH = 120
@@ -18,13 +19,14 @@ RESERVED = frozenset(
     requires restrict return short signed sizeof static static_assert static_cast struct switch template this
     thread_local throw true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t while
     xor xor_eq half half2 complex32 complex64 dim3 blockDim blockIdx gridDim threadIdx warpSize block_idx block_num
-    errno linux unix i386 stdin stdout stderr main std ge gert op ops optiling AscendC""".split()  # noqa: SIM905
+    errno linux unix i386 stdin stdout stderr main std ge gert op ops
+    optiling AscendC OpDef TensorType NULL EOF NAN""".split()  # noqa: SIM905
 )
 _WORD = re.compile(r"(?<![\w.])(?<!::)[A-Za-z_]\w*")
 # Where a line may break, the loosest first; then those, strings, comments and brackets, a template's among them.
 _BREAKS = {
     f" {sign} ".replace(" ,", ","): rank
-    for rank, signs in enumerate(("? :", "||", "&&", ",", "<= < == != > >=", "+ -", "* /"))
+    for rank, signs in enumerate((",", "? :", "||", "&&", "<= < == != > >=", "+ -", "* /"))
     for sign in signs.split()
 } | {"(": 8}
 _TOKEN = re.compile("|".join(map(re.escape, _BREAKS)) + r'|"(?:\\.|[^"\\])*"?|//.*|[){}\[\]]|(?<=\w)<|(?<![ -])>')
@@ -89,6 +91,16 @@ def identifiers(line: str) -> list[str]:
 
 def indented(lines: Iterable[str]) -> list[str]:
     return [INDENT + line if line else "" for line in lines]
+
+
+class Line(NamedTuple):
+    text: str
+    declares: str = ""  # the line goes if nothing else mentions this name
+
+
+def nested(head: str, body: Iterable[Line]) -> list[Line]:
+    inner = [line._replace(text=INDENT + line.text) for line in body]
+    return [Line(f"{head} {{"), *inner, Line("}")] if inner else []
 
 
 def fold(source: str) -> str:
