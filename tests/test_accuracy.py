@@ -117,7 +117,7 @@ def test_every_kind_of_override_reaches_a_plan(soc, suffix):
         plan = npuplan.plan(
             "Abs", ["float16:1048576"], soc, tiling=tiling, stock=stock, config={"format_version": 1, **maps}
         )
-        return {**plan.pipes, **plan.parts}
+        return {**plan.pipes, **plan.parts, "overhead": plan.overhead_cycles}
 
     plain = pipes()
     assert pipes(**slow_record(soc, "Abs", k=1.0))["V"] >= 1048576 / 8
@@ -127,7 +127,7 @@ def test_every_kind_of_override_reaches_a_plan(soc, suffix):
     assert pipes(**redirected, **slow_record(soc, "Store", a=1.0))["MTE2"] >= 2 * 1048576 / 8
     assert pipes(chip_param_overrides={"read_efficiency": 0.1})["memory"] > 3 * plain["memory"]
     for scope in ("default", "Elementwise", "Abs"):
-        assert pipes(True, stock_overrides={scope: {"setup_cycles": 1e6}})["launch"] > 1e6
+        assert pipes(True, stock_overrides={scope: {"setup_cycles": 1e6}})["overhead"] > 0.99e6
 
 
 @pytest.mark.parametrize("formula", [lambda target, node: 1 / 0, lambda target, node: {"VEC": -1}])

@@ -92,8 +92,8 @@ def estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Num
     # Blocks start one after another, and the first ones keep the memory busy meanwhile.
     dispatch = chip["block_cycles"] * blocks
     fixed = chip["launch_cycles"] + (0 if warm else chip["cold_start_cycles"])
-    fixed += stock.get("setup_cycles", 0) + stock.get("block_cycles", 0) * blocks
-    cycles = fixed + maximum(dispatch + core, shared) + serial
+    setup = stock.get("setup_cycles", 0) + stock.get("block_cycles", 0) * blocks
+    cycles = fixed + setup + maximum(dispatch + core, shared) + serial
     if stock:  # a busier pipe waits less, which must not make an overhead a gain
         cycles = maximum(cycles, estimate(kernel, target, warm, {}).cycles)
     parts = {"launch": fixed + dispatch, "core": core, "memory": memory, "L2": l2}

@@ -55,6 +55,13 @@ def test_a_vector_coefficient_is_recovered_and_unused_ones_are_left_alone(tmp_pa
     assert "Div" not in found
 
 
+def test_a_unit_so_slow_that_it_becomes_the_bottleneck_is_found(tmp_path):
+    slow = {"Add": {"model_params": {"float16tofloat16": {"k": 0.6, "b": 22.2173}}}}
+    result = calibrate(timed(tmp_path / "runs.csv", changed(SOC, api_param_overrides=slow)), SOC)
+    found = result.config["api_param_overrides"]["Add"]["model_params"]["float16tofloat16"]
+    assert found["k"] == pytest.approx(0.6, rel=0.1)
+
+
 def run(*arguments):
     return CliRunner().invoke(main, ["calibrate", *map(str, arguments)])
 

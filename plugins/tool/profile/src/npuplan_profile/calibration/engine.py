@@ -30,6 +30,7 @@ _TAIL = 3.0  # prior spreads beyond which a move gets cheaper: a parameter that 
 _SOC_SPREAD = 0.7  # of a SoC's distance from its architecture, relative to the architecture's from the prior
 # The reach of each round, in prior spreads. Long ones come first, to see past the kinks where the bottleneck changes.
 _REACHES, _POLISH = (2, 2, 2, 2, 1, 1, 1, 0.5), (0.5, 0.3, 0.1)
+_LEAPS = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 4, 8, 16, 32, 64, 128)
 _SMOOTH, _SLIGHT = 0.3, 0.1  # prior spreads: smaller moves count as squares, and the slightest are dropped
 
 
@@ -49,6 +50,10 @@ def folds(samples: Iterable[Sample], count: int, seed: int = 0) -> NDArray[np.in
     order = sorted(set(keys), key=lambda key: zlib.crc32(key.encode()))
     place = {key: i % count for i, key in enumerate(order)}
     return np.array([place[key] for key in keys])
+
+
+def _misfit(times: Array, measured: Array) -> Array:
+    return np.hypot(np.log(times / measured), _REPEATS)
 
 
 def _distinct_scopes(plans: Sequence[Plan], general: bool) -> set[str]:
@@ -137,8 +142,12 @@ class Model:
 
     def _evaluate(self, moves: Array, reach: float) -> tuple[Array, Array, Array]:
         """The times, the variables, and each time's secant slope in each of its variables over half the reach."""
+        return self._secants(moves, 0.5 * reach * self._slot_spread)
+
+    def _secants(self, moves: Array, steps: Array | float) -> tuple[Array, Array, Array]:
+        """The same over `steps`, which are amounts for overheads and shares of their value for the rest."""
         at = self._sums @ self._values(moves)[0]
-        steps = 0.5 * reach * self._slot_spread * np.where(self._slot_additive, 1, at)
+        steps = steps * np.where(self._slot_additive, 1, at)
         times, slopes = self.measured.copy(), np.zeros(len(at))
         for batch in self._batches:
             result = batch.times(at, steps)
@@ -152,7 +161,7 @@ class Model:
     def _loss(self, moves: Array, times: Array, weights: Array) -> tuple[float, Array, Array]:
         """The objective, and its slopes in the moves and in the times."""
         errors = np.log(times / self.measured)
-        misfit, distance = np.hypot(errors, _REPEATS), np.hypot(moves, _SMOOTH)
+        misfit, distance = _misfit(times, self.measured), np.hypot(moves, _SMOOTH)
         pull = np.where(self._own, 1 / _SOC_SPREAD, 1)
         loss = weights @ misfit / NOISE + _TAIL * pull @ np.log1p(distance / _TAIL)
         return (
@@ -168,12 +177,30 @@ class Model:
         least = np.where(self._additive & ~self._own, -self._start / self._spread, -np.inf)
         if self._tables:  # an overhead could stand in for a slower unit, so the hardware gets the first word
             free = np.where(self._additive, 0, np.inf)
-            moves = self._descend(moves, -free, free, _REACHES[:4], weights)
+            leapt = self._leap(self._leap(self._leap(moves, weights), weights), weights)
+            starts = (moves, leapt) if leapt.any() else (moves,)
+            moves = self._best((self._descend(start, -free, free, _REACHES[:4], weights) for start in starts), weights)
         moves = self._descend(moves, least, np.inf, _REACHES, weights)
         # Slight moves are dropped, which keeps the config sparse, and the others make up for them.
         kept = np.abs(moves) >= _SLIGHT
         moves = self._descend(moves * kept, np.where(kept, least, 0), np.where(kept, np.inf, 0), _POLISH, weights)
         return np.where(np.abs(moves) < _SLIGHT, 0, moves)
+
+    def _leap(self, moves: Array, weights: Array) -> Array:
+        """Scale the one unit's cost that gains most by it. No slope shows a slow unit that is not yet the bottleneck."""
+        trials, rows = [moves], self._row_of
+        units = np.array([not each.name.startswith(("chip.", "stock.")) for each, _ in self._entries])
+        for factor in _LEAPS:
+            times, at, slopes = self._secants(moves, np.where(self._slot_additive, 1, factor - 1))
+            after = times[rows] + slopes * at * (factor - 1) * ~self._slot_additive
+            gains = weights[rows] * (_misfit(times[rows], self.measured[rows]) - _misfit(after, self.measured[rows]))
+            by_entry = np.bincount(self._parent, gains @ self._sums, len(moves))
+            best = np.argmax(by_entry * units)
+            trials.append(moves + (np.arange(len(moves)) == best) * units * np.log(factor) / self._spread)
+        return self._best(trials, weights)
+
+    def _best(self, trials: Iterable[Array], weights: Array) -> Array:
+        return min(trials, key=lambda trial: self._loss(trial, self.predict(trial), weights)[0])
 
     def _descend(
         self, moves: Array, least: Array, most: Array | float, reaches: Sequence[float], weights: Array
