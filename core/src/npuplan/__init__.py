@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from npuplan.builder import Builder
 from npuplan.calls import api_cost
 from npuplan.errors import (
     ConfigError,
@@ -30,7 +29,7 @@ from npuplan.target import (
 from npuplan.tensor import Tensor
 
 __all__ = [
-    "Builder", "ConfigError", "CostError", "Error", "InputError", "Operator", "Plan", "PluginError", "Target",
+    "ConfigError", "CostError", "Error", "InputError", "Operator", "Plan", "PluginError", "Target",
     "TargetError", "Tensor", "TilingError", "UnsupportedError", "api_cost", "default_registry", "get_platform_target",
     "hookimpl", "plan", "requires_full_soc_version", "reset_platform", "resolve_target", "set_platform", "top",
 ]  # fmt: skip
@@ -38,6 +37,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """A tool plugin's API, such as `npuplan.sim`, loaded on first use."""
+    if name == "Builder":  # `npuplan.builder`'s, with checks for kernels written by hand
+        return default_registry().tool("authoring").Builder
     if name in ("sim", "profile", "codegen") or (not name.startswith("_") and default_registry().has(f"tool.{name}")):
         return default_registry().tool(name)
     raise AttributeError(f"module 'npuplan' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""The kernel builder, for paradigms and hand-written kernels alike."""
+"""The kernel builder, as paradigms use it. `npuplan.Builder` adds checks for kernels written by hand."""
 
 from __future__ import annotations
 

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Union
 from weakref import WeakValueDictionary
 
+from npuplan.errors import InputError
+
 Num = Union[int, float, "Expr"]
 
 # What each operation does to plain numbers. `evaluate` holds the same table as source text.
@@ -33,6 +35,10 @@ CONDITIONS = frozenset({"lt", "le", "eq", "and", "or"})
 def _methods(build: Callable[[Num, Num], Num]) -> tuple[Callable[[Expr, Num], Num], Callable[[Expr, Num], Num]]:
     """An operator's method and its mirror image."""
     return build, lambda a, b: build(b, a)
+
+
+class NotKnownError(InputError, TypeError):
+    """Python asked for the truth of an expression."""
 
 
 class Expr:
@@ -62,7 +68,7 @@ class Expr:
         return self * -1
 
     def __bool__(self) -> bool:
-        raise TypeError(f"{self!r:.80} is not known yet; use where() or the builder's when()")
+        raise NotKnownError(f"{self!r:.80} is not known yet; use where() or the builder's when()")
 
     def __repr__(self) -> str:
         return str(self.args[0]) if self.op == "var" else f"{self.op}{self.args}"

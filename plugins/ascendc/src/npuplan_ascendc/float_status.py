@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from npuplan import Builder, InputError, Target, UnsupportedError
+from npuplan import InputError, Target, UnsupportedError
+from npuplan.builder import Builder
 from npuplan.expr import Num
 from npuplan.graph import Graph, Value
 from npuplan.paradigm import Paradigm, Problem

@@ -35,7 +35,7 @@ def _clear_status(core: Machine, call: Call) -> None:
 
 def _no_spelling(call: Call, printer: Printer) -> str:
     raise UnsupportedError(
-        "Ascend C has no public call that clears the overflow flag; use the operator that CANN ships"
+        "Ascend C has no public call that clears the overflow flag; call aclrtResetOverflowStatus from the host"
     )
 
 

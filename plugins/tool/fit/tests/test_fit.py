@@ -120,3 +120,15 @@ def test_the_autotuner_example_gives_a_reason_for_each_drop(capsys):
     dropped = [line for line in lines if line.startswith("drop")]
     assert all("UB needs" in line or "aligned" in line for line in dropped)
     assert summary.startswith(f"{len(lines) - len(dropped)} of 18") and 0 < len(dropped) < 18
+
+
+@pytest.mark.parametrize("names", [("XBLOCK", "RBLOCK"), ("block_m", "max_n"), ("x1", "tileLength"), ("M", "MX")])
+@pytest.mark.parametrize("form", ["{}x{}", "[{}, {}]", "{} * {}"])
+def test_an_extent_may_have_any_name(names, form):
+    result = npuplan.fit({"t": "float16:" + form.format(*names)}, soc=SOC, sizes=dict(zip(names, (8, 64), strict=True)))
+    assert result.buffers["UB"]["used"] == 8 * 64 * 2
+    assert [size["name"] for size in result.to_json()["sizes"]] == list(names)
+
+
+def test_the_reason_counts_the_reserve():
+    assert "190,000 reserved" in npuplan.fit(["float16:4096"], soc=SOC, reserve=190_000).reason

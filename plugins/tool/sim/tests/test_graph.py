@@ -45,8 +45,38 @@ def test_one_compiled_graph_serves_every_size():
         assert compiled.run({"table": x, "ids": np.zeros(count, np.int32)}).outputs["rows"].shape == (count, 16)
 
 
+@pytest.mark.parametrize("ids", ["int32:1", "int32:-1"])
+@pytest.mark.parametrize("index", [4, -5])
+def test_an_index_outside_its_axis_is_refused(ids, index):
+    graph = Graph()
+    graph.add("Gather", graph.input("x", "float32:3x4x8"), graph.input("ids", ids), attrs={"axis": 1}, name="pick")
+    with pytest.raises(InputError, match=r"test_graph.py:\d+: node pick: .* from -4 to 3"):
+        graph.compile(SOC).run({"x": np.ones((3, 4, 8), np.float32), "ids": np.int32([index])})
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda graph, x: graph.add("Gather", x, x, axis=1), "as dicts"),
+        (lambda graph, x: graph.add("Add", x, x, attrs=5), "as dicts"),
+        (lambda graph, x: graph.output(x), "name each output"),
+        (lambda graph, x: graph.compile(SOC).run({}, SOC), "sim.Device"),
+    ],
+)
+def test_mistakes_are_refused(mistake, message):
+    graph = Graph()
+    with pytest.raises(InputError, match=message):
+        mistake(graph, graph.input("x", "float32:8"))
+
+
 def test_a_fault_stops_the_run():
-    result = lookup().compile(SOC).run({"table": np.ones((10, 16), np.float32), "ids": np.int32([10])})
+    k = npuplan.Builder("past_the_end", SOC)
+    k.DataCopy(k.buf("ub", "float32", 16), k.input("x", "float32", 8), 16)
+    k.output("y", "float32", 8)
+    graph = Graph()
+    faulty = npuplan.plan(k.finish(), soc=SOC).job.operator
+    graph.output(y=graph.add(faulty, graph.input("x", "float32:8")))
+    result = graph.compile(SOC).run({"x": np.ones(8, np.float32)})
     assert not result.ok and not result.outputs and "FAILED" in str(result)
 
 

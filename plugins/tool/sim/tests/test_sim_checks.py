@@ -284,10 +284,10 @@ def read_before_the_copy_lands(k, faulty):
 @twin("race")
 def flag_set_too_early(k, faulty):
     x, ub = k.input("x", "float32", N), k.buf("ub", "float32", N)
-    with k.when(faulty):
+    if faulty:
         k.SetFlag("MTE2_V")
     k.DataCopy(ub, x, N)
-    with k.when(not faulty):
+    if not faulty:
         k.SetFlag("MTE2_V")
     k.WaitFlag("MTE2_V")
     k.Abs(ub, ub, N)  # here

@@ -44,6 +44,24 @@ def test_saved_bfloat16_reads_back(tmp_path):
     assert cli("Add", f"bf16:{tmp_path / 'y.npy'}", "bfloat16:9").exit_code == 0
 
 
+def test_an_output_never_replaces_an_input(tmp_path):
+    np.save(mine := tmp_path / "y.npy", np.ones(9, np.float32))
+    before = mine.read_bytes()
+    result = cli("Add", mine, mine, "-o", tmp_path, "--force")
+    assert result.exit_code == 2 and "would replace the input" in result.stderr
+    assert "--force" in cli("Add", "float32:9", "float32:9", "-o", tmp_path).stderr
+    assert mine.read_bytes() == before
+
+
+def test_raw_files_take_a_dtype_and_a_shape(tmp_path):
+    (x := np.arange(12, dtype=np.float16)).tofile(path := tmp_path / "input_x.bin")
+    assert cli("Add", f"float16:3x4:{path}", f"half:3x4:{path}", "-o", tmp_path).exit_code == 0
+    assert (np.load(tmp_path / "y.npy") == 2 * x.reshape(3, 4)).all()
+    assert "put them first" in cli("Add", path, "float16:12").stderr
+    assert "has 24 bytes" in cli("Add", f"float32:12:{path}", "float32:12").stderr
+    assert "cannot read" in cli("Add", f"float32:12:{tmp_path}/none.bin", "float32:12").stderr
+
+
 def test_bad_files_are_refused(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([{}]), allow_pickle=True)
     np.save(tmp_path / "whole.npy", np.ones(100, np.float32))
@@ -57,7 +75,7 @@ def test_bad_files_are_refused(tmp_path):
 def test_mismatch_exits_1(monkeypatch):
     from npuplan_sim import runner
 
-    monkeypatch.setattr(runner, "_expected", lambda golden, arrays, attrs: (arrays[0] - arrays[1],))
+    monkeypatch.setattr(runner, "expected_of", lambda golden, arrays, attrs: (arrays[0] - arrays[1],))
     result = cli("Add", "float32:100", "float32:100")
     assert result.exit_code == 1 and "MISMATCH" in result.stdout
 
@@ -147,6 +165,7 @@ def test_mistakes_in_a_kernel_are_refusals():
         sim.run(k.finish(), soc=SOC)
     with pytest.raises(npuplan.TargetError, match="2201"):
         sim.run(k.finish(), soc="Ascend950PR_9589", values={"n": 8})
+    k = npuplan.builder.Builder("unchecked", target)
     k.Add(k.buf("ub", "float32", 8), 1, 2, 8)
     with pytest.raises(npuplan.InputError, match=r"test_sim_run.py:\d+: cannot run Add"):
         sim.run(k.finish(), soc=SOC, values={"n": 8})

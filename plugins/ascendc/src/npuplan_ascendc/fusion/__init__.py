@@ -2,14 +2,17 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from npuplan import InputError, Operator, Plan, Tensor, graph
+from npuplan.builder import Builder
 from npuplan.errors import unknown
+from npuplan.expr import Num, substitute, variables
 from npuplan.paradigm import Paradigm, Problem
 from npuplan.planner import Job
-from npuplan.program import Kernel
+from npuplan.program import Buffer, Kernel
 from npuplan.result import Frozen
 from npuplan.tensor import as_tensor
 from npuplan_ascendc.fusion.formula import parse
@@ -22,7 +25,9 @@ __all__ = ["operator", "saving"]
 def operator(what: Any, inputs: Any) -> tuple[Operator, list[Tensor]]:
     """The operator that computes `what`, and its inputs in order. `inputs` is a list, or a mapping by name."""
     if isinstance(what, Kernel):
-        return _hand_written(what)
+        return _with_inputs(what, inputs)
+    if isinstance(what, Builder):
+        raise InputError(f"{what.name} is still a builder; give the kernel that its finish() returns")
     if isinstance(what, str):
         names, function = parse(what)
     elif callable(what):
@@ -61,13 +66,44 @@ def _fused(summary: str, names: Sequence[str], build: Callable[..., Any], tensor
     return Operator({**_spec("Fused", summary, names, [output]), "fused": True}, build, golden)
 
 
+def _with_inputs(kernel: Kernel, inputs: Any) -> tuple[Operator, list[Tensor]]:
+    declared = [each for each in kernel.buffers if each.kind == "input"]
+    if not inputs and all(isinstance(each.elements, int) for each in declared):
+        inputs = [f"{each.dtype}:{each.elements}" for each in declared]
+    if isinstance(inputs, Mapping | str) or len(inputs) != len(declared):
+        wanted = ", ".join(f"'{each.dtype}:SHAPE'" for each in declared)
+        raise InputError(f"{kernel.name} gets its sizes from its inputs; give them after it, as [{wanted}]")
+    return _hand_written(kernel), [as_tensor(each) for each in inputs]
+
+
+def _sizes(declared: Sequence[Buffer], shapes: Sequence[Sequence[Num]]) -> dict[str, Num]:
+    """An input's sizes are its extents in order, if it has one for each; a lone size is what gives its length."""
+    sizes: dict[str, Num] = {}
+    for buffer, shape in zip(declared, shapes, strict=True):
+        names = variables(buffer.elements)
+        if len(names) == 1:
+            sizes.setdefault(names[0], math.prod(shape) // (substitute(buffer.elements, {names[0]: 1}) or 1))
+        elif len(names) == len(shape):
+            sizes = dict(zip(names, shape, strict=True)) | sizes
+    return sizes
+
+
 @functools.lru_cache(maxsize=64)
-def _hand_written(kernel: Kernel) -> tuple[Operator, list[Tensor]]:
+def _hand_written(kernel: Kernel) -> Operator:
     ends = [[each for each in kernel.buffers if each.kind == kind] for kind in ("input", "output")]
-    for buffer in ends[0] + ends[1]:
-        if not isinstance(buffer.elements, int):
-            raise InputError(f"{buffer.name} has a symbolic size; give the kernel plain sizes, or make it an operator")
-    inputs, outputs = ([Tensor(each.dtype, (each.elements,)) for each in end] for end in ends)  # type: ignore[arg-type]
+
+    def build(*values: graph.Value) -> list[Tensor]:
+        sizes = _sizes(ends[0], [each.shape for each in values])
+        for buffer in ends[0] + ends[1]:
+            if missing := [name for name in variables(buffer.elements) if name not in sizes]:
+                raise InputError(f"no input's shape gives {missing[0]}, a size of {buffer.name}; make it a number")
+        for buffer, value in zip(ends[0], values, strict=True):
+            length, given = substitute(buffer.elements, sizes), math.prod(value.shape)
+            if value.dtype != buffer.dtype or (isinstance(length, int) and isinstance(given, int) and length != given):
+                raise InputError(
+                    f"{buffer.name} takes {length} elements of {buffer.dtype}, not {given} of {value.dtype}"
+                )
+        return [Tensor(each.dtype, (substitute(each.elements, sizes),)) for each in ends[1]]  # type: ignore[arg-type]
 
     def kernels(_: object, target: Any) -> list[Kernel]:
         if target.arch.npu_arch != kernel.npu_arch:
@@ -75,11 +111,13 @@ def _hand_written(kernel: Kernel) -> tuple[Operator, list[Tensor]]:
         return [kernel]
 
     def golden(*_: Any) -> None:
-        raise InputError(f"{kernel.name} has no golden; launch it on a sim.Device and compare the outputs yourself")
+        raise InputError(f"{kernel.name} has no golden; give sim.run one with golden=")
+
+    def normalise(traced: graph.Graph) -> Problem:
+        return Problem((), _sizes(ends[0], [traced.shapes[i] for i in traced.inputs]))
 
     spec = _spec(kernel.name, "a hand-written kernel", *([each.name for each in end] for end in ends))
-    paradigm = Paradigm("HandWritten", lambda _: Problem((), {}), kernels)
-    return Operator(spec, lambda *_: outputs, golden, paradigm=paradigm), inputs
+    return Operator(spec, build, golden, paradigm=Paradigm("HandWritten", normalise, kernels))
 
 
 def saving(plan: Plan) -> Mapping[str, Any]:

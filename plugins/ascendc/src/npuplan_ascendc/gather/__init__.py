@@ -5,7 +5,8 @@ A negative index counts from the end of the axis.
 
 import math
 
-from npuplan import Builder, Target, hookimpl
+from npuplan import Target, hookimpl
+from npuplan.builder import Builder
 from npuplan.graph import Graph
 from npuplan.paradigm import Paradigm, Problem
 from npuplan.program import Kernel

@@ -1,6 +1,7 @@
 """Gather without SIMT: a DMA copy per row, the vector unit's Gather on a table in UB, or the scalar unit."""
 
-from npuplan import Builder, Target, dtypes
+from npuplan import Target, dtypes
+from npuplan.builder import Builder
 from npuplan.expr import Num, align_up, ceil_div, eq, every, maximum, minimum, where
 from npuplan.program import Kernel
 from npuplan_ascendc import knobs

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from npuplan import Builder
+from npuplan.builder import Builder
 from npuplan.expr import Num
 from npuplan.program import View
 

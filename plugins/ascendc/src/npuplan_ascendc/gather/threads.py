@@ -1,6 +1,7 @@
 """Gather in SIMT: one thread per output element, straight from GM to GM."""
 
-from npuplan import Builder, Target
+from npuplan import Target
+from npuplan.builder import Builder
 from npuplan.expr import ceil_div, every, maximum, negate
 from npuplan.program import Kernel
 from npuplan_ascendc import knobs, simt

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from npuplan import dtypes
@@ -37,7 +37,7 @@ def _execute(core: Machine, call: Call, count: int) -> None:
 class Body:
     """One pass of the loop. Every value has one lane per element, as wide as the widest dtype."""
 
-    def __init__(self, cpp: Printer, lane: int) -> None:
+    def __init__(self, cpp: Printer, lane: int, views: Iterable[View] = ()) -> None:
         self.cpp, self.lane = cpp, lane
         cpp.define("namespace Reg = AscendC::Reg;")
         self.outside: dict[str, str] = {}  # C++ evaluated before the vector scope -> its declaration
@@ -45,9 +45,10 @@ class Body:
         self.registers: dict[str, str] = {}  # name -> type
         self.loaded: dict[View, str] = {}
         self.lines: list[str] = []
+        self.theirs = {*map(self.stem, views)}  # the kernel's names, which none made here may take
 
     def fresh(self, base: str) -> str:
-        taken = {*self.names.values(), *self.registers}
+        taken = {*self.names.values(), *self.registers, *self.theirs}
         return next(name for n in itertools.count(1) if (name := base + (str(n) if n > 1 else "")) not in taken)
 
     def stem(self, view: View) -> str:
@@ -155,8 +156,9 @@ class Body:
 
 def _cpp(call: Call, cpp: Printer) -> str:
     calls = [each for each in walk(call.body) if isinstance(each, Call)]
-    lane = max(dtypes.size(view.dtype) for each in calls for view in each.args.values() if isinstance(view, View))
-    body, lanes = Body(cpp, lane), rules.REPEAT // lane
+    views = [view for each in calls for view in each.args.values() if isinstance(view, View)]
+    lane = max(dtypes.size(view.dtype) for view in views)
+    body, lanes = Body(cpp, lane, views), rules.REPEAT // lane
     for each in calls:
         body.add(each)
     loop = [f"{REG}MaskReg mask = {REG}UpdateMask<uint{8 * lane}_t>(remaining);", *body.lines]

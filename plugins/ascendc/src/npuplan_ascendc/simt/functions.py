@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import inspect
 import math
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import FrameType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from npuplan import Builder, Target, UnsupportedError, dtypes
+from npuplan import InputError, Target, UnsupportedError
+from npuplan.builder import Builder
 from npuplan.expr import Expr, Num, is_real, maximum
 from npuplan.program import Call, Kernel, View, walk
+from npuplan_ascendc.authoring.handles import plain
+from npuplan_ascendc.authoring.mistakes import dtype_of, refuse
 from npuplan_ascendc.simt.program import Launch, Operand, Program
 from npuplan_ascendc.simt.threads import SIMD_CALL, Threads, identifier
-from npuplan_ascendc.simt.values import Pointer, refuse
+from npuplan_ascendc.simt.values import Pointer
 from npuplan_ascendc.simt_instructions import ARGUMENTS, LAUNCH
 
 PIN_TO_CALLER = True
@@ -40,22 +45,35 @@ class Scalar(NamedTuple):
     dtype: str
 
 
+def _is_authors(frame: FrameType) -> bool:
+    return "PIN_TO_CALLER" not in frame.f_globals and frame.f_globals.get("__name__") != "contextlib"
+
+
 @dataclass(frozen=True, eq=False)
 class _Traceable:
     python: Callable[..., Any]
     name: str
 
     def trace(self, signature: Signature, callers: tuple[object, ...] = ()) -> Program:
-        names = inspect.getfullargspec(self.python).args[1:]
+        first, *names = inspect.getfullargspec(self.python).args or ["t"]
         if len(names) != len(signature):
-            refuse(f"{self.name} takes {len(names)} arguments ({', '.join(names)}), not {len(signature)}")
+            wanted = f"{len(names)} arguments ({', '.join(names)}) after its builder {first}"
+            refuse(f"{self.name} takes {wanted}, not {len(signature)}")
         t = Threads((*callers, self))
         parameters = tuple(
             Operand("parameter", dtype, identifier(name), memory)
             for name, (dtype, memory) in zip(names, signature, strict=True)
         )
         given = (Pointer(t.recorder, each) if each.memory else t.recorder.value(each) for each in parameters)
-        result = self.python(t, *given)
+        try:
+            result = self.python(t, *given)
+        except (AttributeError, TypeError) as error:
+            frames = [each for each in traceback.walk_tb(error.__traceback__) if _is_authors(each[0])]
+            if not frames:
+                refuse(str(error))
+            line = f"{frames[-1][0].f_code.co_filename}:{frames[-1][1]}"
+            raise InputError(f"{line}: SIMT code cannot do this: {error}") from error
+        t.blocks.check()
         if result is not None and not callers:
             refuse(f"{self.name} returns a value, but a SIMT vector function is void; store the result instead")
         returned = None if result is None else t.recorder.operand(result)
@@ -88,13 +106,15 @@ class Function(_Traceable):
     def __call__(self, *args: Any) -> None:
         refuse(f"{self.name} is a vector function: start it with simt.launch(k, ...), or mark it @simt.callee")
 
+    __getitem__ = __call__  # as in Triton's kernel[grid](...)
+
     def program(self, k: Builder, signature: Signature) -> Program:
         """Traced once per kernel and signature; `asc_vf_call` takes no overloads, so each has its own name."""
         known = self._programs.setdefault(k, {})
         if signature not in known:
-            before = k.finish().body
+            before = Builder.finish(k).body
             traced = self.trace(signature)
-            if len(k.finish().body) != len(before):
+            if len(Builder.finish(k).body) != len(before):
                 refuse(f"{self.name} uses the kernel's builder, but {SIMD_CALL}")
             known[signature] = replace(traced, name=k.fresh(self.name))
         return known[signature]
@@ -108,6 +128,8 @@ def function(
     python: Callable[..., Any] | None = None, *, launch_bound: int | None = None, name: str = "", constant: str = ""
 ) -> Any:
     """Marks a SIMT vector function. `name` and `constant` are what C++ calls it and its launch bound."""
+    if python is not None and not callable(python):
+        refuse(f"name the launch bound, as in @simt.function(launch_bound={python!r:.20})")
     if launch_bound is not None and type(launch_bound) is not int:
         refuse("a launch bound is fixed at compile time; give a plain whole number, not a size or a tiling choice")
 
@@ -126,18 +148,21 @@ def callee(python: Callable[..., Any]) -> Callee:
 def bind(k: Builder, entry: Function, args: Sequence[Any]) -> tuple[Program, list[Any]]:
     """`entry` traced for these arguments, and the arguments as the kernel passes them."""
     if not isinstance(k, Builder):
-        refuse("only a kernel's scalar code starts a vector function; from SIMT code, call a @simt.callee")
+        refuse(
+            "only a kernel's scalar code starts a vector function, its builder first; SIMT code calls a @simt.callee"
+        )
     if not isinstance(entry, Function):
         refuse(f"{getattr(entry, 'name', entry)!s:.60} is no vector function; mark it @simt.function")
     if len(args) > len(ARGUMENTS):
         refuse(f"a vector function takes at most {len(ARGUMENTS)} arguments; pass a table in GM")
+    args = [Scalar(plain(each.value), each.dtype) if isinstance(each, Scalar) else plain(each) for each in args]
     allowed, signature = facts(k.target)["param_dtypes"], []
     for place, arg in enumerate(args, 1):
         if isinstance(arg, int | float | Expr):
             arg = Scalar(arg, "bool" if isinstance(arg, bool) else "float32" if is_real(arg) else "int32")
         if not isinstance(arg, View | Scalar):
             refuse(f"argument {place} is a {type(arg).__name__}; a vector function takes tensors and scalars")
-        dtype, memory = dtypes.canonical(arg.dtype), arg.buffer.memory if isinstance(arg, View) else ""
+        dtype, memory = dtype_of(arg.dtype), arg.buffer.memory if isinstance(arg, View) else ""
         if memory not in ("", "GM", "UB"):
             refuse(f"argument {place} lies in {memory}; SIMT code reaches only GM and UB")
         if not memory and dtype not in allowed:
@@ -148,9 +173,11 @@ def bind(k: Builder, entry: Function, args: Sequence[Any]) -> tuple[Program, lis
 
 def launch(k: Builder, entry: Function, threads: int | tuple[int, ...], *args: Any) -> None:
     """`asc_vf_call<entry>(dim3(threads), args...)`: each block of the kernel runs `entry` on that many threads."""
+    shape = plain(tuple(threads) if isinstance(threads, tuple | list) else (threads,))
+    if isinstance(threads, View) and isinstance(k, Builder):
+        refuse("launch takes (k, function, threads, arguments...); put the thread count before the tensors")
     program, values = bind(k, entry, args)
     limits = facts(k.target)
-    shape = threads if isinstance(threads, tuple) else (threads,)
     if not 1 <= len(shape) <= 3 or any(type(extent) is not int or extent < 1 for extent in shape):
         refuse("the thread count is fixed at compile time: one to three positive whole numbers, not tiling data")
     bound = limits["default_threads"] if entry.launch_bound is None else entry.launch_bound
@@ -164,7 +191,7 @@ def launch(k: Builder, entry: Function, threads: int | tuple[int, ...], *args: A
     if k.core == "cube":
         refuse("SIMT code runs on vector cores, and this is a cube kernel")
     # The data cache and the shared arrays take room in UB, so every check of what fits counts them.
-    declared = {buffer.name for buffer in k.finish().buffers}
+    declared = {buffer.name for buffer in Builder.finish(k).buffers}
     for name, size in ((f"{program.name}_shared", program.static_bytes), (DCACHE, limits["min_dcache"])):
         if size and name not in declared:
             k.declare(name, "reserved", "VECCALC", "uint8", size)

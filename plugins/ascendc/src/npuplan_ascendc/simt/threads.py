@@ -5,27 +5,40 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
 
 from npuplan import dtypes
 from npuplan.builder import source
 from npuplan.errors import unknown
+from npuplan_ascendc.authoring.mistakes import Block, Blocks, dtype_of, refuse
 from npuplan_ascendc.simt import program
 from npuplan_ascendc.simt.operations import ATOMICS, NARROW_FLOATS
 from npuplan_ascendc.simt.program import WARP, Operand, Statement
-from npuplan_ascendc.simt.values import Pointer, Recorder, Value, Variable, common_dtype, refuse
+from npuplan_ascendc.simt.values import Pointer, Recorder, Value, Variable, common_dtype
 
 PIN_TO_CALLER = True
 SIMD_CALL = "SIMT code cannot call SIMD or scalar-scope APIs; call them from the kernel, before or after the launch"
 _partial = functools.partialmethod
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def identifier(name: str) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         refuse(f"{name!r:.60} cannot name anything in C++; use letters, digits and _")
     return name
+
+
+def _with(method: Callable[Concatenate[Threads, P], Iterator[T]]) -> Callable[Concatenate[Threads, P], Block[T]]:
+    """`contextmanager`, for a block that must be entered."""
+
+    @functools.wraps(method)
+    def block(t: Threads, /, *args: P.args, **keywords: P.kwargs) -> Block[T]:
+        return Block(t.blocks, contextlib.contextmanager(method)(t, *args, **keywords))
+
+    return block
 
 
 class Dim3(NamedTuple):
@@ -40,7 +53,7 @@ class Threads:
     def __init__(self, callers: tuple[object, ...] = ()) -> None:
         self.recorder, self.callers = Recorder(), callers
         self.arrays: list[Operand] = []
-        self._loops = 0
+        self.blocks, self._loops = Blocks(), 0
         self.thread_idx = Dim3(*map(self._builtin, program.THREAD_INDEX))
         self.block_dim = Dim3(*map(self._builtin, program.BLOCK_SHAPE))
         self.block_idx, self.grid_dim = self._builtin(program.BLOCK_INDEX), self._builtin(program.GRID_SHAPE)
@@ -60,7 +73,7 @@ class Threads:
 
     def let(self, name: str, value: Any, dtype: str | None = None) -> Value:
         """`value` as it is now, under a name for the C++."""
-        operand = self.recorder.operand(value, dtype and dtypes.canonical(dtype))
+        operand = self.recorder.operand(value, dtype and dtype_of(dtype))
         if operand.kind != "temporary" or operand.name:
             operand = self._emit("declare", operand.dtype, operand).operand
         operand.name = identifier(name)
@@ -68,7 +81,7 @@ class Threads:
 
     def var(self, name: str, value: Any, dtype: str | None = None) -> Variable:
         """A variable, which keeps what a branch or a loop puts in it."""
-        first = self.recorder.operand(value, dtype and dtypes.canonical(dtype))
+        first = self.recorder.operand(value, dtype and dtype_of(dtype))
         operand = self._emit("declare", first.dtype, first).operand
         operand.kind, operand.name = "variable", identifier(name)
         return Variable(self.recorder, operand)
@@ -77,7 +90,7 @@ class Threads:
         """A `__ubuf__` array in UB's static part. Its contents are arbitrary until written."""
         if type(elements) is not int or elements < 1 or len(self.callers) > 1:
             refuse("a shared array has a constant length of at least 1, and belongs to the vector function itself")
-        self.arrays.append(Operand("shared", dtypes.canonical(dtype), identifier(name), "UB", elements))
+        self.arrays.append(Operand("shared", dtype_of(dtype), identifier(name), "UB", elements))
         return Pointer(self.recorder, self.arrays[-1])
 
     @contextlib.contextmanager
@@ -91,9 +104,10 @@ class Threads:
 
     def when(self, condition: Any, share: float = 1) -> contextlib.AbstractContextManager[None]:
         """A branch. A warp pays for each arm that any of its lanes takes; `share` of the warps take this one."""
-        return self._block(Statement("if", None, (self.recorder.operand(condition, "bool"),), source(), weight=share))
+        head = Statement("if", None, (self.recorder.operand(condition, "bool"),), source(), weight=share)
+        return Block(self.blocks, self._block(head))
 
-    @contextlib.contextmanager
+    @_with
     def otherwise(self) -> Iterator[None]:
         """The other arm of the `when` just before."""
         block = self.recorder.block
@@ -103,7 +117,7 @@ class Threads:
             yield
         block[-1] = replace(block[-1], otherwise=tuple(body))
 
-    @contextlib.contextmanager
+    @_with
     def loop(self, name: str, start: Any, stop: Any, step: Any = 1, trips: float | None = None) -> Iterator[Value]:
         """From `start` up to `stop`, fixed on entry. Pricing needs `trips` where they depend on the data."""
         dtype = common_dtype(start, stop, step, 0)
@@ -128,7 +142,7 @@ class Threads:
 
     def forever(self, trips: float | None = None) -> contextlib.AbstractContextManager[None]:
         """A loop that each thread leaves by `break_`. Pricing needs `trips`."""
-        return self._block(Statement("forever", None, (), source(), weight=trips))
+        return Block(self.blocks, self._block(Statement("forever", None, (), source(), weight=trips)))
 
     def _jump(self, kind: str) -> None:
         if kind != "return" and not self._loops:
@@ -153,6 +167,8 @@ class Threads:
         return self._emit("select", dtype, operand(condition, "bool"), operand(then, dtype), operand(otherwise, dtype))
 
     def _function(self, kind: str, *given: Any) -> Value:
+        if len(given) != 1 + (kind in ("fmin", "fmax")):
+            refuse(f"{kind} takes one value, not {len(given)}")
         dtype = common_dtype(*given)
         result = self._emit(kind, "float32", *(self.recorder.operand(each, "float32") for each in given))
         return result.astype(dtype) if dtype in NARROW_FLOATS else result
@@ -168,7 +184,7 @@ class Threads:
     min, max = _partial(_pick, "min"), _partial(_pick, "max")
 
     def abs(self, value: Value) -> Value:
-        return self._function("fabs", value) if dtypes.is_float(value.dtype) else self.where(value < 0, -value, value)
+        return abs(value)
 
     def _shuffle(self, kind: str, value: Any, lane: Any, width: int = WARP) -> Value:
         if type(width) is not int or width not in (2, 4, 8, 16, WARP):

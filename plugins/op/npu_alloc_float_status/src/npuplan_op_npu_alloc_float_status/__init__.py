@@ -2,7 +2,8 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Builder, Operator, Target, Tensor, float_status, hookimpl
+from npuplan import Operator, Target, Tensor, float_status, hookimpl
+from npuplan.builder import Builder
 from npuplan.program import Kernel
 
 

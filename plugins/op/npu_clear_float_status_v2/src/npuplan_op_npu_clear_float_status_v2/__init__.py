@@ -1,4 +1,5 @@
-from npuplan import Builder, Operator, Target, float_status, hookimpl
+from npuplan import Operator, Target, float_status, hookimpl
+from npuplan.builder import Builder
 from npuplan.program import Kernel
 
 

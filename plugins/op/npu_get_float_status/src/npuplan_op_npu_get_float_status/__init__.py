@@ -2,7 +2,8 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Builder, Operator, Target, float_status, hookimpl
+from npuplan import Operator, Target, float_status, hookimpl
+from npuplan.builder import Builder
 from npuplan.graph import Value
 from npuplan.program import Kernel
 

@@ -69,7 +69,7 @@ class _Room:
             if held:
                 top = max(held, key=lambda tile: tile.copies * tile.bytes(sizes, self.soc))
                 cause += f" ({top.name} takes {top.copies} x {top.bytes(sizes, self.soc):,})"
-            causes.append(cause)
+            causes.append(cause + f", with {self.reserve:,} reserved" * (memory == "UB" and self.reserve > 0))
         if causes and not replace(self, tiles=[replace(tile, copies=1) for tile in self.tiles]).overflowing(sizes):
             causes.append("single buffers would fit")
         return "; ".join(causes) or None

@@ -20,7 +20,7 @@ from npuplan_fit import fit
 def command(tiles: tuple[str, ...], target: Target, buffers: tuple[str, ...], reserve: int, as_json: bool) -> None:
     """Say whether these tiles fit one core's memories, and what would.
 
-    MEMORY is UB (the default), L1, L0A, L0B or L0C. An extent may be a name in capitals, given a value beside the
+    MEMORY is UB (the default), L1, L0A, L0B or L0C. An extent may be a name, given a value beside the
     tiles. Exits with 1 if they do not fit.
 
     \b

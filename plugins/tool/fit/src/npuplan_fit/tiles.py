@@ -28,7 +28,7 @@ _POSITIONS = {
     "CO1": "L0C",
 }
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,63}")
-_SIZE_NAME = re.compile(r"[A-WYZ_][A-Z0-9_]*")  # capitals, so that the x between extents is never part of one
+_BETWEEN = r"(?:[x\u00d7*,]|(?<=[0-9])X(?=[0-9]))"
 
 
 @dataclass(frozen=True)
@@ -95,20 +95,27 @@ def _memory(spelling: Any) -> str:
     return _POSITIONS.get(word, word)
 
 
-def _tile(name: str, given: Any, memory: Any, copies: Any, sizes: dict[str, int]) -> Tile:
-    """Adds the tile's plain extents to `sizes`."""
+def _extents(text: str, names: Iterable[str]) -> list[str]:
+    """Names with a value are matched first, since an x may be part of one as well as come between two."""
+    known = "".join(f"{re.escape(name)}|" for name in sorted(names, key=len, reverse=True))
+    return [part.strip() for part in re.findall(rf"(?:^|{_BETWEEN})\s*({known}.*?)\s*(?={_BETWEEN}|$)", text)]
+
+
+def _tile(name: str, given: Any, memory: Any, copies: Any, offered: Mapping[str, Any], sizes: dict[str, int]) -> Tile:
+    """Adds the tile's extents to `sizes`; `offered` has the values of named ones."""
     words: dict[int, str] = {}
     if isinstance(given, str):
         given, at, place = given.partition("@")
         memory = place if at else memory
         dtype, colon, extents = given.replace("::", ".").partition(":")
-        parts = [part.strip() for part in re.split(r"[x\u00d7*,]|(?<=[0-9])X(?=[0-9])", extents.strip().strip("[]()"))]
-        words = {i: part for i, part in enumerate(parts) if _SIZE_NAME.fullmatch(part)}
+        parts = _extents(extents.strip().strip("[]()"), offered)
+        words = {i: part for i, part in enumerate(parts) if part.isidentifier()}
         for word in words.values():
-            if word not in sizes:
+            if word not in offered:
                 raise InputError(
                     f"{name} has the extent {word:.40}, which has no value; give it, such as {word:.40}=128"
                 )
+            sizes[word] = whole(word, offered[word], 1, MAX_EXTENT)
         given = dtype + colon + "x".join(str(sizes.get(words.get(i, ""), part)) for i, part in enumerate(parts))
     tensor = as_tensor(given)
     if min(tensor.shape, default=1) < 1:
@@ -127,13 +134,7 @@ def read(given: Any, sizes: Mapping[str, Any], buffers: Any, memory: Any) -> tup
     named = {name: tile for name, tile in named.items() if name not in numbers}
     if not 1 <= len(named) <= MAX_TILES:
         raise InputError(f"give 1 to {MAX_TILES} tiles, such as x=float16:128x256, not {len(named)}")
-    used = {
-        word for tile in named.values() if isinstance(tile, str) for word in _SIZE_NAME.findall(tile.partition(":")[2])
-    }
-    for name in numbers:
-        if name not in used:
-            raise InputError(f"no tile has the extent {name}; a size is named in capitals, and a tile is DTYPE:DIMxDIM")
-    values = {name: whole(name, n, 1, MAX_EXTENT) for name, n in {**sizes, **numbers}.items() if name in used}
+    offered = {name: n for name, n in {**sizes, **numbers}.items() if str(name).isidentifier()}
 
     def each(option: Any, default: Any) -> dict[str, Any]:
         chosen = option if isinstance(option, Mapping) else {"*": option}
@@ -143,4 +144,8 @@ def read(given: Any, sizes: Mapping[str, Any], buffers: Any, memory: Any) -> tup
         return {name: chosen.get(name, chosen.get("*", default)) for name in named}
 
     copies, places = each(buffers, 1), each(memory, "UB")
-    return [_tile(name, tile, places[name], copies[name], values) for name, tile in named.items()], values
+    values: dict[str, int] = {}
+    tiles = [_tile(name, tile, places[name], copies[name], offered, values) for name, tile in named.items()]
+    for name in numbers.keys() - values.keys():
+        raise InputError(f"no tile has the extent {name}; leave it out, or write a tile as DTYPE:DIMxDIM")
+    return tiles, values

@@ -29,10 +29,12 @@ class Place(NamedTuple):
 
 
 def lay_out(kernel: Kernel, number: Callable[[Num], int]) -> dict[Buffer, Place]:
-    """TPipe's buffers follow each other in the order of their declaration."""
-    places, ends = {}, Counter[str]()
-    for buffer in kernel.buffers:
+    """TPipe's buffers follow each other in the order of their declaration. Reserved room lies above all the rest."""
+    places, ends = dict[Buffer, Place](), Counter[str]()
+    for buffer in sorted(kernel.buffers, key=lambda each: each.kind == "reserved"):
         size, copies = number(buffer.bytes), number(buffer.copies)
+        if buffer.kind == "reserved":
+            ends[buffer.memory] = _end(places, buffer.memory)
         if buffer.kind == "static":
             places[buffer] = Place(number(buffer.address), number(buffer.elements) * dtypes.size(buffer.dtype), 1)
         elif buffer.memory != "GM":
@@ -41,11 +43,13 @@ def lay_out(kernel: Kernel, number: Callable[[Num], int]) -> dict[Buffer, Place]
     return places
 
 
+def _end(places: Mapping[Buffer, Place], memory: str) -> int:
+    return max((at + size * copies for each, (at, size, copies) in places.items() if each.memory == memory), default=0)
+
+
 def used(places: Mapping[Buffer, Place], memory: str) -> int:
     """Bytes up to the end of the last buffer. Room that is only reserved stays free."""
-    mine = [(buffer.kind == "reserved", place) for buffer, place in places.items() if buffer.memory == memory]
-    end = max((place.address + place.size * place.copies for _, place in mine), default=0)
-    return end - sum(place.size * place.copies for reserved, place in mine if reserved)
+    return _end({buffer: place for buffer, place in places.items() if buffer.kind != "reserved"}, memory)
 
 
 def layout_faults(places: Mapping[Buffer, Place], target: Target) -> Iterator[tuple[str, str, Buffer]]:
@@ -58,7 +62,9 @@ def layout_faults(places: Mapping[Buffer, Place], target: Target) -> Iterator[tu
             yield "operand", f"{name} has a negative size or address", buffer
         if end > capacity and memory not in full:
             full.add(memory)
-            total = f"the kernel takes {used(places, memory)} bytes of {memory}, which has {capacity}"
+            needed, own = _end(places, memory), used(places, memory)
+            reserved = f" ({needed - own:,} of them reserved)" * (needed > own)
+            total = f"the kernel takes {needed:,} bytes{reserved} of {memory}, which has {capacity:,}"
             yield "overflow", f"{name} does not fit: {total}; use smaller tiles or fewer buffers", buffer
         if buffer.kind == "static":
             if address % BLOCK:

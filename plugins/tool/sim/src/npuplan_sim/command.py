@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,30 +11,41 @@ from typing import Any
 import click
 import numpy as np
 
-from npuplan import Target, files
+from npuplan import InputError, Target, files
 from npuplan.cli import options
 from npuplan.cli.plan import problem
 from npuplan.hookspecs import hookimpl
+from npuplan.tensor import as_tensor
 from npuplan_sim import inputs
 from npuplan_sim.results import Result
 from npuplan_sim.runner import run
 
 
-def _tensor(argument: str) -> Any:
-    """A spec as it is, or the array in `FILE.npy` or `DTYPE:FILE.npy`."""
-    if not argument.lower().endswith((".npy", ".npz")):
+def _tensor(argument: str, read: list[Path]) -> Any:
+    """A spec as it is, or the array in `FILE.npy`, `DTYPE:FILE.npy` or `DTYPE:SHAPE:FILE.bin`; `read` gets the file."""
+    raw = argument.lower().endswith(".bin")
+    if not raw and not argument.lower().endswith((".npy", ".npz")):
         return argument
-    dtype, colon, path = argument.partition(":")
-    named = colon and not Path(argument).exists()
-    return inputs.load(Path(path), dtype) if named else inputs.load(Path(argument))
+    *spec, name = [argument] if Path(argument).exists() else argument.split(":", 1 + raw)
+    read.append(path := Path(name))
+    if not raw:
+        return inputs.load(path, *spec)
+    if len(spec) != 2:
+        raise InputError(f"{path} does not say its dtype and shape; put them first, as in float16:8x2048:{path}")
+    return inputs.load_raw(path, as_tensor(":".join(spec)))
 
 
-def _save(result: Result, folder: str, force: bool) -> None:
+def _save(result: Result, folder: str, force: bool, read: list[Path]) -> None:
     contents: dict[str, str | bytes] = {}
     for name, array in zip(result.output_names, result.outputs, strict=True):
         # numpy would write a header for the narrow floats that only some programs can read.
         np.save(file := io.BytesIO(), array if array.dtype.isbuiltin == 1 else array.view(f"V{array.itemsize}"))
         contents[f"{name}.npy"] = file.getvalue()
+        if (path := Path(folder, f"{name}.npy")).is_file():
+            if any(map(path.samefile, read)):
+                raise InputError(f"the output {name} would replace the input {path}; save to another folder")
+            if not force:
+                raise InputError(f"{path} exists; save to another folder, or replace it with --force")
     files.write_tree(folder, contents, force)
 
 
@@ -59,16 +71,16 @@ def command(
 ) -> None:
     """Simulate an operator's kernel with every check on, and compare it with the golden.
 
-    A TENSOR is DTYPE:DIMxDIM for random values, FILE.npy, or DTYPE:FILE.npy for a dtype that .npy cannot name.
-    Exits with 1 on a finding or a mismatch.
+    A TENSOR is DTYPE:DIMxDIM for random values, FILE.npy, DTYPE:FILE.npy for a dtype that .npy cannot name, or
+    DTYPE:DIMxDIM:FILE.bin for bare elements. Exits with 1 on a finding or a mismatch.
     """
     op, given = problem(arguments, more["expr"])
-    tensors = (
-        {name: _tensor(each) for name, each in given.items()} if isinstance(given, Mapping) else [*map(_tensor, given)]
-    )
+    read: list[Path] = []
+    load = functools.partial(_tensor, read=read)
+    tensors = {name: load(each) for name, each in given.items()} if isinstance(given, Mapping) else [*map(load, given)]
     result = run(op, tensors, target=target, **more)
     if save and result.completed:
-        _save(result, save, force)
+        _save(result, save, force, read)
     if as_json:
         options.print_json(result.to_json())
     else:

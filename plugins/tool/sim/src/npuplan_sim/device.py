@@ -9,8 +9,8 @@ from typing import Any
 from npuplan import InputError, Plan, Target, TargetError, UnsupportedError, resolve_target
 from npuplan.program import Kernel
 from npuplan_sim import state
-from npuplan_sim.inputs import as_array
-from npuplan_sim.launch import Launch
+from npuplan_sim.inputs import as_array, listed
+from npuplan_sim.launch import Launch, checked_values
 from npuplan_sim.results import Result
 from npuplan_sim.storage import numpy_dtype
 
@@ -42,9 +42,13 @@ class Device:
         self, kernel: Kernel | Plan, inputs: Sequence[Any] = (), values: Mapping[str, Any] | None = None
     ) -> Result:
         """Check one kernel, with no golden. A `Kernel` takes sizes and knobs in `values`; its outputs are flat."""
-        arrays = [as_array(each) for each in inputs]
+        if not isinstance(kernel, Kernel | Plan):
+            raise InputError(f"launch takes a Plan, or the Kernel that a builder's finish() gives, not {kernel!r:.40}")
         if isinstance(kernel, Plan):
-            return self._launch_plan(kernel, arrays)
+            return self._launch_plan(kernel, [*map(as_array, listed(inputs, kernel.kernel))])
+        return self._launch(kernel, [*map(as_array, listed(inputs, kernel))], checked_values(kernel, values))
+
+    def _launch(self, kernel: Kernel, arrays: Sequence[Any], values: Mapping[str, Any]) -> Result:
         if kernel.npu_arch != self.target.arch.npu_arch:
             built, here = kernel.npu_arch, self.target.arch.npu_arch
             raise TargetError(f"{kernel.name} was built for NpuArch {built}, and this device is {here}")
@@ -55,7 +59,7 @@ class Device:
             registers.update(overflow=self.overflowed, overflowed=False)
             return registers
 
-        result = Launch(kernel, self.target, arrays, values or {}).run(states)
+        result = Launch(kernel, self.target, arrays, values).run(states)
         self.overflowed = (all if self.overflowed else any)(registers["overflow"] for registers in taken)
         after = tuple(
             flat.view(each.dtype).reshape(each.shape) for flat, each in zip(result.inputs, arrays, strict=True)
@@ -66,7 +70,7 @@ class Device:
         for tensor, array in zip(plan.inputs, arrays, strict=False):
             if (array.dtype, array.shape) != (numpy_dtype(tensor.dtype), tensor.shape):
                 raise InputError(f"the plan is for {tensor}, not for an array of {array.dtype} and shape {array.shape}")
-        result = self.launch(plan.kernel, arrays, plan.values)
+        result = self._launch(plan.kernel, arrays, plan.values)
         outputs = tuple(
             flat.view(numpy_dtype(tensor.dtype)).reshape(tensor.shape)
             for flat, tensor in zip(result.outputs, plan.outputs, strict=True)

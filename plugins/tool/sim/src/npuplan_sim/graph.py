@@ -24,7 +24,7 @@ class Node:
     """An operator, or with no `op` an input. As an operand it means its first output; `node[1]` is the next."""
 
     name: str
-    source: str
+    source: str = field(repr=False)
     op: str | Operator | None = None
     inputs: tuple[Edge, ...] = field(default=(), repr=False)
     after: tuple[Node, ...] = field(default=(), repr=False)
@@ -70,7 +70,9 @@ class Graph:
     def _edge(self, given: Node | Edge) -> Edge:
         edge = given[0] if isinstance(given, Node) else given
         if not isinstance(edge, Edge) or self.nodes.get(edge.node.name) is not edge.node:
-            raise InputError(f"{source()}: {given!r:.60} is not in this graph; use what its input() or add() gave")
+            raise InputError(
+                f"{source()}: {given!r:.40} is not in this graph; give each operand as input() or add() gave it"
+            )
         return edge
 
     def input(self, name: str, tensor: Any) -> Node:
@@ -81,18 +83,22 @@ class Graph:
 
     def add(
         self, op: str | Operator, *inputs: Node | Edge, attrs: Mapping[str, Any] | None = None,
-        after: Node | Iterable[Node] = (), tiling: Mapping[str, Any] | None = None, name: str = "",
+        after: Node | Iterable[Node] = (), tiling: Mapping[str, Any] | None = None, name: str = "", **stray: Any,
     ) -> Node:  # fmt: skip
         """An operator. It runs once the nodes that give its `inputs` have, and those in `after`: its control edges."""
         if not isinstance(op, str | Operator):
             raise InputError(f"{source()}: give an operator's name or an Operator, not {op!r:.60}")
+        if stray or not isinstance(attrs, Mapping | None) or not isinstance(tiling, Mapping | None):
+            raise InputError(f"{source()}: give attributes and tiling as dicts, as in attrs={{'axis': 1}}")
         earlier = tuple(self._edge(each).node for each in ((after,) if isinstance(after, Node | Edge) else after))
         name = name or f"{op if isinstance(op, str) else op.name}_{len(self.nodes)}"
         edges = tuple(map(self._edge, inputs))
         return self._enter(Node(name, source(), op, edges, earlier, dict(attrs or {}), dict(tiling or {})))
 
-    def output(self, **results: Node | Edge) -> None:
+    def output(self, *unnamed: Node | Edge, **results: Node | Edge) -> None:
         """What a run gives back, by name, as it is when every node has run."""
+        if unnamed:
+            raise InputError(f"{source()}: name each output, as in output(y=node)")
         self.outputs |= {name: self._edge(each) for name, each in results.items()}
 
     def compile(self, soc: str | None = None, *, target: Target | None = None, **where: Any) -> CompiledGraph:

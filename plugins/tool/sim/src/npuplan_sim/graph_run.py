@@ -16,6 +16,7 @@ from npuplan.tensor import UNKNOWN_EXTENT, UNKNOWN_RANK, as_tensor
 from npuplan_sim.device import Device
 from npuplan_sim.graph import Edge, Graph, Node, infer
 from npuplan_sim.inputs import as_array, has_data
+from npuplan_sim.precision import expected_of
 from npuplan_sim.results import Finding, Result
 
 GET, CLEAR = "get_overflow_status", "clear_overflow_status"
@@ -77,7 +78,10 @@ class CompiledGraph:
     def _tensor(self, edge: Edge) -> Tensor:
         tensors = self._tensors[edge.node]
         if edge.output not in range(len(tensors)):
-            raise InputError(f"{edge.node.name} has {len(tensors)} outputs, so it has no output {edge.output!r:.20}")
+            count = f"{len(tensors)} output{'s' * (len(tensors) != 1)}"
+            raise InputError(
+                f"{edge.node.source}: {edge.node.name} has {count}, so it has no output {edge.output!r:.20}"
+            )
         return tensors[edge.output]
 
     def _compile(self, node: Node, operator: Operator) -> None:
@@ -116,6 +120,8 @@ class CompiledGraph:
     def run(self, feeds: Mapping[str, Any] | None = None, device: Device | None = None) -> GraphResult:
         """Simulate each node in turn, with every check on. A `device` keeps its overflow flag from run to run."""
         device = device or Device(self.target)
+        if not isinstance(device, Device):
+            raise InputError(f"the device is a sim.Device, not {device!r:.40}; the chip was chosen by compile")
         if device.target.soc != self.target.soc:
             raise TargetError("the graph was compiled for another chip than this device; give both the same target")
         values, results = self._feed({} if feeds is None else feeds), {}
@@ -136,6 +142,9 @@ class CompiledGraph:
 
 def launch(plan: Plan, arrays: Sequence[Array], device: Device) -> Result:
     """One node. Where the status operators are stubs, the device still tracks overflows, to say what they miss."""
+    if plan.job.operator.sample:
+        # It draws its own random inputs, so only some values are valid: its golden refuses the rest.
+        expected_of(plan.job.operator.golden, arrays, plan.attrs)
     result, kinds = device.launch(plan, arrays), {step.kind for step in plan.job.graph.steps}
     if "clear_float_status" in kinds:
         device.overflowed = False

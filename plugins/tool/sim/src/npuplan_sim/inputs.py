@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from npuplan import InputError, Tensor, dtypes
 from npuplan.instruction import Array
+from npuplan.program import Kernel
 from npuplan_sim.storage import numpy_dtype
 
 FLOAT_RANGE = (-5, 5)  # the precision standard's
@@ -28,6 +29,18 @@ def as_array(given: Any) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
+def listed(given: Any, kernel: Kernel) -> list[Any]:
+    """A kernel's inputs in order, from a list, a mapping by name, or a lone one."""
+    if isinstance(given, Mapping):
+        names = [each.name for each in kernel.buffers if each.kind == "input"]
+        if given.keys() != set(names):
+            raise InputError(f"{kernel.name} takes the inputs {', '.join(names)}, not {', '.join(map(str, given)):.80}")
+        return [given[name] for name in names]
+    return (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, str) and not has_data(given) else [given]
+    )
+
+
 def random(rng: np.random.Generator, tensor: Tensor, bounds: Sequence[float] | None = None) -> Array:
     """Uniform values. Integers take half their type's bits, so that products do not wrap; bytes take all."""
     dtype, count = numpy_dtype(tensor.dtype), min(tensor.elements, PERIOD)
@@ -41,6 +54,22 @@ def random(rng: np.random.Generator, tensor: Tensor, bounds: Sequence[float] | N
         low, high = bounds or FLOAT_RANGE
         values = rng.uniform(low, high, count)
     return np.resize(values.astype(dtype), tensor.shape)
+
+
+def load_raw(path: Path, tensor: Tensor) -> Array:
+    """A file of bare elements, as `ndarray.tofile` and the vendor's samples write."""
+    dtype = numpy_dtype(tensor.dtype)
+    try:
+        size = path.stat().st_size
+        if tensor.dynamic or size != tensor.elements * dtype.itemsize:
+            raise InputError(f"{path} has {size:,} bytes, which is not {tensor}; check the dtype and the shape")
+        return (
+            np.memmap(path, dtype, "r", shape=tensor.elements).reshape(tensor.shape)
+            if size
+            else np.empty(tensor.shape, dtype)
+        )
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
 def load(path: Path, dtype: str | None = None) -> Array:

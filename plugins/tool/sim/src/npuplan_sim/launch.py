@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -33,6 +34,24 @@ def evaluator(kernel: Kernel, values: Mapping[str, Any]) -> Callable[[Num], int]
         return int(known)
 
     return number
+
+
+def checked_values(kernel: Kernel, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A caller's sizes and knobs, as plain numbers and within the knobs' ranges."""
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"`values` is a dict from the names of sizes and knobs to numbers, not {given!r:.40}")
+    values = {}
+    for name, value in (given or {}).items():
+        if not isinstance(value, numbers.Real):
+            raise InputError(f"{name} must be a number, not {value!r:.40}")
+        values[name] = int(real) if (real := float(value)).is_integer() else real
+    number = evaluator(kernel, values)
+    for knob in (each for each in kernel.knobs if each.name in values):
+        value, low, high = values[knob.name], number(knob.low), number(knob.high)
+        if not low <= value <= high or value % knob.multiple:
+            step = f" and a multiple of {knob.multiple}" * (knob.multiple > 1)
+            raise TilingError(f"{knob.name}={value} is not legal; it must be from {low} to {high}{step}")
+    return values
 
 
 class Launch:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +40,7 @@ class Comparison:
     example: str  # the first wrong element, or else the first one outside the tolerance
 
     def __str__(self) -> str:
-        figures = f"{self.standard}, largest error {self.max_error:.3g}"
+        figures = f"{self.standard}, largest {'error' if self.ok else 'finite error'} {self.max_error:.3g}"
         if self.ok:
             return f"{self.name}: matches the golden ({figures})"
         return f"{self.name}: MISMATCH in {self.outside:,} of {self.elements:,} elements ({figures}); {self.example}"
@@ -73,6 +74,19 @@ def _judge(actual: Array, golden: Array, dtype: str, standard: str, saturated: b
     ulp = np.ldexp(1.0, np.frexp(size)[1] - 1 - fraction)
     wrong = ~(error <= np.maximum(cap, CAP_ULPS * ulp))
     return places[wrong | (error > atol + rtol * size)], places[wrong], worst
+
+
+def expected_of(golden: Callable[..., Any], arrays: Sequence[Array], attrs: Mapping[str, Any]) -> Sequence[Any]:
+    """The golden's outputs, computed from floats widened to float64."""
+    try:
+        inspect.signature(golden).bind(*arrays, **attrs)
+    except TypeError as error:
+        raise InputError(f"the golden must take the kernel's {len(arrays)} inputs, in order: {error}") from None
+    except ValueError:  # a ufunc has no signature
+        pass
+    with np.errstate(all="ignore"):
+        values = golden(*(each if each.dtype.kind in "iubc" else each.astype(np.float64) for each in arrays), **attrs)
+    return () if values is None else values if isinstance(values, tuple) else (values,)
 
 
 def compare_chunks(

@@ -69,7 +69,7 @@ class Result:
         found, blocks = len(self.findings), f"{self.block_dim} block{'s' * (self.block_dim != 1)}"
         lines = [
             f"{name} on {chip}: {'passed' if self.ok else 'FAILED'}",
-            f"simulated {self.calls:,} calls of {self.kernel} on {blocks}{tiling}",
+            f"simulated {self.calls:,} call{'s' * (self.calls != 1)} of {self.kernel} on {blocks}{tiling}",
             *map(str, self.comparisons),
             f"{found or 'no'} finding{'s' * (found != 1)}" + "; the last one stopped the kernel" * (not self.completed),
             *map(str, self.findings),

@@ -11,14 +11,15 @@ import numpy as np
 
 import npuplan
 from npuplan import InputError, Plan, Tensor, dtypes
+from npuplan.builder import Builder
 from npuplan.errors import unknown
 from npuplan.instruction import Array
 from npuplan.program import Kernel
 from npuplan_sim import graph_run, limits
 from npuplan_sim import inputs as data
 from npuplan_sim.device import Device
-from npuplan_sim.launch import evaluator
-from npuplan_sim.precision import CHUNK, Comparison, compare, compare_chunks
+from npuplan_sim.launch import checked_values, evaluator
+from npuplan_sim.precision import CHUNK, Comparison, compare, compare_chunks, expected_of
 from npuplan_sim.results import Result
 
 _OPTIONS = ("expr", "attrs", "tiling", "cache", "stock")
@@ -41,11 +42,14 @@ def run(
     where = {name: options.pop(name) for name in _WHERE if name in options}
     if device and (soc or arch or where or overflow_mode):
         raise InputError("a device has its own target and overflow mode; give one or the other")
-    if isinstance(op, Plan | Kernel) and options:
-        raise InputError(f"{', '.join(options)} cannot change a {type(op).__name__}; give the operator instead")
     for name in options.keys() - set(_OPTIONS):
-        raise InputError(unknown("option", name, (*_OPTIONS, *_WHERE)))
-    if values and not isinstance(op, Kernel):
+        raise InputError(unknown("option", name, (*_OPTIONS, *_WHERE, "values", "golden", "seed")))
+    if isinstance(op, Plan | Kernel) and options:
+        fix = "give its sizes and knobs in `values`" if isinstance(op, Kernel) else "give the operator instead"
+        raise InputError(f"{', '.join(options)} cannot change a {type(op).__name__}; {fix}")
+    if not (golden is None or callable(golden)):
+        raise InputError("the golden is a function from the inputs to the outputs; to judge arrays, use sim.compare")
+    if values and not isinstance(op, Kernel | Builder):
         raise InputError("`values` are for a Kernel; pin an operator's tiling with `tiling`")
     if isinstance(op, Plan) and not (soc or arch or where):
         where = {"target": op.job.target}
@@ -54,7 +58,7 @@ def run(
     rng = np.random.default_rng(seed)
     try:
         if isinstance(op, Kernel):
-            return _run_kernel(op, list(inputs), device, rng, values or {}, golden)
+            return _run_kernel(op, data.listed(inputs, op), device, rng, checked_values(op, values), golden)
         plan = op if isinstance(op, Plan) else npuplan.plan(op, inputs, target=device.target, **options)
         return _run_plan(plan, inputs, device, rng, golden)
     except MemoryError:
@@ -75,7 +79,7 @@ def _run_kernel(
     result = device.launch(kernel, arrays, values)
     if golden is None or not result.completed:
         return result
-    return replace(result, comparisons=tuple(_compare(result, _expected(golden, arrays, {}), "", device)))
+    return _judged(result, _compare(result, expected_of(golden, arrays, {}), "", device))
 
 
 def _arrays(plan: Plan, given: Any, rng: np.random.Generator) -> list[Array]:
@@ -120,7 +124,7 @@ def _run_plan(
     arrays = _arrays(plan, given, rng)
     operator = plan.job.operator
     # The golden goes first, as it refuses bad values, such as an index out of range, in the user's own terms.
-    expected = () if flat else _expected(golden or operator.golden, arrays, plan.attrs)
+    expected = () if flat else expected_of(golden or operator.golden, arrays, plan.attrs)
     reads_flag = device.overflowed and graph_run.GET in graph_run.flag_calls(plan)  # which no golden can know
     result = (
         device.launch(plan, arrays) if operator.spec.get("aclnn", True) else graph_run.run_alone(plan, arrays, device)
@@ -133,17 +137,15 @@ def _run_plan(
         comparisons = _compare_flat(result, plan, arrays, standard, device)
     else:
         for tensor, each in zip(plan.outputs, expected, strict=False):
-            if np.shape(each) != tensor.shape:
+            if golden is None and np.shape(each) != tensor.shape:
                 raise InputError(f"{plan.op}'s golden gives shape {np.shape(each)} for the output {tensor}")
         comparisons = _compare(result, expected, standard, device)
+    return _judged(result, comparisons)
+
+
+def _judged(result: Result, comparisons: Iterator[Comparison]) -> Result:
     overflow = ("a result overflowed, or became NaN",) * result.overflowed
     return replace(result, comparisons=tuple(comparisons), notes=result.notes + overflow)
-
-
-def _expected(golden: Callable[..., Any], arrays: Sequence[Array], attrs: Mapping[str, Any]) -> Sequence[Any]:
-    with np.errstate(all="ignore"):
-        values = golden(*(each if each.dtype.kind in "iubc" else each.astype(np.float64) for each in arrays), **attrs)
-    return () if values is None else values if isinstance(values, tuple) else (values,)
 
 
 def _compare(result: Result, expected: Sequence[Any], standard: str, device: Device) -> Iterator[Comparison]:
@@ -159,7 +161,7 @@ def _compare_flat(
     flats = [each.reshape(-1) for each in arrays]
     for i, (name, actual) in enumerate(zip(result.output_names, result.outputs, strict=True)):
         pieces = (
-            np.asarray(_expected(plan.job.operator.golden, [each[at : at + CHUNK] for each in flats], plan.attrs)[i])
+            np.asarray(expected_of(plan.job.operator.golden, [each[at : at + CHUNK] for each in flats], plan.attrs)[i])
             for at in range(0, actual.size, CHUNK)
         )
         yield compare_chunks(name, actual, pieces, standard, device.overflow_mode == "saturation")
