@@ -27,9 +27,11 @@ class Bounds:
         self.is_open, self.lows, self.budget = is_open, lows, _MAX_PARTS
         self.least, self.exact = functools.cache(self._least), functools.cache(self._exact)
 
-    def cycles(self, estimate: Estimate) -> Num:
+    def cycles(self, estimate: Estimate, fixed: float) -> Num:
+        """Beside `fixed` cycles of the launch."""
         busiest = _largest([self.least((cycles,)) for cycles in estimate.pipes.values()])
-        return _largest([self.least((estimate.parts["launch"],)) + busiest, self.least((estimate.cycles,))])
+        launch, whole = (self.least((each - fixed,)) for each in (estimate.parts["launch"], estimate.cycles))
+        return _largest([launch + busiest, whole])
 
     def _open(self, value: Num) -> TypeGuard[Expr]:
         return isinstance(value, Expr) and self.is_open(value)

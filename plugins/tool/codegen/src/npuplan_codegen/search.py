@@ -17,7 +17,7 @@ from npuplan.program import Kernel, Knob, Let, Loop, walk
 from npuplan.search import IS_STOCK, conditions
 from npuplan_codegen.bounds import Bounds
 from npuplan_codegen.nest import Walk, nest
-from npuplan_codegen.spelling import ATOM, PRODUCT, HostSpeller, Text
+from npuplan_codegen.spelling import ATOM, PRODUCT, SUM, HostSpeller, Text
 from npuplan_codegen.text import Names, camel, indented, prose
 
 _LONGEST = 80  # characters of a part that is still spelt where it is used
@@ -153,7 +153,9 @@ class _Loops(Statements):
         used = kernel.used()
         self.checks = {met: "" for knob in kernel.knobs for met in self._range(knob, choices.get(knob.name))}
         self.checks |= {met: "room in " * (what in used) + what for met, what in conditions(kernel, job.target.soc)}
-        self.bounds = {level: bound for level in range(len(self.loops)) if (bound := self._bound(level)) != 0}
+        launch = estimate.parts["launch"]
+        self.fixed = launch.args[0] if isinstance(launch, Expr) and launch.op == "sum" else 0
+        self.bounds = {level: bound for level in range(1, len(self.lines)) if (bound := self._bound(level)) != 0}
         self.titles = _titles(kernel, estimate)
 
     def _range(self, knob: Knob, choice: Num | None) -> list[Num]:
@@ -168,12 +170,14 @@ class _Loops(Statements):
         return found
 
     def _bound(self, level: int) -> Num:
-        """Only where it depends on this loop, and enough candidates lie inside."""
-        inside = sum(each.knob.steps for each in self.loops[level:] if not each.knob.flag)
-        if not level or inside < _FEW_CANDIDATES:
+        """Cycles beside `fixed` that nothing in this loop can beat; 0 where that is not worth working out."""
+        parts = self.estimate.parts
+        if level == self.level(parts["core"]):  # the core's own time is known before the memory's
+            return parts["launch"] - self.fixed + parts["core"]
+        if sum(each.knob.steps for each in self.loops[level:] if not each.knob.flag) < _FEW_CANDIDATES:
             return 0
         lows = {knob.name: knob.low for knob in self.free}
-        bound = Bounds(lambda value: self.level(value) > level, lows).cycles(self.estimate)
+        bound = Bounds(lambda value: self.level(value) > level, lows).cycles(self.estimate, self.fixed)
         return bound if self.level(bound) == level else 0
 
     def _fix(self, level: int) -> list[str]:
@@ -193,8 +197,8 @@ class _Loops(Statements):
                 code, why = self.test(met).within(ATOM), f"  // needs {prose(what)}" * bool(what)
                 lines += [f"if (!{code}) {{", f"    {'continue' if level else 'return'};{why}", "}"]
         if level in self.bounds:
-            code = self.operand(self.bounds[level]).code
-            lines += [f"if ({code} > best.cycles) {{", "    continue;  // nothing inside can be as fast", "}"]
+            code = self.operand(self.bounds[level]).within(SUM) + f" + {self.fixed!r}" * bool(self.fixed)
+            lines += [f"if ({code} > best.cycles) {{", "    continue;  // too slow already", "}"]
         return before
 
     def _repeats(self, level: int, fixed: list[Knob]) -> bool:

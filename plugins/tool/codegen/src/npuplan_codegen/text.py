@@ -25,8 +25,8 @@ RESERVED = frozenset(
 _WORD = re.compile(r"(?<![\w.])(?<!::)[A-Za-z_]\w*")
 # Where a line may break, the loosest first; then those, strings, comments and brackets, a template's among them.
 _BREAKS = {
-    f" {sign} ".replace(" ,", ","): rank
-    for rank, signs in enumerate((",", "? :", "||", "&&", "<= < == != > >=", "+ -", "* /"))
+    f"{sign} " if sign in ",;" else f" {sign} ": rank
+    for rank, signs in enumerate(("; ,", "? :", "||", "&&", "<= < == != > >=", "+ -", "* /"))
     for sign in signs.split()
 } | {"(": 8}
 _TOKEN = re.compile("|".join(map(re.escape, _BREAKS)) + r'|"(?:\\.|[^"\\])*"?|//.*|[){}\[\]]|(?<=\w)<|(?<![ -])>')
