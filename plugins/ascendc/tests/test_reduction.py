@@ -126,6 +126,22 @@ def test_any_axes(arch, shape, last, seed):
         check(plan)
 
 
+@pytest.mark.parametrize(
+    ("arch", "dtype"), [("2201", "int32"), ("3510", "int32"), ("3510", "int64"), ("3002", "int32")]
+)
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceMax"])
+def test_integers_are_exact(op, arch, dtype):
+    need(f"op.{op}")
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    problems = [((9, 3), [1]), ((11, 45), [1]), ((3, 2100), [1]), ((777,), []), ((37, 21), [0]), ((4, 0), [1])]
+    for shape, axes in [*problems, ((3, 5, 13), [0, 2])]:
+        x = rng.integers(limits.min, 0, shape, dtype)  # sums wrap, and no maximum is as high as zeroed padding
+        along = tuple(axes) or None
+        expected = x.sum(along, dtype) if op == "ReduceSum" else x.max(along, initial=limits.min)
+        for plan in every_schedule(op, [x], 0, attrs={"axes": axes}, **where(arch)):
+            np.testing.assert_array_equal(check(plan, [x]).outputs[0], expected)
+
+
 def formula(build, golden, count):
     inputs = [{"name": f"x{i}"} for i in range(count)]
     return Operator({"name": "Formula", "paradigms": ["Reduction"], "inputs": inputs, "outputs": []}, build, golden)
@@ -246,7 +262,7 @@ def test_formulas(name, arch):
 def test_awkward_shapes(op, inputs, attrs, schedule, arch):
     need(f"op.{op}")
     plan = npuplan.plan(op, inputs.split(), attrs=attrs, **where(arch))
-    assert plan.schedule == schedule
+    assert plan.schedule.removesuffix("s") == schedule.removesuffix("s")  # registers take long rows as tiles of rows
     check(plan)
 
 
@@ -276,7 +292,10 @@ def test_extreme_values(arch):
         (lambda x: x - total(x, -1, False), "float32:5x5", "keepdims"),
         (lambda x, y: total(x) * y, "float32:4x5 float32:4x6", "differ in length"),
         (lambda x, g: (total(x * g), g * 2), "float32:4x5 float32:5", "neither"),
-        (total, "int32:4x5", "reduces int32"),
+        (total, "int16:4x5", "cast it to int32"),
+        (lambda x: graph.reduce("mean", x), "int32:4x5", "cast it to float32"),
+        (lambda x: (total(x), total(x.astype("float32"))), "int32:4x5", "different dtypes"),
+        (total, "int64:4x5", "2201 has no Add on int64"),
     ],
 )
 def test_refusals_name_the_cause(build, inputs, cause):

@@ -30,6 +30,9 @@ def plan(op, inputs, soc, **options):
         ("ReduceSum", "float32:50021", {}),
         ("ReduceMax", "float16:700x90", {"axes": [0]}),
         ("ReduceMean", "float32:3x40x49", {"axes": [0, 2]}),
+        ("ReduceSum", "float32:41x7x332", {"axes": [0, 2]}),
+        ("ReduceSum", "float32:3644x35", {"axes": [0]}),
+        ("Softmax", "float32:427x24", {"axis": 0}),
     ],
 )
 def test_the_search_is_within_half_a_percent_of_brute_force(op, inputs, attrs, soc, brute_force):
@@ -50,8 +53,15 @@ def test_the_search_is_within_half_a_percent_of_brute_force(op, inputs, attrs, s
         ("RmsNorm", "float16:114x2001 float16:2001", {}, A2, "single_row", 38),
         ("DynamicQuant", "float16:4096x1024", {}, A2, "rows", 48),
         ("DynamicQuant", "float16:4096x1023", {}, A2, "row_by_row", 48),
+        ("DynamicQuant", "float16:255x1023", {}, A2, "row_by_row", 48),
+        ("DynamicQuant", "float16:100x1024", {}, A2, "rows", 6),
+        ("Softmax", "float32:9999x67", {}, A2, "padded", 47),
+        ("Softmax", "float32:9999x99", {}, A2, "rows", 48),
+        ("Softmax", "float32:96x64x192", {"axis": 1}, A2, "columns", 48),
+        ("Softmax", "float32:96x64x200", {"axis": 1}, A2, "streamed_columns", 48),
+        ("Softmax", "float16:4x255x2049", {"axis": 1}, V35, "streamed_columns", 52),
         ("Softmax", "float16:1000003x2", {}, V35, "packed", 56),
-        ("Softmax", "float32:3x154880", {}, V35, "streamed_row", 3),
+        ("Softmax", "float32:3x154880", {}, V35, "streamed_rows", 3),
     ],
 )
 def test_stock_rules(op, inputs, attrs, soc, schedule, blocks):

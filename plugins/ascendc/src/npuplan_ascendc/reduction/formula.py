@@ -1,4 +1,4 @@
-"""A graph as the reduction schedules see it: float32 steps over groups of kept and reduced axes."""
+"""A graph as the reduction schedules see it: steps, with floats as float32, over groups of kept and reduced axes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,16 @@ from npuplan_ascendc.reduction.axes import Axes, Group, Pattern, group_axes, ref
 
 WIDE = "float32"
 IDENTITY = {"sum": 0.0, "max": -math.inf, "min": math.inf}
+EXACT = ("int32", "int64")  # reduced as they are; a sum wraps
 _KINDS = frozenset({"reduce_sum", "reduce_mean", "reduce_max", "reduce_min"})
+
+
+def identity(how: str, dtype: str) -> float:
+    """The result of reducing nothing."""
+    if dtype == WIDE:
+        return IDENTITY.get(how, math.nan)
+    half: int = 2 ** (dtypes.BITS[dtype] - 1)
+    return {"sum": 0, "max": -half, "min": half - 1}[how]
 
 
 class Output(NamedTuple):
@@ -77,6 +86,16 @@ class Formula:
         """The name of the size of each input that no output needs."""
         return {i: f"{self.steps[i].attrs[0]}_elements" for i in self.inputs if i not in self.tensors}
 
+    @property
+    def dtype(self) -> str:
+        """What the reductions are computed in."""
+        return next((self.steps[i].dtype for i in self.reductions), WIDE)
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether a tensor varies along a tile's reduced axis but not along its kept one."""
+        return any(self.r in self.spans[i] and self.a not in self.spans[i] for i in self.tensors)
+
     def streams(self, step: int) -> bool:
         """Whether the step varies along a reduced axis."""
         return not self.reduced.isdisjoint(self.spans[step])
@@ -132,11 +151,14 @@ class _Rewriter:
         return self.add(Step(step.kind, tuple(self.broadcast(i, span) for i in operands), dtype, step.attrs))
 
     def reduce(self, how: str, operand: int, kept: frozenset[int], empty: bool) -> int:
-        if self.steps[operand].dtype != WIDE:
-            raise refuse(f"it reduces {self.steps[operand].dtype}, and reductions are in float32 (cast it first)")
+        dtype = self.steps[operand].dtype
+        if dtype != WIDE and (dtype not in EXACT or how == "mean"):
+            raise refuse(f"it takes the {how} of {dtype} (cast it to {WIDE if how == 'mean' else EXACT[0]} first)")
+        if any(step.kind == "reduce" and step.dtype != dtype for step in self.steps):
+            raise refuse("its reductions are of different dtypes")
         if empty:
-            return self.add(Step("fill", (), WIDE, (IDENTITY.get(how, math.nan),)), kept)
-        total = self.add(Step("reduce", (operand,), WIDE, ("sum" if how == "mean" else how,)), kept)
+            return self.add(Step("fill", (), dtype, (identity(how, dtype),)), kept)
+        total = self.add(Step("reduce", (operand,), dtype, ("sum" if how == "mean" else how,)), kept)
         return self.add(Step("mul", (total, self.add(Step("share", (), WIDE))), WIDE)) if how == "mean" else total
 
     def output(self, value: int, dtype: str, span: frozenset[int], shared: bool) -> int:

@@ -46,7 +46,8 @@ class NotFusableError(UnsupportedError):
 
 def can_fuse(formula: Formula, arch: Arch) -> bool:
     operands = (formula.spans[formula.steps[step].inputs[0]] for step in formula.reductions)
-    return bool(arch.facts["register_vector"]) and all({formula.a, formula.r} <= span for span in operands)
+    whole_tiles = all({formula.a, formula.r} <= span for span in operands)
+    return bool(arch.facts["register_vector"]) and formula.dtype == WIDE and whole_tiles
 
 
 class _Inline:

@@ -7,30 +7,28 @@ from dataclasses import replace
 
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
-from npuplan.expr import Num, align_up, ceil_div, either, every, maximum, minimum, negate, substitute
+from npuplan.expr import Num, align_up, either, every, negate, substitute
 from npuplan.program import Kernel
 from npuplan.target import Target
 from npuplan_ascendc import knobs
-from npuplan_ascendc.reduction import packing, resident, stock
+from npuplan_ascendc.reduction import packing, resident, stock, worth
 from npuplan_ascendc.reduction.draft import Draft
 from npuplan_ascendc.reduction.formula import Formula
 from npuplan_ascendc.reduction.ports import Ports, parameters
 from npuplan_ascendc.reduction.registers import NotFusableError, can_fuse
 from npuplan_ascendc.reduction.streamed import Stream
-from npuplan_ascendc.reduction.tile import LANES, MAX_PITCH, MAX_REPEATS, MAX_ROW
-from npuplan_ascendc.reduction.windows import others, pieces
+from npuplan_ascendc.reduction.tile import MAX_PITCH, MAX_REPEATS, MAX_ROW
 from npuplan_ascendc.transfer import MAX_ROWS
 
 
 def _limits(d: Draft) -> tuple[int, int]:
     """Of a tile's rows and columns. Calls that take one repeat per row reach less far than a copy does."""
     formula = d.formula
-    per_row = any(formula.r in formula.spans[i] and formula.a not in formula.spans[i] for i in formula.tensors)
-    return (MAX_REPEATS, MAX_PITCH) if (formula.across or per_row) and not d.fused else (MAX_ROWS, 2**16)
+    return (MAX_REPEATS, MAX_PITCH) if (formula.across or formula.has_weights) and not d.fused else (MAX_ROWS, 2**16)
 
 
 def _rows(d: Draft) -> None:
-    formula, share, (most_rows, most_columns) = d.formula, d.share(48, d.row_unit(d.formula.a)), _limits(d)
+    formula, share, (most_rows, most_columns) = d.formula, d.share(64, d.row_unit(d.formula.a)), _limits(d)
     rows = d.tile_size("rows", share, most_rows)
     d.k.require(d.reduced <= most_columns, f"rows of at most {most_columns} elements")
     tile = d.tile((formula.a, formula.r), rows, d.reduced, align_up(d.reduced, d.unit(formula.r)))
@@ -46,9 +44,11 @@ def _row_by_row(d: Draft) -> None:
 
 
 def _single_row(d: Draft) -> None:
-    share = d.share(32, 1)
+    share = d.share(64, 1, tight=True)
     d.k.require(d.reduced <= MAX_ROW, f"rows of at most {MAX_ROW} elements")
-    tile = d.tile((None, d.formula.r), 1, d.reduced, align_up(d.reduced, d.unit(d.formula.r)))
+    tile = d.tile(
+        (d.formula.a if d.fused else None, d.formula.r), 1, d.reduced, align_up(d.reduced, d.unit(d.formula.r))
+    )
     resident.whole_tiles(Ports(tile, d.buffers, knobs.l2_bypass(d.k)), share, 1)
 
 
@@ -56,7 +56,7 @@ def _packed(d: Draft) -> None:
     """Also the schedule "padded", which transposes whole blocks of each row, as the vendor's instruction must."""
     formula = d.formula
     height = align_up(d.reduced, d.unit(formula.r)) if d.k.name == "padded" else d.reduced
-    share, limit = d.share(32, d.unit(formula.a)), packing.MAX_ELEMENTS // height
+    share, limit = d.share(64, d.unit(formula.a)), packing.MAX_ELEMENTS // height
     rows = d.tile_size("rows", share, limit)
     d.k.require(rows <= limit, f"tiles of at most {packing.MAX_ELEMENTS} elements")
     tile = d.tile((formula.r, formula.a), height, rows, rows)
@@ -64,8 +64,8 @@ def _packed(d: Draft) -> None:
 
 
 def _columns(d: Draft) -> None:
-    formula, share, (most_rows, most_columns) = d.formula, d.share(32, d.unit(d.formula.a)), _limits(d)
-    columns = d.tile_size("columns", share, most_columns)
+    formula, share, (most_rows, most_columns) = d.formula, d.share(64, d.unit(d.formula.a), tight=True), _limits(d)
+    columns = d.tile_size("columns", share, most_columns, 6)
     d.k.require(d.reduced <= most_rows, f"a reduced axis of at most {most_rows} elements")
     tile = d.tile((formula.r, formula.a), d.reduced, columns, columns)
     resident.whole_tiles(Ports(tile, d.buffers, knobs.l2_bypass(d.k)), share, columns)
@@ -83,26 +83,19 @@ def _stream(d: Draft) -> None:
     a, r, names, limits = formula.a, formula.r, ("rows", "columns"), _limits(d)
     units = (d.row_unit(a), d.unit(r))
     if layout == "row":
-        limits, units = (1, MAX_ROW), (1, d.unit(r))
+        limits, units = (1, limits[1] if d.fused else MAX_ROW), (1, d.unit(r))
     elif layout == "columns":
         names, limits, units = names[::-1], (min(limits[1], 2048), limits[0]), (d.unit(a), d.row_unit(r))
-    size: Num = 1
-    groups: Num = 1
     if way == "streamed":
-        share = d.share(24 if layout == "row" else 12, units[0])
-        size = size if layout == "row" else d.tile_size(names[0], share, limits[0], 5)
+        share = d.share({"row": 24, "rows": 12, "columns": 14}[layout], units[0])
+        size = 1 if layout == "row" else d.tile_size(names[0], share, limits[0], 5)
+        chunk = d.chunk(names[1], 1, limits[1], units[1], 5 if layout == "rows" else 6)
     else:
-        if layout != "row":
-            each = d.k.target.soc.vector_cores // (2 * formula.elements(others(formula, a)))
-            size = d.cut(names[0], a, d.kept, limits[0], units[0], 8, lambda fewest: maximum(fewest, each))
-        groups = d.groups(32 if layout == "row" else 12, pieces(formula, a, size))
-    # Cut into a multiple of the cores that share the axis, so that each takes as many chunks.
-    length = ceil_div(d.reduced, ceil_div(groups, formula.elements(others(formula, r))))
-    chunk = d.cut(names[1], r, length, limits[1], units[1], 6, lambda fewest: 3 * fewest + 4)
+        size, chunk, groups = d.split(names, limits, units)
     if layout == "columns":
         tile = d.tile((r, a), chunk, size, size)
     else:
-        tile = d.tile((None if layout == "row" else a, r), size, chunk, chunk)
+        tile = d.tile((None if layout == "row" and not d.fused else a, r), size, chunk, chunk)
     stream = Stream(Ports(tile, d.buffers), size, chunk)
     if way == "streamed":
         stream.on_own_cores(share)
@@ -114,7 +107,7 @@ def _writers(formula: Formula, target: Target, fused: bool) -> Iterator[tuple[st
     resident_axis, many_rows = len(formula.reduced) == 1, bool(formula.sizes[formula.a])
     # SyncAll needs no workspace of its own only where the cores are split.
     ways = ("streamed", "split")[: 1 + (target.arch.facts["split_cores"] and target.soc.vector_cores > 1)]
-    vendor = stock.rules(formula, target) if target.arch.facts["copy_pad"] else {}  # these never win a search
+    vendor = stock.rules(formula, target) if target.arch.facts["copy_pad"] else {}  # some schedules are only theirs
     if not formula.reductions:
         yield "pointwise", _pointwise
     elif formula.across:
@@ -125,8 +118,11 @@ def _writers(formula: Formula, target: Target, fused: bool) -> Iterator[tuple[st
             yield "rows", _rows
         if resident_axis and not (fused and many_rows):
             yield "single_row", _single_row
-            yield from [("row_by_row", _row_by_row)] * (many_rows and "row_by_row" in vendor)
-        yield from ((f"{way}_{layout}", _stream) for layout in ("row", "rows")[: 1 + many_rows] for way in ways)
+            yield from [("row_by_row", _row_by_row)] * (
+                many_rows and ("row_by_row" in vendor or formula.dtype == "int64")
+            )
+        layouts = ("row",) if not many_rows else ("rows",) if fused else ("row", "rows")
+        yield from ((f"{way}_{layout}", _stream) for layout in layouts for way in ways)
     else:
         yield from [("columns", _columns)] * resident_axis
         yield from ((f"{way}_columns", _stream) for way in ways)
@@ -140,43 +136,8 @@ def _fits(kernel: Kernel | None, target: Target, **sizes: Num) -> Num:
     return substitute(legal, {knob.name: knob.low for knob in kernel.knobs} | sizes)
 
 
-def _worth_down(formula: Formula, cores: int, fits: Callable[..., Num]) -> dict[str, Num]:
-    """When each schedule that reduces down columns can win."""
-    reduced, strips = formula.elements(formula.reduced), pieces(formula, formula.a, LANES)
-    split = every(fits("split_columns", columns=2 * LANES), strips < cores, reduced >= 128)
-    streamed = negate(every(split, reduced >= 2048, strips * 8192 <= reduced * cores))
-    if any(map(formula.streams, formula.results)):
-        roomy = fits("columns", columns=minimum(LANES, align_up(formula.extent(formula.a), 16)), buffers=2)
-        whole = fits("columns")
-        streamed = every(streamed, negate(either(roomy, every(split, whole))))
-    else:  # the input is read once either way, and chunks overlap their copies
-        whole = every(fits("columns"), reduced < 128)
-        streamed = every(streamed, either(reduced > 32, negate(whole)))
-    return {"columns": whole, "streamed_columns": streamed, "split_columns": split}
-
-
-def _worth_across(formula: Formula, cores: int, fits: Callable[..., Num]) -> dict[str, Num]:
-    """When each schedule that reduces along rows can win."""
-    row, reduced, kept = formula.extent(formula.r), formula.elements(formula.reduced), formula.elements(formula.kept)
-    whole = either(fits("rows"), fits("single_row"))
-    short = every(fits("streamed_rows"), either(row <= 2048, negate(fits("streamed_row"))))
-    few = either(kept <= cores, every(kept <= 4 * cores, row > 256))
-    deep = either(every(reduced >= 2048, kept < 8 * cores), every(reduced >= 4 * row, kept < 128 * cores))
-    return {
-        "packed": either(every(row <= 32, negate(few)), every(negate(whole), fits("packed"))),
-        "rows": every(fits("rows"), negate(every(fits("single_row"), kept <= cores, row > 4096))),
-        "single_row": every(fits("single_row"), either(few, row > 1024, negate(fits("rows")))),
-        "row_by_row": 0,
-        "padded": 0,
-        "streamed_row": negate(either(fits("rows", buffers=2), fits("single_row", buffers=2), short)),
-        "streamed_rows": every(negate(whole), short),
-        "split_row": every(2 * kept <= cores, reduced >= 8192, negate(short)),
-        "split_rows": every(short, deep),
-    }
-
-
-def _write(formula: Formula, target: Target, fused: bool) -> dict[str, Kernel]:
-    """The schedules that the chip has the calls for."""
+def _write(formula: Formula, target: Target, fused: bool) -> tuple[dict[str, Kernel], bool]:
+    """The schedules that the chip has the calls for, and whether they are fused."""
     found, refusals = {}, []
     for name, write in _writers(formula, target, fused):
         try:
@@ -188,7 +149,7 @@ def _write(formula: Formula, target: Target, fused: bool) -> dict[str, Kernel]:
             refusals.append(error)
     if not found:
         raise refusals[0]
-    return found
+    return found, fused
 
 
 def kernels(formula: Formula, target: Target) -> list[Kernel]:
@@ -196,18 +157,21 @@ def kernels(formula: Formula, target: Target) -> list[Kernel]:
         k = Builder("empty", target)
         parameters(k, formula)
         return [k.finish()]
-    found = _write(formula, target, can_fuse(formula, target.arch))
+    (found, fused), cores = _write(formula, target, can_fuse(formula, target.arch)), target.soc.vector_cores
 
     def fits(name: str, **tiling: Num) -> Num:
         return _fits(found.get(name), target, **tiling)
 
     # The planner tries the other schedules only if none of these is legal.
-    worth = (_worth_across if formula.across else _worth_down)(formula, target.soc.vector_cores, fits)
+    if not formula.across:
+        wins = worth.down(formula, cores, fused, fits)
+    else:
+        wins = (worth.across_in_registers if fused and formula.sizes[formula.a] else worth.across)(formula, cores, fits)
     rules, chosen = stock.rules(formula, target), []
     taken: Num = 0  # whether an earlier schedule is the vendor's
     for name, kernel in found.items():
         buffers = rules[name].buffers if name in rules else 1
         vendor = every(kernel.stock, fits(name, buffers=buffers), negate(taken))
-        chosen.append(replace(kernel, applies=worth.get(name, 1), stock=vendor))
+        chosen.append(replace(kernel, applies=wins.get(name, name != "padded"), stock=vendor))
         taken = either(taken, vendor)
     return chosen

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from npuplan import dtypes
-from npuplan.expr import Num, align_up, ceil_div, eq, every, maximum, minimum, negate
+from npuplan.expr import Num, align_up, ceil_div, eq, every, maximum, minimum, negate, where
 from npuplan.target import Target
 from npuplan_ascendc.reduction.formula import Formula
 from npuplan_ascendc.reduction.tile import LANES, MAX_PITCH
@@ -66,7 +66,7 @@ def _plain(formula: Formula, target: Target) -> Mapping[str, Rule]:
         "columns": Rule(negate(chunked)),
         "streamed_row": Rule(every(alone, negate(short))),
         "split_row": Rule(every(split, negate(short))),
-        "streamed_rows": Rule(alone),
+        "streamed_rows": Rule(alone, tile=where(short, MOST, 1)),
         "split_rows": Rule(split, tile=tile),
         "streamed_columns": Rule(alone, tile=tile),
         "split_columns": Rule(split, tile=tile),
@@ -92,7 +92,7 @@ def _on_registers(formula: Formula, target: Target) -> Mapping[str, Rule]:
         "rows": rows,
         "single_row": rows,
         "streamed_row": Rule(1, 2),
-        "streamed_rows": Rule(1, 2),
+        "streamed_rows": Rule(1, 2, where(row > 2048, 1, MOST)),
         "columns": Rule(whole > 0, 2, whole),
         "streamed_columns": Rule(1, 2, strip(32 // width, 256 * (width + 4) + 32), 128),
     }

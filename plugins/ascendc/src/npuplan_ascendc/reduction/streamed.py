@@ -10,7 +10,7 @@ from npuplan.builder import Builder
 from npuplan.expr import Num, align_up, ceil_div, eq, minimum
 from npuplan.program import BLOCK_IDX, View
 from npuplan_ascendc.lowering import Scratch
-from npuplan_ascendc.reduction.formula import IDENTITY, WIDE
+from npuplan_ascendc.reduction.formula import identity
 from npuplan_ascendc.reduction.ports import Ports
 from npuplan_ascendc.reduction.tile import BLOCK, COMBINE, copy, fold_rows
 from npuplan_ascendc.reduction.values import Node, Values
@@ -25,8 +25,8 @@ class CacheTree:
 
     def __init__(self, k: Builder, how: str, slots: View, width: Num) -> None:
         self.k, self.how, self.slots, self.width = k, how, slots, width
-        self.levels = LEVELS if how == "sum" else 1
-        k.Duplicate(slots, IDENTITY[how], self.levels * width)
+        self.levels = LEVELS if how == "sum" and dtypes.is_float(slots.dtype) else 1
+        k.Duplicate(slots, identity(how, slots.dtype), self.levels * width)
 
     def add(self, partial: View, count: Num, done: Num) -> None:
         """`done` counts the chunks so far, this one included."""
@@ -50,12 +50,12 @@ class CacheTree:
 class Exchange:
     """Combines the partial results of the `groups` cores that share a tile, through the workspace."""
 
-    def __init__(self, k: Builder, groups: Num, width: Num, reductions: Sequence[int]) -> None:
+    def __init__(self, k: Builder, groups: Num, width: Num, reductions: Sequence[int], dtype: str) -> None:
         self.k, self.groups, self.width = k, groups, width
-        partials = k.workspace("partials", WIDE, len(reductions) * k.block_dim * width)
+        partials = k.workspace("partials", dtype, len(reductions) * k.block_dim * width)
         self.slices = {step: partials[i * k.block_dim * width] for i, step in enumerate(reductions)}
-        self.mine = k.queue("partial_queue", "VECOUT", WIDE, width)
-        self.all = k.queue("partials_queue", "VECIN", WIDE, groups * width)
+        self.mine = k.queue("partial_queue", "VECOUT", dtype, width)
+        self.all = k.queue("partials_queue", "VECIN", dtype, groups * width)
 
     def publish(self, step: int, tree: CacheTree) -> None:
         k, partial = self.k, self.k.alloc(self.mine)
@@ -94,7 +94,7 @@ class Stream:
     def on_shared_cores(self, groups: Num) -> None:
         """`groups` cores share each tile, each with a balanced run of its chunks."""
         k, chunks = self.k, self.chunks
-        exchange = Exchange(k, groups, self.width, self.formula.reductions)
+        exchange = Exchange(k, groups, self.width, self.formula.reductions, self.formula.dtype)
         group = k.let("group", BLOCK_IDX % groups)
         first, mine = balanced_run(k, "chunk", group, chunks, groups)
         loop = (first, mine, ceil_div(chunks, groups), chunks / groups)
@@ -143,7 +143,7 @@ class Stream:
         for depth in sorted({formula.depths[step] for step in formula.reductions}):
             hows = {step: formula.steps[step].attrs[0] for step in formula.reductions if formula.depths[step] == depth}
             k.comment(f"Pass {depth}: the {' and the '.join(hows.values())}, chunk by chunk.")
-            trees = {step: CacheTree(k, how, self._trees.take(WIDE), self.width) for step, how in hows.items()}
+            trees = {step: CacheTree(k, how, self._trees.take(formula.dtype), self.width) for step, how in hows.items()}
             with self._pass(outer, outer.operands(hows), window, loop) as (chunk, values, _):
                 values.goals = values.own(hows)
                 for step, form in values.own(hows):
@@ -156,7 +156,7 @@ class Stream:
                     exchange.publish(step, tree)
                 k.SyncAll()
             for step, form in outer.own(hows):
-                outer.hold_scratch((step, form), total := outer.tile.room[form].take(WIDE))
+                outer.hold_scratch((step, form), total := outer.tile.room[form].take(formula.dtype))
                 if exchange:
                     exchange.collect(step, hows[step], total, count)
                 else:

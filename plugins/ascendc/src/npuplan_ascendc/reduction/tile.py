@@ -36,14 +36,18 @@ class Form(enum.IntEnum):
 _FORMS = tuple(Form)
 
 
+def _one(like: View) -> float:
+    return 1.0 if like.dtype == WIDE else 1
+
+
 def copy(k: Builder, dst: View, src: View, count: Num) -> None:
     """Unlike DataCopy, this takes any count."""
-    k.Muls(dst, src, 1.0, count)
+    k.Muls(dst, src, _one(dst), count)
 
 
-def need(k: Builder, call: str) -> str:
-    if not k.target.arch.supports(call, WIDE):
-        raise UnsupportedError(f"architecture {k.target.arch.npu_arch} has no {call} on {WIDE}")
+def need(k: Builder, call: str, dtype: str, repeat: bool = False) -> str:
+    if not k.target.arch.supports(call, dtype, repeat):
+        raise UnsupportedError(f"architecture {k.target.arch.npu_arch} has no {call} on {dtype}")
     return call
 
 
@@ -171,7 +175,8 @@ class Tile:
         form = self.form(self.formula.reductions[0])
         room = self.room["partials" if self.row_group is None else Form.FULL]
         in_place = spent and (self.row_group is not None or not self.k.target.arch.facts["register_vector"])
-        dst, work = self.room[form].take(WIDE), src if in_place else room.take(WIDE)
+        need(self.k, COMBINE[how], src.dtype)
+        dst, work = self.room[form].take(src.dtype), src if in_place else room.take(src.dtype)
         if self.row_group is None and self.k.target.arch.facts["register_vector"]:
             self.k.call(f"Reduce{how.title()}", dst, src, work, self.columns)
         elif form != Form.PER_COLUMN:
@@ -195,6 +200,7 @@ class Tile:
 
     def _reduce_rows(self, how: str, dst: View, src: View, work: View) -> None:
         k, pitch, stride = self.k, self.pitch, self.pitch // BLOCK
+        need(k, COMBINE[how], src.dtype, repeat=True)
         k.comment(f"The {how} of a row: fold it into 64 lanes, then reduce those.")
         if self.row_group is None:
             self._fold_row(how, work, src)
@@ -203,10 +209,34 @@ class Tile:
                 self._fold_row(how, work[row * pitch], src[row * pitch])
             with k.when(negate(self.wide)):
                 if work != src:
-                    k.Muls(work, src, 1.0, minimum(self.columns, LANES), repeats=self.rows, rep=(stride,) * 2)
+                    k.Muls(work, src, _one(src), minimum(self.columns, LANES), repeats=self.rows, rep=(stride,) * 2)
                 with self._strips(1) as (start, lanes):
                     k.call(COMBINE[how], work, src[start], work, lanes, repeats=self.rows, rep=(stride,) * 3)
-        k.call(need(k, f"WholeReduce{how.title()}"), dst, work, minimum(self.columns, LANES), self.rows, src_rep=stride)
+        call, lanes = f"WholeReduce{how.title()}", minimum(self.columns, LANES)
+        if src.dtype == WIDE or k.target.arch.supports(call, src.dtype):
+            k.call(need(k, call, src.dtype), dst, work, lanes, self.rows, src_rep=stride)
+        else:
+            self._reduce_lanes(how, dst, work, lanes)
+
+    def _reduce_lanes(self, how: str, dst: View, work: View, lanes: Num) -> None:
+        """Where no call reduces integers: halve each row down to a block, then gather its lanes one by one."""
+        k, call, room = self.k, COMBINE[how], self.room[self.form(self.formula.reductions[0])]
+        for half in (32, 16, BLOCK):
+            mask = minimum(lanes, 2 * half) - half
+            with k.when(mask > 0):
+                with k.when(self.pitch > MAX_STRIDE), k.loop("row", self.rows) as row:
+                    k.call(call, start := work[row * self.pitch], start, start[half], mask)
+                with k.when(self.pitch <= MAX_STRIDE):
+                    k.call(call, work, work, work[half], mask, repeats=self.rows, rep=(self.pitch // BLOCK,) * 3)
+        starts, lane_values = room.take("int32"), room.take(dst.dtype)
+        k.call(need(k, "CreateVecIndex", "int32"), starts, 0, self.rows)
+        k.Muls(starts, starts, 4 * self.pitch, self.rows)
+        k.call(need(k, "Gather", dst.dtype), dst, work, starts.reinterpret("uint32"), 0, self.rows)
+        with k.loop("lane", minimum(lanes, BLOCK) - 1) as lane:
+            k.Gather(lane_values, work, starts.reinterpret("uint32"), 4 * (lane + 1), self.rows)
+            k.call(call, dst, dst, lane_values, self.rows)
+        room.give(starts)
+        room.give(lane_values)
 
     def _reduce_columns(self, how: str, dst: View, src: View, work: View) -> None:
         k, rows, pitch = self.k, self.rows, self.pitch

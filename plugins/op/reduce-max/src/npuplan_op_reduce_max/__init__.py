@@ -1,5 +1,6 @@
-import math
 from typing import Any
+
+import numpy as np
 
 import npuplan
 from npuplan import Operator, hookimpl
@@ -13,7 +14,8 @@ def build(x: Value, axes: tuple[int, ...], keep_dims: bool) -> Value:
 
 def golden(x: Any, axes: tuple[int, ...], keep_dims: bool) -> Any:
     axes = tuple({axis % x.ndim for axis in axes}) if x.ndim else ()
-    return x.max(axes or None, keepdims=keep_dims, initial=-math.inf)
+    least = np.iinfo(x.dtype).min if x.dtype.kind == "i" else -np.inf
+    return x.max(axes or None, keepdims=keep_dims, initial=least)
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Any:

@@ -12,7 +12,7 @@ def build(x: Value, axes: tuple[int, ...], keep_dims: bool) -> Value:
 
 def golden(x: Any, axes: tuple[int, ...], keep_dims: bool) -> Any:
     axes = tuple({axis % x.ndim for axis in axes}) if x.ndim else ()
-    return x.sum(axes or None, keepdims=keep_dims)
+    return x.sum(axes or None, dtype=x.dtype, keepdims=keep_dims)
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Any:
