@@ -176,6 +176,9 @@ def test_short_rows_are_joined_in_ub(soc, dtype):
         ("Transpose", ["float32:301x3x5"], {"perm": [0, 2, 1]}),
         ("Transpose", ["float16:24x31x64"], {"perm": [1, 0, 2]}),
         ("Transpose", ["float16:5x7x9x33"], {"perm": [3, 1, 2, 0]}),
+        ("Transpose", ["int8:16x2x37"], {"perm": [1, 0, 2]}),
+        ("Transpose", ["int8:5x1984"], {}),
+        ("Slice", ["int8:32x2"], {"size": [32, 1]}),
         ("Slice", ["float16:200x300"], {"size": [150, 96]}),
         ("Slice", ["float32:1000x3"], {"size": [900, 1]}),
         ("Concat", ["float32:100x64", "float32:100x200"], {"axis": 1}),
@@ -209,6 +212,12 @@ def test_every_measured_transpose_has_a_stock_plan_that_the_best_does_not_lose_t
             (A2, "float16:2047x1024", [1, 0], "blocks_by_row"),
             (A2, "float16:100000x3", [1, 0], "gather"),
             (A2, "float16:3000x8x128", [1, 0, 2], "scattered_runs"),
+            (A2, "float16:8x256x1024", [0, 2, 1], "blocks_by_row"),
+            (A2, "float16:4096x16x16", [0, 2, 1], "packed"),
+            (A2, "int8:127x129x131", [2, 1, 0], "blocks_by_row"),
+            (A2, "int8:512x12x64", [1, 0, 2], "turned_runs"),
+            (A2, "int8:512x12x63", [1, 0, 2], "gather"),
+            (A5, "float16:9x65536", [1, 0], "threads"),
             (A5, "float32:999x1000", [1, 0], "threads"),
             (A5, "float32:1000x1000", [1, 0], "nddma"),
             (A5, "int8:2000x1000", [1, 0], "blocks"),
@@ -217,6 +226,29 @@ def test_every_measured_transpose_has_a_stock_plan_that_the_best_does_not_lose_t
 )
 def test_stock_rules_choose_by_alignment_and_size(soc, x, perm, schedule):
     assert npuplan.plan("Transpose", [x], soc=soc, attrs={"perm": perm}, stock=True).schedule == schedule
+
+
+def stock_cycles(soc, x):
+    return npuplan.plan("Transpose", [x], soc=soc, stock=True).cycles
+
+
+@pytest.mark.parametrize("soc", [A5])
+def test_stock_threads_pay_for_the_lines_that_a_warp_reads(soc):
+    few, some, many, more = (stock_cycles(soc, f"float16:{rows}x{2**20 // rows}") for rows in (4, 16, 32, 1024))
+    assert few < some < many == pytest.approx(more, rel=0.02)
+
+
+@pytest.mark.parametrize("soc", [A5])
+@pytest.mark.parametrize("shape", ["3x699051", "699051x3", "63x33288", "33288x63"])
+def test_a_short_side_is_no_cliff_for_the_stock_nddma(soc, shape):
+    assert stock_cycles(soc, f"float32:{shape}") < 1.5 * stock_cycles(soc, "float32:1024x2048")
+
+
+@pytest.mark.parametrize("soc", [A5])
+def test_nddma_stores_whole_short_columns_in_one_burst(soc):
+    plan = npuplan.plan("Transpose", ["float16:3x40009"], soc=soc, tiling={"schedule": "nddma", "cores": 4})
+    check(plan)
+    assert plan.pipes["MTE3"] < 40009 / 4
 
 
 @pytest.mark.parametrize("soc", [A2])

@@ -34,6 +34,11 @@ def _outermost(key: Key) -> Axis:
     return key.axes[0] if key.order[:1] == (0,) else Axis(1, key.size(0, "elements"), var("elements"))
 
 
+def small(key: Key) -> Num:
+    """Whether a transpose is a batch of matrices of which one tile can take several."""
+    return every(key.order[0] == 0, key.axes[0].src * dtypes.size(key.dtype) <= _SMALL_BYTES)
+
+
 def suits(key: Key) -> Num:
     size = dtypes.size(key.dtype)
     pack = _outermost(key).src * size
@@ -53,12 +58,14 @@ def _tile(k: Builder, dtype: str, packs: Axis, multiple: int) -> Num:
     fewest = ceil_div(packs.extent, cores * maximum(align_down(room // each, multiple), multiple))
 
     def candidate(step: Expr) -> Num:
-        """An even split over some cores in one round, then over all of them in more and more rounds."""
-        rounds = knobs.ladder(maximum(step - cores, 0), _ROUNDS, fewest, 32 * fewest)
-        return align_up(ceil_div(packs.extent, where(step < cores, step + 1, rounds * cores)), multiple)
+        """An even split over some cores in one round, then over most of them in more and more rounds."""
+        later = maximum(step - cores, 0)
+        rounds = knobs.ladder(later % _ROUNDS, _ROUNDS, fewest, 32 * fewest)
+        used = ceil_div(cores * (16 - later // _ROUNDS), 16)
+        return align_up(ceil_div(packs.extent, where(step < cores, step + 1, rounds * used)), multiple)
 
     high, about = align_up(packs.extent, multiple), "small matrices, or short rows, in one tile"
-    return k.knob("tile_packs", multiple, high, (cores + _ROUNDS, candidate), multiple=multiple, help=about)
+    return k.knob("tile_packs", multiple, high, (cores + 4 * _ROUNDS, candidate), multiple=multiple, help=about)
 
 
 def kernel(key: Key, target: Target, stock: Num = 0, applies: Num = 1) -> Kernel:
@@ -79,6 +86,7 @@ def kernel(key: Key, target: Target, stock: Num = 0, applies: Num = 1) -> Kernel
     tile, buffers = _tile(k, dtype, packs, multiple), moves.buffers(k, 2)
     tiles, most = ceil_div(packs.extent, tile), minimum(tile, packs.extent)
     moves.cores(k, tiles, 2, tiles)
+    k.require(k.block_dim <= tiles, "no more cores than tiles")
     lengths = [moves.padded((most - 1) * each.pitch + each.span, dtype) for each in sources]
     places, loaded = [total(lengths[:i]) for i in range(len(sources))], total(lengths)
     result = moves.padded(most * packs.dst, dtype)
@@ -105,4 +113,4 @@ def kernel(key: Key, target: Target, stock: Num = 0, applies: Num = 1) -> Kernel
         out = k.deque(out_queue)
         transfer.copy_out(k, y[start * packs.dst], out, stored)
         k.free(out)
-    return moves.finish(k, every(applies, suits(key)), stock)
+    return moves.finish(k, every(applies, suits(key) if moves.exact(k) or key.kind != "transpose" else 1), stock)

@@ -8,15 +8,12 @@ from collections.abc import Mapping
 from npuplan import dtypes
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
-from npuplan.expr import Num, either, eq, every, minimum, negate, var, where
+from npuplan.expr import Num, either, eq, every, minimum, negate, total, var, where
 from npuplan.program import BLOCK, Kernel
 from npuplan.target import Target
 from npuplan_ascendc.layout import moves, packed, reorder, stock, strided, turns
 from npuplan_ascendc.layout.shapes import Key
 from npuplan_ascendc.layout.tiles import Tiled
-
-_LONG_RUN_BYTES = 1024  # a burst this long loses nothing by standing alone
-_FEW, _SOME = 2**15, 2**17  # elements: below these, fixed costs decide between the schedules
 
 
 def kernels(key: Key, target: Target) -> list[Kernel]:
@@ -27,59 +24,92 @@ def kernels(key: Key, target: Target) -> list[Kernel]:
     gathers = len(key.widths) <= packed.MAX_INPUTS and reorder.word(target.arch, key.dtype) is not None
     if key.kind == "transpose":
         return _transposes(key, target, rules, gathers)
-    runs = strided.kernel(key, target, rules["runs"])
+    narrow: Num = 0
+    if gathers and len(set(key.widths)) > strided.FEW_SHAPES:  # a copy pays for each row of each input
+        short = total(key.widths) * dtypes.size(key.dtype) < BLOCK * len(key.widths)
+        narrow = every(packed.suits(key), short, var("rows") >= 2**11)
+    runs = strided.kernel(key, target, rules["runs"], negate(narrow))
     return [packed.kernel(key, target, rules["packed"].guard), runs] if gathers else [runs]
 
 
 def _transposes(key: Key, target: Target, rules: Mapping[str, stock.Rule], gathers: bool) -> list[Kernel]:
     """Each schedule that the chip has, to be searched only for the shapes on which it can win."""
-    arch, size, elements = target.arch, dtypes.size(key.dtype), var("elements")
+    arch, size = target.arch, dtypes.size(key.dtype)
     blocks = not key.wide and arch.supports("TransDataTo5HD", f"uint{8 * size}")
-    nddma, simt, exact = arch.facts["register_vector"], bool(arch.facts["simt"]), arch.facts["copy_pad"]
+    nddma, exact = arch.facts["register_vector"], arch.facts["copy_pad"]
     if not (key.wide or blocks or gathers or exact):
         raise UnsupportedError(
             f"architecture {arch.npu_arch} cannot move the last axis of {key.dtype}: it has no DataCopyPad, and neither"
             f" TransDataTo5HD nor Gather for {size}-byte elements; keep the last axis, or use a narrower dtype"
         )
-    burst = size * (key.width if key.wide else minimum(key.matrix.rows, key.matrix.cols))
-    whole_runs = every(key.wide, eq(burst % BLOCK, 0))
-    short = every(gathers, burst < packed.SHORT_BYTES, negate(whole_runs))
-    few, some = elements < _FEW, elements < _SOME
-    many_packs = every(gathers, exact, key.order[0] == 0, key.axes[0].extent >= 4 * target.soc.vector_cores)
-    batched = every(many_packs, packed.suits(key))
-    found = []
-
-    def add(means: type[Tiled], applies: Num) -> None:
-        found.append(means(key, target).kernel(rules[means.name], applies))
-
-    if gathers:
-        repays_table = negate(every(simt, few))
-        # A whole tensor as one pack has one core, so it wins only where tiles cannot end inside a block.
-        found.append(packed.kernel(key, target, applies=every(repays_table, key.order[0] == 0 or not exact)))
-        if key.wide:
-            fallback = every(not exact, negate(whole_runs), burst < _LONG_RUN_BYTES)
-        else:
-            fallback = either(not blocks, every(not nddma, burst < 2 * packed.SHORT_BYTES, negate(few)))
-        add(turns.Gathered, every(either(short, fallback), repays_table, negate(batched)))
-    if blocks:
-        add(turns.Blocks, either(not gathers, every(either(few, burst >= 8), negate(every(batched, burst < 16)))))
-    if blocks and not nddma:
-        add(turns.BlocksByRow, 0)
-    if nddma and key.wide:
-        add(turns.Nddma, burst < where(some, 4, 1) * packed.SHORT_BYTES)
-    elif nddma:
-        add(turns.Nddma, either(some, not blocks, negate(short)))
-    if simt:
+    guards = _kept_last_axis(key, target, gathers) if key.wide else _moved_last_axis(key, target, gathers, blocks)
+    wins: Mapping[str, Num] = defaultdict(int, guards)
+    tiled: list[tuple[type[Tiled], bool]] = [
+        (turns.Gathered, gathers),
+        (turns.Blocks, blocks),
+        (turns.BlocksByRow, blocks and not nddma),
+        (turns.Nddma, nddma),
+    ]
+    found = [packed.kernel(key, target, rules["packed"].guard, wins["packed"])] if gathers else []
+    found += [means(key, target).kernel(rules[means.name], wins[means.name]) for means, has in tiled if has]
+    if arch.facts["simt"]:
         from npuplan_ascendc.layout import threads
 
-        found.append(threads.kernel(key, target, rules["threads"], some))
-        found.append(threads.kernel(key, target, rules["scattering_threads"], some, along_source=True))
+        found.append(threads.kernel(key, target, rules["threads"], wins["threads"]))
+        found.append(threads.kernel(key, target, rules["scattering_threads"], wins["scattering_threads"], True))
     if key.wide or not found:
-        # Runs that are copied as they are need no table, which can make up for their being short.
-        plain = either(negate(short), every(few, not simt))
-        found.append(strided.kernel(key, target, rules["runs"], plain))
+        found.append(strided.kernel(key, target, rules["runs"], wins["runs"] if key.wide else 1))
     if key.wide:
-        scatters = every(negate(short), elements < 4 * _SOME)
-        found.append(strided.kernel(key, target, rules["scattered_runs"], scatters, along_source=True))
-        add(turns.Runs, every(plain, burst < _LONG_RUN_BYTES, either(exact, whole_runs)))
+        found.append(strided.kernel(key, target, rules["scattered_runs"], wins["scattered_runs"], along_source=True))
+        found.append(turns.Runs(key, target).kernel(rules["turned_runs"], wins["turned_runs"]))
     return found
+
+
+def _packs(key: Key, target: Target) -> Num:
+    """A whole tensor as one pack has one core, so it wins only if it is tiny or tiles cannot end inside a block."""
+    facts, elements = target.arch.facts, var("elements")
+    if facts["simt"]:
+        return every(key.order[0] == 0, elements >= 2**15)
+    return either(key.order[0] == 0, not facts["copy_pad"], elements < 2**11)
+
+
+def _moved_last_axis(key: Key, target: Target, gathers: bool, blocks: bool) -> dict[str, Num]:
+    """Where each schedule can win. Small tensors do not repay a table of offsets; long sides need none."""
+    size, elements, side = dtypes.size(key.dtype), var("elements"), minimum(key.matrix.rows, key.matrix.cols)
+    wins = {"packed": _packs(key, target), "blocks": 1}
+    if not target.arch.facts["register_vector"]:
+        return wins | {"gather": either(not blocks, side * size < 2 * packed.SHORT_BYTES)}
+    thin = every(gathers, side * size < packed.SHORT_BYTES, elements >= (2**20 if size == 1 else 2**17))
+    return wins | {
+        "gather": thin if blocks else elements >= 2**15,
+        "blocks": either(negate(thin), side * size >= 16),
+        "nddma": either(
+            not blocks, every(elements >= 2**11, either(negate(thin), side * size < 16, every(size < 4, side <= 8)))
+        ),
+        "threads": either(elements < 2**18, side < 64),
+        "scattering_threads": elements < 2**17,
+    }
+
+
+def _kept_last_axis(key: Key, target: Target, gathers: bool) -> dict[str, Num]:
+    """Where each schedule can win. Copies pay for each run, so short runs suit them only while they are few."""
+    burst, runs = key.width * dtypes.size(key.dtype), var("elements") // key.width
+    long, wins = burst >= BLOCK, {"packed": _packs(key, target)}
+    if target.arch.facts["register_vector"]:
+        plain = either(long, runs < where(burst >= 16, 2**15, 2**11))
+        wins |= {
+            "gather": every(burst < 256, runs >= where(long, 2**17, 2**15)),
+            "nddma": every(negate(long), runs >= 2**8),
+            "threads": either(every(burst < 64, runs < 2**17), every(burst < 128, runs < 2**11)),
+            "turned_runs": every(long, runs >= 2**4),
+        }
+    elif target.arch.facts["copy_pad"]:
+        plain = every(long, either(burst >= 128, runs < 2**11))
+        wins |= {
+            "gather": every(burst < 256, runs >= where(burst < 32, 2**6, where(burst < 128, 2**10, 2**14))),
+            "turned_runs": either(long, runs < 2**12, not gathers),
+        }
+    else:
+        plain = long
+        wins |= {"gather": burst < 1024, "turned_runs": eq(burst % BLOCK, 0)}
+    return wins | {"runs": plain, "scattered_runs": every(plain, runs < 2**17)}

@@ -11,19 +11,35 @@ import operator
 from typing import NamedTuple
 
 from npuplan import dtypes
-from npuplan.expr import Num, align_down, align_up, ceil_div, either, eq, every, maximum, minimum, negate, var, where
+from npuplan.expr import (
+    Num,
+    align_down,
+    align_up,
+    ceil_div,
+    either,
+    eq,
+    every,
+    floor,
+    maximum,
+    minimum,
+    negate,
+    power,
+    var,
+    where,
+)
 from npuplan.program import BLOCK
 from npuplan.target import Target
+from npuplan_ascendc.layout import packed
 from npuplan_ascendc.layout.shapes import Axis, Key
 from npuplan_ascendc.transfer import block
 
 _ANY = 2**40
 _SLICE_CORE_BYTES, _CONCAT_CORE_BYTES = 4096, 98304  # the least that is worth another core
 _THREADED_BYTES = 4_000_000  # a register-based chip gives smaller transposes to SIMT threads
-_LINE_BYTES = 128  # of that cache
 _LONG_RUN = 32  # elements: from here on it copies runs as they are
 _GATHER_SIDE, _GATHER_BYTES = 184, 32768  # its Gather needs tiles this large, which only bytes reach
 _TILE_ROWS, _ROW_BYTES = 128, 480  # the tile of the other chips
+_BATCHED_AREA = 65280  # elements of the largest matrix that they turn whole
 _THIN_BYTES = 128  # they pack a shorter side with its neighbours
 
 
@@ -65,26 +81,33 @@ def _register_based(key: Key, target: Target) -> dict[str, Rule]:
         gathers = every(area >= _GATHER_BYTES, 2 * tiles >= cores)
     small = every(var("elements") * size < _THREADED_BYTES, negate(gathers)) if target.arch.facts["simt"] else 0
     large = every(negate(small), negate(gathers))
-    thin = matrix.rows * key.width * size < _LINE_BYTES
     # A square that fills UB, lowered as far as the number of rounds allows.
     room = target.soc.memories["UB"] // size
     cols = minimum(matrix.cols, maximum(math.isqrt(room) // key.width, 1))
     cols = align_down(cols, _whole_axes(cols, matrix.col_axes))
     rows = maximum(room // (cols * key.width), 1)
+    # A tile that takes all the rows spends the rest of UB on columns.
+    cols = where(rows < matrix.rows, cols, minimum(matrix.cols, room // (matrix.rows * key.width)))
     step = _whole_axes(rows, matrix.row_axes)
     across, down = matrix.batches * ceil_div(matrix.cols, cols), ceil_div(matrix.rows, align_down(rows, step))
     down = where(across * down > cores, ((across * down // cores + 1) * cores - 1) // across, down)
-    # With too few tiles for nine cores in ten, columns are narrowed.
-    cols = minimum(cols, ceil_div(matrix.cols, ceil_div(cores * 9, 10 * matrix.batches * down)))
+    # With too few tiles for nine cores in ten, columns are narrowed; or rows, if a tile takes all the columns.
+    wanted = ceil_div(cores * 9, 10 * matrix.batches)
+    down = where(cols < matrix.cols, down, maximum(down, minimum(wanted, matrix.rows)))
+    cols = minimum(cols, ceil_div(matrix.cols, ceil_div(wanted, down)))
     return {
-        # Neighbouring warps reread the few rows of a thin matrix from the data cache, so they touch as few lines as
-        # threads that walk the source would.
-        "threads": Rule(every(small, negate(thin))),
-        "scattering_threads": Rule(every(small, thin)),
+        "packed": Rule(every(large, key.width < _LONG_RUN, packed.small(key))),
+        "threads": Rule(small),
         "blocks": Rule(gathers, _ANY, 2, _GATHER_SIDE, _GATHER_SIDE),
         "scattered_runs": Rule(every(large, key.width >= _LONG_RUN), buffers=2),
         "nddma": Rule(every(large, key.width < _LONG_RUN), _ANY, 1, align_up(ceil_div(matrix.rows, down), step), cols),
     }
+
+
+def _even(extent: Num, strips: Num, most: int) -> Num:
+    """The side of a tile that cuts each strip into equal pieces."""
+    share = ceil_div(extent, strips)
+    return ceil_div(share, ceil_div(share, most))
 
 
 def _memory_based(key: Key, target: Target) -> dict[str, Rule]:
@@ -93,24 +116,32 @@ def _memory_based(key: Key, target: Target) -> dict[str, Rule]:
     size, unit, cores = dtypes.size(key.dtype), block(key.dtype), target.soc.vector_cores
     matrix = key.small_matrix
     rows, cols, length = matrix.rows, matrix.cols, _ROW_BYTES // size
-    aligned = every(eq(rows % unit, 0), eq(cols % unit, 0), size != 1)
+    if size == 1:
+        spread = Rule(1, rows=_even(rows, 1, 2 * unit), cols=_even(cols, 1, unit))
+        return {"gather": Rule(minimum(rows, cols) < unit // 2), "blocks_by_row": spread}
+    # Whole blocks have a kernel of their own if the tensor is one matrix, or a batch of low 16-bit ones.
+    low = every(size == 2, key.order[-2:] == (len(key.order) - 1, len(key.order) - 2), rows <= _TILE_ROWS)
+    own = either(len(key.order) == 2, every(low, rows * cols < _BATCHED_AREA))
+    aligned = every(eq(rows % unit, 0), eq(cols % unit, 0), own)
     thin = every(minimum(rows, cols) * size < _THIN_BYTES, negate(aligned))
     # Cores take matrices if there are enough, else strips of one side: of the rows, if each then gets 64.
     by_rows = either(rows >= 64 * cores, every(cols < 64 * cores, rows >= cols))
     strips = where(either(cols >= 64 * cores, rows >= 64 * cores), cores, cores // matrix.batches)
     strips = where(matrix.batches >= cores, 1, strips)
-
-    def side(extent: Num, pieces: Num, most: int) -> Num:
-        share = ceil_div(extent, pieces)
-        return ceil_div(share, ceil_div(share, most))
-
     ragged = Rule(
         negate(aligned),
-        rows=side(rows, where(by_rows, strips, 1), _TILE_ROWS),
-        cols=side(cols, where(by_rows, 1, strips), length),
+        rows=_even(rows, where(by_rows, strips, 1), _TILE_ROWS),
+        cols=_even(cols, where(by_rows, 1, strips), length),
     )
     tiled = Rule(aligned, rows=_TILE_ROWS, cols=length)
-    return {"gather": tiled._replace(guard=1) if size == 8 else Rule(thin), "blocks": tiled, "blocks_by_row": ragged}
+    area = _TILE_ROWS * length
+    long_words = Rule(1, rows=maximum(area // cols, _TILE_ROWS), cols=maximum(area // rows, length))
+    return {
+        "packed": Rule(every(packed.small(key), size == 8 or packed.suits(key))),
+        "gather": long_words if size == 8 else Rule(thin),
+        "blocks": tiled,
+        "blocks_by_row": ragged,
+    }
 
 
 def _kept_last_axis(key: Key, target: Target) -> dict[str, Rule]:
@@ -122,10 +153,10 @@ def _kept_last_axis(key: Key, target: Target) -> dict[str, Rule]:
     fits = [extent * run <= target.soc.memories["UB"] for extent in (by_output, by_source)]
     scatters = every(strided, fits[1], either(by_source >= by_output, negate(fits[0])))
     singly = every(negate(aligned), run > 256)
-    side = maximum(math.isqrt(target.soc.memories["UB"] // 16) // run, 1)
+    side = maximum(floor(power(target.soc.memories["UB"] / 16 / run, 0.5)), 1)
     return {
         "scattered_runs": Rule(scatters),
         "runs": Rule(either(every(strided, negate(scatters)), singly), tile=where(singly, key.width, _ANY)),
-        "gather": Rule(every(negate(strided), negate(singly)), rows=side, cols=side),
+        "gather": Rule(every(negate(aligned), negate(singly)), rows=side, cols=side),
         "turned_runs": Rule(every(negate(strided), negate(singly)), rows=side, cols=side),
     }

@@ -17,6 +17,7 @@ from npuplan_ascendc.layout.shapes import Axis, Key
 from npuplan_ascendc.layout.stock import Rule
 from npuplan_ascendc.transfer import MAX_ROWS, block
 
+FEW_SHAPES = 4
 _MANY_RUNS = 32
 _STEPS = 10  # candidates for the tile
 
@@ -54,18 +55,19 @@ def kernel(key: Key, target: Target, rule: Rule, applies: Num = 1, along_source:
     """A tile's runs are neighbours in the output or, `along_source`, in the source."""
     k, unit = Builder("scattered_runs" if along_source else "runs", target), block(key.dtype)
     parts = _parts(key, *moves.tensors(k, key), along_source)
-    k.block_dim = knobs.cores(
-        k, 64, ceil_div(var("elements"), unit), target.soc.vector_cores if rule.cores is None else rule.cores
-    )
+    blocks = maximum(*(product(axis.extent for axis in part.axes) * ceil_div(part.width, unit) for part in parts))
+    # Each shape is priced for each candidate, so many shapes get fewer.
+    core_steps, steps = (64, _STEPS) if len(set(key.widths)) <= FEW_SHAPES else (20, _STEPS // 2)
+    k.block_dim = knobs.cores(k, core_steps, blocks, target.soc.vector_cores if rule.cores is None else rule.cores)
     room = align_down(target.soc.memories["UB"] // dtypes.size(key.dtype), 2 * unit)
     needed = maximum(*(product(_cut(k, part, unit)) for part in parts))
 
     def candidate(step: Expr) -> Num:
-        double = ceil_div(minimum(needed, room // 2), knobs.ladder(step, _STEPS, 1, 2 * _STEPS))
-        return align_up(where(step < _STEPS, double, minimum(needed, room)), unit)
+        double = ceil_div(minimum(needed, room // 2), knobs.ladder(step, steps, 1, 2 * steps))
+        return align_up(where(step < steps, double, minimum(needed, room)), unit)
 
     tile = k.knob(
-        "tile", unit, room, (_STEPS + 1, candidate), multiple=unit,
+        "tile", unit, room, (steps + 1, candidate), multiple=unit,
         stock=minimum(align_up(rule.tile, unit), room // rule.buffers),
         help="the most elements in UB at once, with each run padded to whole blocks",
     )  # fmt: skip

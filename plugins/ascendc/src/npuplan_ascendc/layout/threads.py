@@ -15,6 +15,7 @@ from npuplan_ascendc.layout.shapes import Key
 from npuplan_ascendc.layout.stock import Rule
 
 _NARROW = 2**31  # elements; below it a 32-bit offset plus a stride cannot wrap
+_THREADS = 2048
 
 
 def kernel(key: Key, target: Target, rule: Rule, applies: Num, along_source: bool = False) -> Kernel:
@@ -23,6 +24,8 @@ def kernel(key: Key, target: Target, rule: Rule, applies: Num, along_source: boo
     (x,), y = moves.tensors(k, key)
     steps: list[tuple[Num, Num]] = [(key.width, 1)] * key.wide
     steps += [(axis.extent, axis.dst if along_source else axis.src) for axis in key.innermost_first(along_source)]
+    # Each row of the matrix gives a warp one line, whose other elements go to the warps of the next columns.
+    cached_lines = None if key.wide else key.matrix.rows
 
     def transpose(
         t: simt.Threads, x: simt.Pointer, y: simt.Pointer, first: simt.Value, count: simt.Value, *axes: simt.Value
@@ -36,7 +39,7 @@ def kernel(key: Key, target: Target, rule: Rule, applies: Num, along_source: boo
                 terms.append((rest - outer * extent) * stride)
                 rest = outer
             other = t.let("other", sum(terms, rest * axes[-1]))
-            y[other if along_source else own] = x[own if along_source else other]
+            y[other if along_source else own] = x[own] if along_source else x.load(other, cached_lines)
 
     # C++ takes the parameters' names from the signature.
     axes = {
@@ -47,14 +50,14 @@ def kernel(key: Key, target: Target, rule: Rule, applies: Num, along_source: boo
     del axes[f"extent{len(steps) - 1}"]
     names = ["t", "x", "y", "first", "count", *axes]
     vars(transpose)["__signature__"] = Signature([Parameter(name, Parameter.POSITIONAL_ONLY) for name in names])
-    threads, elements = 2048 if len(steps) <= 3 else 1024 if len(steps) <= 5 else 512, var("elements")
+    elements = var("elements")
     k.block_dim = knobs.cores(
         k, target.soc.vector_cores, ceil_div(elements, 32), ceil_div(elements * dtypes.size(key.dtype), 128)
     )
     k.require(elements < _NARROW, "tensors of under 2^31 elements")
-    entry = simt.function(transpose, launch_bound=threads, name="ScatterElements" if along_source else "FetchElements")
+    entry = simt.function(transpose, launch_bound=_THREADS, name="ScatterElements" if along_source else "FetchElements")
     first = k.let("first", BLOCK_IDX * (elements // k.block_dim) + minimum(BLOCK_IDX, elements % k.block_dim))
     count = k.let("count", ceil_div(elements - BLOCK_IDX, k.block_dim))
     sizes = [simt.Scalar(size, "uint32") for size in (first, count, *axes.values())]
-    simt.launch(k, entry, threads, x.reinterpret(word), y.reinterpret(word), *sizes)
+    simt.launch(k, entry, _THREADS, x.reinterpret(word), y.reinterpret(word), *sizes)
     return k.finish(applies, rule.guard)

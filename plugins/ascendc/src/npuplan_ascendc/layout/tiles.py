@@ -9,16 +9,38 @@ from typing import NamedTuple
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Expr, Num, align_down, align_up, ceil_div, either, eq, every, maximum, minimum, where
+from npuplan.expr import (
+    Num,
+    align_down,
+    ceil_div,
+    either,
+    eq,
+    every,
+    floor,
+    maximum,
+    minimum,
+    negate,
+    power,
+    var,
+    where,
+)
 from npuplan.program import Kernel, View
 from npuplan.target import Target
-from npuplan_ascendc import knobs
 from npuplan_ascendc.layout import moves
 from npuplan_ascendc.layout.shapes import Axis, Key
 from npuplan_ascendc.layout.stock import Rule
 from npuplan_ascendc.transfer import MAX_ROWS, block
 
-_STEPS = 14  # candidates for each side of the tile
+_STEPS = 15  # candidates for each side of the tile, where both are long
+_FINEST = 24  # times as many pieces as UB forces on a side
+
+
+class Rung(NamedTuple):
+    """A candidate's place among those of one side."""
+
+    step: Num
+    steps: Num
+    fills: Num  # whether this side decides the number of tiles
 
 
 class Span(NamedTuple):
@@ -35,6 +57,11 @@ class Tile(NamedTuple):
     cols: Span
 
 
+def _ladder(step: Num, steps: Num, low: Num, high: Num) -> Num:
+    """`knobs.ladder`, of a length that depends on the shape."""
+    return minimum(maximum(floor(low * power(high / low, step / maximum(steps - 1, 1)) + 0.5), low + step), high)
+
+
 class Tiled(ABC):
     """A subclass says what a tile takes in UB, declares its buffers and moves one tile."""
 
@@ -42,6 +69,7 @@ class Tiled(ABC):
     multiple: int  # of both sides of a tile
     fixed_bytes = 0
     singly = False  # one call for each row and each column
+    one_store: Num = 0  # whether a tile's columns lie end to end, in UB as in the output
 
     def __init__(self, key: Key, target: Target) -> None:
         self.key, self.matrix, self.width, self.dtype = key, key.matrix, key.width, key.dtype
@@ -60,28 +88,32 @@ class Tiled(ABC):
     def move(self, tile: Tile) -> None: ...
 
     def _side(
-        self, name: str, extent: Num, fitting: Sequence[Num], stock: Num | None, buffers: int, others: Num = 0
+        self, name: str, extent: Num, fitting: Sequence[Num], stock: Num | None, buffers: int, rung: Rung, others: Num
     ) -> Num:
         """One side of a full tile, given the longest `fitting` with one buffer and with two.
 
-        Its candidates cut `extent` into equal pieces. All but the last leave room for two buffers. Given the number
-        of `others` that each piece makes tiles with, a long side takes as many pieces as fill the cores' last round.
+        Its candidates cut `extent` into equal pieces, each of which makes tiles with at least `others` more. All but
+        the first leave room for two buffers. Beyond one round, the number of tiles is rounded to whole rounds.
         """
         k, multiple, units = self.k, self.multiple, ceil_div(extent, self.multiple)
+        cores = k.target.soc.vector_cores
         most = [maximum(minimum(each // multiple, units), 1) for each in fitting]
         stock = None if stock is None else minimum(ceil_div(stock, multiple), most[buffers - 1]) * multiple
-
-        def candidate(step: Expr) -> Num:
-            size = where(step < _STEPS, knobs.ladder(step, _STEPS, 1, most[1]), most[0])
-            pieces, cores = ceil_div(units, size), k.target.soc.vector_cores
-            if others != 0:
-                tiles = pieces * others
-                fills = every(units > _STEPS, 4 * tiles > 3 * cores)
-                pieces = where(fills, align_up(tiles, cores) // others, pieces)
-            return ceil_div(units, pieces) * multiple
-
+        single, double = (ceil_div(units, each) for each in most)
+        finest = minimum(units, maximum(_FINEST * double, ceil_div(4 * cores, others)))
+        # The first candidate is needed only where one buffer allows fewer pieces.
+        step = rung.step - (single < double)
+        pieces = where(step < 0, single, _ladder(step, rung.steps - (single < double), double, finest))
+        tiles = pieces * others
+        pieces = where(
+            every(rung.fills, units > rung.steps, tiles > cores),
+            (tiles + cores // 2) // cores * cores // others,
+            pieces,
+        )
+        size = ceil_div(units, maximum(pieces, where(step < 0, single, double))) * multiple
+        candidates = (_STEPS * _STEPS, lambda _: size) if name == "rows" else [size]
         knob = k.knob(
-            f"tile_{name}", multiple, units * multiple, (_STEPS + 1, candidate), multiple=multiple, stock=stock,
+            f"tile_{name}", multiple, units * multiple, candidates, multiple=multiple, stock=stock,
             help=f"{name} of the source matrix in one tile",
         )  # fmt: skip
         whole = either(moves.exact(k), extent < self.unit, eq(extent * self.width % self.unit, 0))
@@ -93,10 +125,15 @@ class Tiled(ABC):
         room = k.target.soc.memories["UB"] - self.fixed_bytes
         narrowest = minimum(matrix.cols, self.multiple)
         fitting = [self.most_rows(room * MAX_ROWS / (narrowest * self.column_bytes(MAX_ROWS, n))) for n in (1, 2)]
-        rows = self._side("rows", matrix.rows, fitting, rule.rows, rule.buffers)
+        # The two sides share one range of steps, so that a short side leaves more of them to the other.
+        step, row_units, col_units = var("tile_rows_step"), *(ceil_div(n, self.multiple) for n in matrix[:2])
+        row_steps = minimum(row_units, _STEPS * _STEPS // minimum(col_units, _STEPS))
+        rung = Rung(step % row_steps, row_steps, col_units <= _STEPS)
+        rows = self._side("rows", matrix.rows, fitting, rule.rows, rule.buffers, rung, matrix.batches)
+        rung = Rung(step // row_steps, _STEPS * _STEPS // row_steps, 1)
         fitting = [self.most_cols(room / self.column_bytes(rows, n)) for n in (1, 2)]
         cols = self._side(
-            "cols", matrix.cols, fitting, rule.cols, rule.buffers, matrix.batches * ceil_div(matrix.rows, rows)
+            "cols", matrix.cols, fitting, rule.cols, rule.buffers, rung, matrix.batches * ceil_div(matrix.rows, rows)
         )
         buffers = moves.buffers(k, rule.buffers)
         down, across = ceil_div(matrix.rows, rows), ceil_div(matrix.cols, cols)
@@ -120,6 +157,15 @@ class Tiled(ABC):
 
     def most_cols(self, fitting: Num) -> Num:
         return minimum(fitting, MAX_ROWS)
+
+    def cols_adjoin(self, rows: Num) -> Num:
+        axis = self.matrix.col_axes[0]
+        return every(
+            eq(rows * self.width, axis.dst), len(self.matrix.col_axes) == 1 or eq(axis.extent, self.matrix.cols)
+        )
+
+    def pitch_of(self, runs: Num, adjoin: Num) -> Num:
+        return where(adjoin, runs * self.width, moves.padded(runs * self.width, self.dtype))
 
     def require_bursts(self, count: Num) -> None:
         self.k.require(count <= MAX_ROWS, f"at most {MAX_ROWS} rows or columns in one copy")
@@ -147,7 +193,14 @@ class Tiled(ABC):
             moves.copy(self.k, local[place * pitch], x[offset], count, rows, pitch, axes[0].src, self.singly)
 
     def store_cols(self, local: View, tile: Tile, pitch: Num) -> None:
-        axes, y = self.matrix.col_axes, tile.y[tile.rows.start * self.width]
-        with self.evenly_spaced("col", tile.cols, axes) as (place, cols, _, offset):
+        k, axes, y = self.k, self.matrix.col_axes, tile.y[tile.rows.start * self.width]
+        if self.one_store != 0:
+            with k.when(self.one_store):
+                k.comment("Whole columns lie end to end: one burst.")
+                moves.copy(k, tile.y[tile.cols.start * pitch], local, tile.cols.length * pitch, 1, 0, 0)
+        with (
+            moves.when(k, negate(self.one_store)),
+            self.evenly_spaced("col", tile.cols, axes) as (place, cols, _, offset),
+        ):
             count = tile.rows.length * self.width
-            moves.copy(self.k, y[offset], local[place * pitch], count, cols, axes[0].dst, pitch, self.singly)
+            moves.copy(k, y[offset], local[place * pitch], count, cols, axes[0].dst, pitch, self.singly)

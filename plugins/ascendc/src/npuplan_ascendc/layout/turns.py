@@ -101,7 +101,7 @@ class Gathered(OnVector):
 
     def __init__(self, key: Key, target: Target) -> None:
         super().__init__(key, target)
-        self.multiple = max(self.unit, 4 if key.wide else 16)
+        self.multiple = 4 if key.wide and moves.exact(self.k) else max(self.unit, 4 if key.wide else 16)
 
     def _rows_adjoin(self, cols: Num) -> Num:
         axis = self.matrix.row_axes[0]
@@ -109,32 +109,23 @@ class Gathered(OnVector):
             eq(cols * self.width, axis.src), len(self.matrix.row_axes) == 1 or eq(axis.extent, self.matrix.rows)
         )
 
-    def _cols_adjoin(self, rows: Num) -> Num:
-        axis = self.matrix.col_axes[0]
-        return every(
-            eq(rows * self.width, axis.dst), len(self.matrix.col_axes) == 1 or eq(axis.extent, self.matrix.cols)
-        )
-
-    def _pitch(self, runs: Num, adjoin: Num) -> Num:
-        return where(adjoin, runs * self.width, moves.padded(runs * self.width, self.dtype))
-
     def column_bytes(self, rows: Num, buffers: Num) -> Num:
         each = 2 * buffers * self.size + reorder.bytes_per_element(self.k.target.arch, self.dtype)
-        return each * self._pitch(rows, self._cols_adjoin(rows))
+        return each * self.pitch_of(rows, self.cols_adjoin(rows))
 
     def most_rows(self, fitting: Num) -> Num:
         return where(self._rows_adjoin(self.matrix.cols), fitting, minimum(fitting, MAX_ROWS))
 
     def most_cols(self, fitting: Num) -> Num:
-        return where(self._cols_adjoin(self.matrix.rows), fitting, minimum(fitting, MAX_ROWS))
+        return where(self.cols_adjoin(self.matrix.rows), fitting, minimum(fitting, MAX_ROWS))
 
     def prepare(self, rows: Num, cols: Num, buffers: Num) -> None:
         k, width = self.k, self.width
-        self.one_load, self.one_store = self._rows_adjoin(cols), self._cols_adjoin(rows)
+        self.one_load, self.one_store = self._rows_adjoin(cols), self.cols_adjoin(rows)
         self.require_bursts(maximum(where(self.one_load, 1, rows), where(self.one_store, 1, cols)))
         moves.require_blocks(k, self.dtype, where(self.one_load, rows, 1) * cols * width)
         moves.require_blocks(k, self.dtype, where(self.one_store, cols, 1) * rows * width)
-        in_pitch, out_pitch = self._pitch(cols, self.one_load), self._pitch(rows, self.one_store)
+        in_pitch, out_pitch = self.pitch_of(cols, self.one_load), self.pitch_of(rows, self.one_store)
         source, result = rows * in_pitch, cols * out_pitch
         self.queues(source, result, buffers)
         self.in_pitch, self.out_pitch = k.let("in_pitch", in_pitch), k.let("out_pitch", out_pitch)
@@ -151,13 +142,6 @@ class Gathered(OnVector):
         with self.k.when(negate(self.one_load)):
             super().load_rows(local, tile, pitch)
 
-    def store_cols(self, local: View, tile: Tile, pitch: Num) -> None:
-        with self.k.when(self.one_store):
-            self.k.comment("Whole columns lie end to end: one burst.")
-            moves.copy(self.k, tile.y[tile.cols.start * pitch], local, tile.cols.length * pitch, 1, 0, 0)
-        with self.k.when(negate(self.one_store)):
-            super().store_cols(local, tile, pitch)
-
 
 class Nddma(Tiled):
     """The multi-dimensional DMA turns the tile as it loads it, so the vector unit is idle and one buffer serves."""
@@ -169,11 +153,15 @@ class Nddma(Tiled):
         self.multiple = 1 if key.wide else self.unit
 
     def column_bytes(self, rows: Num, buffers: Num) -> Num:
-        return buffers * self.size * moves.padded(rows * self.width, self.dtype)
+        return buffers * self.size * self.pitch_of(rows, self.cols_adjoin(rows))
+
+    def most_cols(self, fitting: Num) -> Num:
+        return where(self.cols_adjoin(self.matrix.rows), fitting, minimum(fitting, MAX_ROWS))
 
     def prepare(self, rows: Num, cols: Num, buffers: Num) -> None:
-        pitch = moves.padded(rows * self.width, self.dtype)
-        self.require_bursts(cols)
+        self.one_store = self.cols_adjoin(rows)
+        pitch = self.pitch_of(rows, self.one_store)
+        self.require_bursts(where(self.one_store, 1, cols))
         self.queue = self.k.queue("tile_queue", moves.BOUND, self.dtype, cols * pitch, buffers)
         self.pitch = self.k.let("pitch", pitch)
         self.k.NdDmaDci()
