@@ -8,32 +8,17 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from npuplan import dtypes
+from npuplan import dtypes, program
 from npuplan.errors import InputError, unknown
 from npuplan.expr import Expr, Num, ceil_div, eq, is_real, minimum, multiple_of, var, variables, where
-from npuplan.program import (
-    BLOCK_IDX,
-    Block,
-    Buffer,
-    Call,
-    Comment,
-    Kernel,
-    Knob,
-    Let,
-    Loop,
-    QueueOp,
-    Section,
-    Statement,
-    View,
-    When,
-)  # fmt: skip
+from npuplan.program import BLOCK_IDX, Block, Buffer, Call, Kernel, Knob, Statement, View
 
 if TYPE_CHECKING:
     from npuplan.target import Target
 
 PIN_TO_CALLER = True
-_MEMORIES = {"VECIN_VECOUT": "UB", "VECIN": "UB", "VECOUT": "UB", "VECCALC": "UB", "A1": "L1", "B1": "L1", "C1": "L1"}
-_MEMORIES |= {"A2": "L0A", "B2": "L0B", "CO1": "L0C", "C2": "BT"}
+MEMORIES = {"VECIN_VECOUT": "UB", "VECIN": "UB", "VECOUT": "UB", "VECCALC": "UB", "A1": "L1", "B1": "L1", "C1": "L1"}
+MEMORIES |= {"A2": "L0A", "B2": "L0B", "CO1": "L0C", "C2": "BT"}
 
 
 def source() -> str:
@@ -96,11 +81,11 @@ class Builder:
 
     def declare(self, name: str, kind: str, place: str, dtype: str, elements: Num, **more: Num) -> View:
         """Storage of any kind; `place` is a TPosition, GM or REG."""
-        if place not in _MEMORIES and place not in ("GM", "REG"):
-            raise InputError(f"{source()}: {unknown('position', place, _MEMORIES)}")
+        if place not in MEMORIES and place not in ("GM", "REG"):
+            raise InputError(f"{source()}: {unknown('position', place, MEMORIES)}")
         dtype = dtypes.canonical(dtype)
         buffer = Buffer(
-            self.fresh(name), kind, _MEMORIES.get(place, place), dtype, elements, place, source=source(), **more
+            self.fresh(name), kind, MEMORIES.get(place, place), dtype, elements, place, source=source(), **more
         )
         self._buffers.append(buffer)
         return View(buffer, buffer.name, dtype)
@@ -127,7 +112,7 @@ class Builder:
         return self.declare(name, "static", position, dtype, elements, address=address)
 
     def _queue_op(self, action: str, view: View) -> View:
-        self._block.append(QueueOp(action, view, source()))
+        self._block.append(program.QueueOp(action, view, source()))
         return view
 
     def _handle(self, queue: Buffer, suffix: str) -> View:
@@ -146,7 +131,7 @@ class Builder:
         self._queue_op("FreeTensor", view)
 
     def comment(self, text: str) -> None:
-        self._block.append(Comment(text))
+        self._block.append(program.Comment(text))
 
     def _variable(self, name: str, real: bool = False, multiple: int = 1) -> Expr:
         self._varying.add(name := self.fresh(name))
@@ -159,7 +144,7 @@ class Builder:
         named = self._variable(name, is_real(value), multiple_of(value))
         if self._varying.isdisjoint(variables(value)):
             self._varying.remove(named.args[0])
-        self._block.append(Let(named, value, value if mean is None else mean, value if most is None else most))
+        self._block.append(program.Let(named, value, value if mean is None else mean, value if most is None else most))
         return named
 
     @contextlib.contextmanager
@@ -172,7 +157,7 @@ class Builder:
     @contextlib.contextmanager
     def loop(self, name: str, count: Num, busiest: Num | None = None, mean: Num | None = None) -> Iterator[Expr]:
         index, slowest = self._variable(name), count if busiest is None else busiest
-        with self._nested(lambda body: Loop(index, count, body, slowest, slowest if mean is None else mean)):
+        with self._nested(lambda body: program.Loop(index, count, body, slowest, slowest if mean is None else mean)):
             yield index
 
     @contextlib.contextmanager
@@ -194,10 +179,10 @@ class Builder:
         """A branch. One that varies between iterations or cores is priced as always taken, unless given its `share`."""
         fixed = self._varying.isdisjoint(variables(condition))
         weight = share if share is not None else where(condition, 1, 0) if fixed else 1
-        return self._nested(lambda body: When(condition, body, weight))
+        return self._nested(lambda body: program.When(condition, body, weight))
 
     def section(self, core: str) -> contextlib.AbstractContextManager[None]:
-        return self._nested(lambda body: Section(core, body))
+        return self._nested(lambda body: program.Section(core, body))
 
     def _bind(self, name: str, args: Sequence[Any], keywords: dict[str, Any]) -> Call:
         records = self.target.registry.instructions()

@@ -18,9 +18,12 @@ pytest.importorskip("npuplan_arch_3510")
 A2, A5 = "Ascend910B2", "Ascend950PR_9589"
 
 
-def refused(line, message, **names):
-    with pytest.raises(InputError, match=rf"^mine\.py:1: .*{re.escape(message)}"):
-        exec(compile(line, "mine.py", "exec"), {"np": np, "math": math, "npuplan": npuplan, **names})
+def refused(message):
+    return pytest.raises(InputError, match=rf"^mine\.py:1: .*{re.escape(message)}")
+
+
+def write(line, **names):
+    exec(compile(line, "mine.py", "exec"), {"np": np, "math": math, "npuplan": npuplan, **names})
 
 
 @pytest.mark.parametrize(
@@ -74,7 +77,8 @@ def test_a_mistake_in_a_kernel_is_refused_at_its_line(line, message):
     q = k.queue("q", "VECIN", "float32", 64)
     with k.loop("ended", 2) as ended:
         pass
-    refused(line, message, k=k, q=q, a=k.alloc(q), n=k.size("n"), ended=ended)
+    with refused(message):
+        write(line, k=k, q=q, a=k.alloc(q), n=k.size("n"), ended=ended)
 
 
 @pytest.mark.parametrize(
@@ -96,10 +100,10 @@ def test_a_mistake_in_a_kernel_is_refused_at_its_line(line, message):
 def test_a_mistake_in_simt_code_is_refused_at_its_line(line, message):
     @simt.function
     def body(t, x):
-        exec(compile(line, "mine.py", "exec"), {"t": t, "x": x, "i": t.thread_idx.x, "math": math})
+        write(line, t=t, x=x, i=t.thread_idx.x)
 
     k = npuplan.Builder("mine", A5)
-    with pytest.raises(InputError, match=rf"^mine\.py:1: .*{re.escape(message)}"):
+    with refused(message):
         simt.launch(k, body, 32, k.output("x", "float32", 32))
 
 
@@ -150,6 +154,13 @@ def test_a_kernel_is_planned_with_the_sizes_of_its_inputs():
     for inputs, message in (([], "from its inputs"), (["float32:9"], "gives rows"), (["half:3x3"], "of float32")):
         with pytest.raises(InputError, match=message):
             npuplan.plan(kernel, inputs, soc=A2)
+
+
+def test_an_input_must_have_the_kernels_length():
+    k = npuplan.Builder("fixed", A2)
+    k.input("x", "float32", 64), k.output("y", "float32", 64)
+    with pytest.raises(InputError, match="takes 64 elements"):
+        npuplan.plan(k.finish(), ["float32:65"], soc=A2)
 
 
 def test_a_run_checks_its_values_inputs_and_golden():

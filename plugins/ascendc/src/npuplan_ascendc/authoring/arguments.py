@@ -8,7 +8,7 @@ from npuplan.errors import unknown
 from npuplan.program import Buffer, View
 from npuplan_ascendc.authoring.handles import describe, number, plain
 from npuplan_ascendc.authoring.mistakes import dtype_of, refuse
-from npuplan_ascendc.instructions.sync import PIPES
+from npuplan_ascendc.instructions.sync import PIPES, event_fault
 
 PIN_TO_CALLER = True
 _TENSORS = {"dst", "src", "a", "b", "bits", "tmp", "byte_offsets", "tensor", "view", "bias"}
@@ -35,10 +35,6 @@ def _word(call: str, name: str, value: Any) -> str:
     )
 
 
-def _is_event(value: Any) -> bool:
-    return isinstance(value, str) and value.count("_") == 1 and set(value.split("_")) <= set(PIPES)
-
-
 def checked(call: str, name: str, given: Any, vector: bool = False) -> Any:
     """One argument, as the program holds it. A `vector` call has the repeat form. Other names pass as they are."""
     value, what = plain(given), f"{call}'s {name}"
@@ -53,8 +49,8 @@ def checked(call: str, name: str, given: Any, vector: bool = False) -> Any:
             refuse(f"{what} is a tensor of this kernel, not {describe(value)}{fix}")
     elif name == "queue" and not isinstance(value, Buffer):
         refuse(f"{call} takes what k.queue gave, not {describe(value)}")
-    elif name == "event" and not _is_event(value):
-        refuse(f"{describe(value)} is no event; join two of {', '.join(PIPES)}, as in MTE2_V")
+    elif name == "event" and event_fault(value):
+        refuse(event_fault(value))
     elif name in ("name", "position", "meaning") and not isinstance(value, str):
         refuse(f"{what} is a string, not {describe(value)}")
     elif name == "candidates" and not (isinstance(value, list | tuple | range) and value):

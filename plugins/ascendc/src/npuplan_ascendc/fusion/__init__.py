@@ -99,7 +99,7 @@ def _hand_written(kernel: Kernel) -> Operator:
                 raise InputError(f"no input's shape gives {missing[0]}, a size of {buffer.name}; make it a number")
         for buffer, value in zip(ends[0], values, strict=True):
             length, given = substitute(buffer.elements, sizes), math.prod(value.shape)
-            if value.dtype != buffer.dtype or (isinstance(length, int) and isinstance(given, int) and length != given):
+            if value.dtype != buffer.dtype or not value.agree(length, given):
                 raise InputError(
                     f"{buffer.name} takes {length} elements of {buffer.dtype}, not {given} of {value.dtype}"
                 )

@@ -14,12 +14,18 @@ PIPES = ("S", "V", "MTE1", "MTE2", "MTE3", "M", "FIX")
 CACHE_LINE = 64
 
 
+def event_fault(event: object) -> str:
+    """Why `event` is none, or nothing if it is one."""
+    first, _, second = str(event).partition("_")
+    known = first in PIPES and second in PIPES
+    return "" if known else f"{event!r:.40} is no event; join two of {', '.join(PIPES)}, as in MTE2_V"
+
+
 def _ends(core: Machine, event: str, number: int) -> list[str]:
-    ends = event.split("_")
-    if len(ends) != 2 or ends[0] not in PIPES or ends[1] not in PIPES:
-        core.fault("operand", f"{event!r} is no event; join two of {', '.join(PIPES)}, as in MTE2_V", stop=True)
+    if fault := event_fault(event):
+        core.fault("operand", fault, stop=True)
     rules.within(core, "the event id", number, 0, 7)
-    return ends
+    return event.split("_")
 
 
 def _set_flag(core: Machine, call: Call, event: str, number: int) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from npuplan import InputError, dtypes
+from npuplan import InputError, builder, dtypes
 from npuplan.errors import unknown
 from npuplan.hardware import Soc
 from npuplan.tensor import MAX_EXTENT, as_tensor
@@ -17,16 +17,6 @@ BLOCK_BITS = 256
 MAX_TILES = 256
 MAX_COPIES = 64
 MEMORIES = ("UB", "L1", "L0A", "L0B", "L0C")
-_POSITIONS = {
-    "VECIN": "UB",
-    "VECOUT": "UB",
-    "VECCALC": "UB",
-    "A1": "L1",
-    "B1": "L1",
-    "A2": "L0A",
-    "B2": "L0B",
-    "CO1": "L0C",
-}
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,63}")
 _BETWEEN = r"(?:[x\u00d7*,]|(?<=[0-9])X(?=[0-9]))"
 
@@ -90,9 +80,10 @@ def _named(given: Any) -> dict[str, Any]:
 
 def _memory(spelling: Any) -> str:
     word = str(spelling).strip().upper()
-    if word not in MEMORIES and word not in _POSITIONS:
+    memory = builder.MEMORIES.get(word, word)  # a TPosition serves too
+    if memory not in MEMORIES:
         raise InputError(unknown("memory", spelling, MEMORIES))
-    return _POSITIONS.get(word, word)
+    return memory
 
 
 def _extents(text: str, names: Iterable[str]) -> list[str]:
