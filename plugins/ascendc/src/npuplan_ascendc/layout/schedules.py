@@ -104,7 +104,7 @@ def _kept_last_axis(key: Key, target: Target, gathers: bool) -> dict[str, Num]:
             "turned_runs": every(long, runs >= 2**4),
         }
     elif target.arch.facts["copy_pad"]:
-        plain = every(long, either(burst >= 128, runs < 2**11))
+        plain = every(long, either(burst >= 128, runs < 2**10))
         wins |= {
             "gather": every(burst < 256, runs >= where(burst < 32, 2**6, where(burst < 128, 2**10, 2**14))),
             "turned_runs": either(long, runs < 2**12, not gathers),

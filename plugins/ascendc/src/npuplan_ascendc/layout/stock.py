@@ -40,7 +40,7 @@ _LONG_RUN = 32  # elements: from here on it copies runs as they are
 _GATHER_SIDE, _GATHER_BYTES = 184, 32768  # its Gather needs tiles this large, which only bytes reach
 _TILE_ROWS, _ROW_BYTES = 128, 480  # the tile of the other chips
 _BATCHED_AREA = 65280  # elements of the largest matrix that they turn whole
-_THIN_BYTES = 128  # they pack a shorter side with its neighbours
+_THIN_BYTES, _THIN_AREA = 128, 4096  # they pack a shorter side with its neighbours, in tiles of so many elements
 
 
 class Rule(NamedTuple):
@@ -116,9 +116,14 @@ def _memory_based(key: Key, target: Target) -> dict[str, Rule]:
     size, unit, cores = dtypes.size(key.dtype), block(key.dtype), target.soc.vector_cores
     matrix = key.small_matrix
     rows, cols, length = matrix.rows, matrix.cols, _ROW_BYTES // size
+    # A short side is taken whole, and the cores share the other.
+    share = minimum(ceil_div(matrix.batches * rows * cols, cores), _THIN_AREA)
+    strip = Rule(
+        0, rows=where(rows < cols, rows, ceil_div(share, cols)), cols=where(rows < cols, ceil_div(share, rows), cols)
+    )
     if size == 1:
         spread = Rule(1, rows=_even(rows, 1, 2 * unit), cols=_even(cols, 1, unit))
-        return {"gather": Rule(minimum(rows, cols) < unit // 2), "blocks_by_row": spread}
+        return {"gather": strip._replace(guard=minimum(rows, cols) < unit // 2), "blocks_by_row": spread}
     # Whole blocks have a kernel of their own if the tensor is one matrix, or a batch of low 16-bit ones.
     low = every(size == 2, key.order[-2:] == (len(key.order) - 1, len(key.order) - 2), rows <= _TILE_ROWS)
     own = either(len(key.order) == 2, every(low, rows * cols < _BATCHED_AREA))
@@ -138,7 +143,7 @@ def _memory_based(key: Key, target: Target) -> dict[str, Rule]:
     long_words = Rule(1, rows=maximum(area // cols, _TILE_ROWS), cols=maximum(area // rows, length))
     return {
         "packed": Rule(every(packed.small(key), size == 8 or packed.suits(key))),
-        "gather": long_words if size == 8 else Rule(thin),
+        "gather": long_words if size == 8 else strip._replace(guard=thin),
         "blocks": tiled,
         "blocks_by_row": ragged,
     }

@@ -31,7 +31,7 @@ from npuplan_ascendc.layout.shapes import Axis, Key
 from npuplan_ascendc.layout.stock import Rule
 from npuplan_ascendc.transfer import MAX_ROWS, block
 
-_STEPS = 15  # candidates for each side of the tile, where both are long
+_STEPS = 16  # candidates for each side of the tile, where both are long
 _FINEST = 24  # times as many pieces as UB forces on a side
 
 
@@ -92,25 +92,19 @@ class Tiled(ABC):
     ) -> Num:
         """One side of a full tile, given the longest `fitting` with one buffer and with two.
 
-        Its candidates cut `extent` into equal pieces, each of which makes tiles with at least `others` more. All but
-        the first leave room for two buffers. Beyond one round, the number of tiles is rounded to whole rounds.
+        Its candidates cut `extent` into equal pieces, each of which makes tiles with at least `others` more.
+        Beyond one round, the number of tiles is rounded to whole rounds.
         """
         k, multiple, units = self.k, self.multiple, ceil_div(extent, self.multiple)
         cores = k.target.soc.vector_cores
         most = [maximum(minimum(each // multiple, units), 1) for each in fitting]
         stock = None if stock is None else minimum(ceil_div(stock, multiple), most[buffers - 1]) * multiple
         single, double = (ceil_div(units, each) for each in most)
-        finest = minimum(units, maximum(_FINEST * double, ceil_div(4 * cores, others)))
-        # The first candidate is needed only where one buffer allows fewer pieces.
-        step = rung.step - (single < double)
-        pieces = where(step < 0, single, _ladder(step, rung.steps - (single < double), double, finest))
+        finest = minimum(units, maximum(_FINEST * double, ceil_div(6 * cores, others)))
+        pieces = _ladder(rung.step, rung.steps, single, finest)
         tiles = pieces * others
-        pieces = where(
-            every(rung.fills, units > rung.steps, tiles > cores),
-            (tiles + cores // 2) // cores * cores // others,
-            pieces,
-        )
-        size = ceil_div(units, maximum(pieces, where(step < 0, single, double))) * multiple
+        rounded = maximum((tiles + cores // 2) // cores * cores // others, single)
+        size = ceil_div(units, where(every(rung.fills, units > rung.steps, tiles > cores), rounded, pieces)) * multiple
         candidates = (_STEPS * _STEPS, lambda _: size) if name == "rows" else [size]
         knob = k.knob(
             f"tile_{name}", multiple, units * multiple, candidates, multiple=multiple, stock=stock,
