@@ -39,7 +39,7 @@ def as_tensor(given: Any) -> Tensor:
     if isinstance(given, str):
         dtype, _, extents = given.replace("::", ".").partition(":")
         extents = extents.strip().strip("[]()")
-        if extents and not _EXTENTS.fullmatch(extents):
+        if dtype.endswith(".npy") or (extents and not _EXTENTS.fullmatch(extents)):
             raise InputError(f"cannot read the shape in {given[:80]!r}; write DTYPE:DIMxDIM, such as float16:128x256")
         shape = tuple(map(int, re.findall("-?[0-9]+", extents)))
     else:
