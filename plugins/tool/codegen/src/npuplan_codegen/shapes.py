@@ -13,6 +13,7 @@ from npuplan.expr import Expr, Num, substitute, var, variables
 from npuplan.graph import Graph, Shape
 from npuplan.planner import Job
 from npuplan.tensor import MAX_RANK, UNKNOWN_EXTENT, UNKNOWN_RANK
+from npuplan_codegen.kernel import function
 
 LEAD = var("leading")  # the product of all but the last few extents of an input whose rank is unknown
 _MAX_TRAILING = 3
@@ -129,20 +130,21 @@ def _alias(a: Num, b: Num, order: list[str]) -> dict[str, Num] | None:
 
 def _any_rank(operator: Operator, given: Sequence[Tensor], attrs: Mapping[str, Any], target: Target) -> Job:
     """An unknown rank is served by merging leading axes, if that gives the same kernel and sizes at every rank."""
-    failure = None
+    failures = []
     for trailing in range(_MAX_TRAILING + 1):
-        merged = (LEAD, *[UNKNOWN_EXTENT] * trailing)
+        shapes = [(LEAD, *[UNKNOWN_EXTENT] * trailing) if x.shape == UNKNOWN_RANK else x.shape for x in given]
         try:
-            job = _unified(
-                operator, given, [merged if x.shape == UNKNOWN_RANK else x.shape for x in given], attrs, target
-            )
+            job = _unified(operator, given, shapes, attrs, target)
+        except (InputError, UnsupportedError) as error:
+            failures.append(error)
+            continue
+        with contextlib.suppress(InputError, UnsupportedError):
             if all(_merges(job, count) for count in range(MAX_RANK - trailing + 1)):
                 return job
-        except (InputError, UnsupportedError) as error:
-            failure = failure or error
-    reason = f" ({failure})" if failure else ""
+    if len(failures) > _MAX_TRAILING:  # at every rank, so the fault lies elsewhere
+        raise failures[0]
     raise UnsupportedError(
-        f"the kernel of {operator.name} depends on its inputs' rank{reason}; write -1 for each axis, as in -1x-1"
+        f"the kernel of {operator.name} depends on its inputs' rank; write -1 for each axis, as in float16:-1x-1"
     )
 
 
@@ -165,6 +167,13 @@ def _merges(job: Job, count: int) -> bool:
 
     def figures(each: Job) -> Any:
         sizes = {name: substitute(size, values) for name, size in each.problem.sizes.items()}
-        return each.problem.key, sizes, {(substitute(a, values), substitute(b, values)) for a, b in each.graph.equal}
+        return sizes, {(substitute(a, values), substitute(b, values)) for a, b in each.graph.equal}
 
-    return bool(figures(job) == figures(other))
+    return figures(job) == figures(other) and (job.problem.key == other.problem.key or _code(job) == _code(other))
+
+
+def _code(job: Job) -> list[str]:
+    """The kernels' text. Shape classes that only number an axis differently give the same."""
+    names = [f"tensor{i}" for i in range(len(job.inputs) + len(job.graph.outputs))]
+    fields = (*job.problem.sizes, *(knob.name for kernel in job.kernels for knob in kernel.knobs))
+    return [function(kernel, job.target, names, {}, {name: name for name in fields}).body for kernel in job.kernels]
