@@ -5,6 +5,7 @@ import functools
 import math
 import random
 import runpy
+import time
 import timeit
 from pathlib import Path
 
@@ -33,7 +34,8 @@ def problem(rng):
 
 
 def warm_ms(*args, **options):
-    return 1e3 * min(timeit.repeat(functools.partial(npuplan.plan, *args, **options), number=1, repeat=10))
+    plan = functools.partial(npuplan.plan, *args, **options)
+    return 1e3 * min(timeit.repeat(plan, timer=time.process_time, number=1, repeat=10))
 
 
 def main():

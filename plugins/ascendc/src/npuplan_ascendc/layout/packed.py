@@ -16,7 +16,7 @@ from npuplan_ascendc.layout.shapes import Axis, Key
 SHORT_BYTES = 64  # shorter bursts cost more than gathering their bytes
 MAX_INPUTS = 8  # each one adds to the work of filling the table
 _SMALL_BYTES = 8192  # of one pack in the source
-_ROUNDS = 20  # candidates beyond one tile for each core
+_ROUNDS = 20  # candidates for the number of rounds
 
 
 class Source(NamedTuple):
@@ -57,15 +57,17 @@ def _tile(k: Builder, dtype: str, packs: Axis, multiple: int) -> Num:
     each += reorder.bytes_per_element(k.target.arch, dtype) * maximum(packs.src, packs.dst)
     fewest = ceil_div(packs.extent, cores * maximum(align_down(room // each, multiple), multiple))
 
+    few = 2 * cores
+
     def candidate(step: Expr) -> Num:
-        """An even split over some cores in one round, then over most of them in more and more rounds."""
-        later = maximum(step - cores, 0)
+        """Each even split into a few rounds' tiles, then over most of the cores in more and more rounds."""
+        later = maximum(step - few, 0)
         rounds = knobs.ladder(later % _ROUNDS, _ROUNDS, fewest, 32 * fewest)
         used = ceil_div(cores * (16 - later // _ROUNDS), 16)
-        return align_up(ceil_div(packs.extent, where(step < cores, step + 1, rounds * used)), multiple)
+        return align_up(ceil_div(packs.extent, where(step < few, step + 1, rounds * used)), multiple)
 
     high, about = align_up(packs.extent, multiple), "small matrices, or short rows, in one tile"
-    return k.knob("tile_packs", multiple, high, (cores + 4 * _ROUNDS, candidate), multiple=multiple, help=about)
+    return k.knob("tile_packs", multiple, high, (few + 4 * _ROUNDS, candidate), multiple=multiple, help=about)
 
 
 def kernel(key: Key, target: Target, stock: Num = 0, applies: Num = 1) -> Kernel:

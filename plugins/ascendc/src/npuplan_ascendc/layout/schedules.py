@@ -84,10 +84,11 @@ def _moved_last_axis(key: Key, target: Target, gathers: bool, blocks: bool) -> d
         "gather": thin if blocks else elements >= 2**15,
         "blocks": either(negate(thin), side * size >= 16),
         "nddma": either(
-            not blocks, every(elements >= 2**11, either(negate(thin), side * size < 16, every(size < 4, side <= 8)))
+            not blocks,
+            every(elements >= 2**12 * size**2, either(negate(thin), side * size < 16, every(size < 4, side <= 8))),
         ),
         "threads": either(elements < 2**18, side < 64),
-        "scattering_threads": elements < 2**17,
+        "scattering_threads": every(size <= 2, elements < 2**17),
     }
 
 

@@ -60,10 +60,12 @@ def kernel(key: Key, target: Target, rule: Rule, applies: Num = 1, along_source:
     core_steps, steps = (64, _STEPS) if len(set(key.widths)) <= FEW_SHAPES else (20, _STEPS // 2)
     k.block_dim = knobs.cores(k, core_steps, blocks, target.soc.vector_cores if rule.cores is None else rule.cores)
     room = align_down(target.soc.memories["UB"] // dtypes.size(key.dtype), 2 * unit)
-    needed = maximum(*(product(_cut(k, part, unit)) for part in parts))
+    cuts = [_cut(k, part, unit) for part in parts]
+    needed, longest = maximum(*map(product, cuts)), maximum(*(length for length, _ in cuts))
 
     def candidate(step: Expr) -> Num:
         double = ceil_div(minimum(needed, room // 2), knobs.ladder(step, steps, 1, 2 * steps))
+        double = where(double < longest, double, minimum(align_up(double, longest), room // 2))  # whole runs
         return align_up(where(step < steps, double, minimum(needed, room)), unit)
 
     tile = k.knob(

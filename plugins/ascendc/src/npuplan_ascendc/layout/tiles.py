@@ -31,7 +31,8 @@ from npuplan_ascendc.layout.shapes import Axis, Key
 from npuplan_ascendc.layout.stock import Rule
 from npuplan_ascendc.transfer import MAX_ROWS, block
 
-_STEPS = 16  # candidates for each side of the tile, where both are long
+_STEPS = 15  # candidates for each side of the tile, where both are long
+_BUSY_BYTES = 8192  # for each core: a smaller tensor may do better on fewer cores
 _FINEST = 24  # times as many pieces as UB forces on a side
 
 
@@ -103,8 +104,9 @@ class Tiled(ABC):
         finest = minimum(units, maximum(_FINEST * double, ceil_div(6 * cores, others)))
         pieces = _ladder(rung.step, rung.steps, single, finest)
         tiles = pieces * others
+        fills = every(rung.fills, units > rung.steps, var("elements") * self.size >= cores * _BUSY_BYTES)
         rounded = maximum((tiles + cores // 2) // cores * cores // others, single)
-        size = ceil_div(units, where(every(rung.fills, units > rung.steps, tiles > cores), rounded, pieces)) * multiple
+        size = ceil_div(units, where(every(fills, tiles > cores), rounded, pieces)) * multiple
         candidates = (_STEPS * _STEPS, lambda _: size) if name == "rows" else [size]
         knob = k.knob(
             f"tile_{name}", multiple, units * multiple, candidates, multiple=multiple, stock=stock,
