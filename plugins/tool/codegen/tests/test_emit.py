@@ -272,6 +272,26 @@ def test_a_static_tensor_kernel_resets_the_state_once(build, soc):
         np.testing.assert_array_equal(program.run(target.soc, [x.reshape(2, 128)]).arrays[0], 2 * x)
 
 
+@pytest.mark.parametrize("searched", [False, True])
+def test_a_hand_written_kernel_takes_its_size_at_run_time(build, searched):
+    target = npuplan.resolve_target(A2)
+    k = Builder("copy", target)
+    n, piece = k.size("best"), k.knob("double", 64, 4096, [64, 512, 4096], multiple=64) if searched else 512
+    k.block_dim = k.knob("cycles", 1, 8, [1, 8]) if searched else 2
+    x, y, queue = k.input("x", "int32", n), k.output("y", "int32", n), k.queue("held", "VECIN_VECOUT", "int32", piece)
+    with k.spread("piece", ceil_div(n, piece)) as index:
+        start, count = k.chunk("piece", index, n, piece)
+        k.DataCopyPad(held := k.alloc(queue), x[start], count)
+        k.enque(held)
+        k.DataCopyPad(y[start], held := k.deque(queue), count)
+        k.free(held)
+    (program,) = build([codegen.emit(kernel := k.finish(), ["int32:-1x-1"], target=target)])
+    for values in (np.arange(5, dtype="int32")[None], np.arange(100_003 * 2, dtype="int32").reshape(2, -1)):
+        answer = program.run(target.soc, [values])
+        np.testing.assert_array_equal(answer.arrays[0], values.ravel())
+        assert answer.block_dim == npuplan.plan(kernel, [values], target=target).block_dim
+
+
 def test_a_hand_written_kernel_takes_a_golden(tmp_path):
     def double(x):
         return np.multiply(x, 2)
