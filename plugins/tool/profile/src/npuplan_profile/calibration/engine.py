@@ -187,7 +187,7 @@ class Model:
         return np.where(np.abs(moves) < _SLIGHT, 0, moves)
 
     def _leap(self, moves: Array, weights: Array) -> Array:
-        """Scale the one unit's cost that gains most by it. No slope shows a slow unit that is not yet the bottleneck."""
+        """Scale the one unit's cost that gains most. No slope shows a slow unit that is not yet the bottleneck."""
         trials, rows = [moves], self._row_of
         units = np.array([not each.name.startswith(("chip.", "stock.")) for each, _ in self._entries])
         for factor in _LEAPS:
