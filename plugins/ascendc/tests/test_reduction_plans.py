@@ -31,6 +31,7 @@ def plan(op, inputs, soc, **options):
         ("ReduceMax", "float16:700x90", {"axes": [0]}),
         ("ReduceMean", "float32:3x40x49", {"axes": [0, 2]}),
         ("ReduceSum", "float32:41x7x332", {"axes": [0, 2]}),
+        ("ReduceMax", "float16:69x266x2", {"axes": [0, 2]}),
         ("ReduceSum", "float32:3644x35", {"axes": [0]}),
         ("Softmax", "float32:427x24", {"axis": 0}),
     ],

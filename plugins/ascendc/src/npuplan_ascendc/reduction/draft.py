@@ -19,8 +19,6 @@ from npuplan_ascendc.reduction.tile import BLOCK, Tile
 from npuplan_ascendc.reduction.windows import Share, others, pieces
 from npuplan_ascendc.transfer import block
 
-SPLIT_TILES = 6  # cuts of the kept axis that a split schedule tries
-
 
 class Walk(NamedTuple):
     """The numbers of pieces to try: `steps` of them, from the fewest that fit up to `most(fewest)`."""
@@ -75,8 +73,9 @@ class Draft:
         win only by making room, so it is tried only with the fewest chunks.
         """
         k, formula, cores = self.k, self.formula, self.k.target.soc.vector_cores
-        cuts = SPLIT_TILES if limits[0] != 1 and formula.sizes[formula.a] else 1
-        chunks = 4 if cuts > 1 and formula.across else 7
+        cuts, chunks = (6, 7) if not formula.across else (12, 3) if len(formula.reduced) > 1 else (6, 4)
+        if limits[0] == 1 or not formula.sizes[formula.a]:
+            cuts, chunks = 1, 7
         counts = [max(cores // tiles - 1, 1) for tiles in range(1, cuts + 1)]
         pair, turn = var("groups_step"), var("buffers_step")
         passed = [pair >= start for start in itertools.accumulate(counts[:-1])]

@@ -87,9 +87,12 @@ def _stream(d: Draft) -> None:
     elif layout == "columns":
         names, limits, units = names[::-1], (min(limits[1], 2048), limits[0]), (d.unit(a), d.row_unit(r))
     if way == "streamed":
-        share = d.share({"row": 24, "rows": 12, "columns": 14}[layout], units[0])
-        size = 1 if layout == "row" else d.tile_size(names[0], share, limits[0], 5)
-        chunk = d.chunk(names[1], 1, limits[1], units[1], 5 if layout == "rows" else 6)
+        # With several reduced axes the rows are mostly short, so the search's steps go to the kept axis.
+        along_rows = (64, 5, 3) if len(formula.reduced) > 1 else (12, 5, 5)
+        cores, tiles, chunks = {"row": (24, 1, 6), "rows": along_rows, "columns": (14, 5, 6)}[layout]
+        share = d.share(cores, units[0])
+        size = 1 if layout == "row" else d.tile_size(names[0], share, limits[0], tiles)
+        chunk = d.chunk(names[1], 1, limits[1], units[1], chunks)
     else:
         size, chunk, groups = d.split(names, limits, units)
     if layout == "columns":
@@ -117,10 +120,8 @@ def _writers(formula: Formula, target: Target, fused: bool) -> Iterator[tuple[st
                 yield from [("padded", _packed)] * ("padded" in vendor)
             yield "rows", _rows
         if resident_axis and not (fused and many_rows):
+            yield from [("row_by_row", _row_by_row)] * (many_rows and "row_by_row" in vendor)
             yield "single_row", _single_row
-            yield from [("row_by_row", _row_by_row)] * (
-                many_rows and ("row_by_row" in vendor or formula.dtype == "int64")
-            )
         layouts = ("row",) if not many_rows else ("rows",) if fused else ("row", "rows")
         yield from ((f"{way}_{layout}", _stream) for layout in layouts for way in ways)
     else:

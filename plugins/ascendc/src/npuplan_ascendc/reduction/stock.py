@@ -62,6 +62,7 @@ def _plain(formula: Formula, target: Target) -> Mapping[str, Rule]:
     alone, short = negate(split), row <= 2048
     return {
         "rows": Rule(alone),
+        **({"row_by_row": Rule(alone)} if formula.dtype == "int64" else {}),
         "single_row": Rule(alone),
         "columns": Rule(negate(chunked)),
         "streamed_row": Rule(every(alone, negate(short))),

@@ -47,7 +47,8 @@ def copy(k: Builder, dst: View, src: View, count: Num) -> None:
 
 def need(k: Builder, call: str, dtype: str, repeat: bool = False) -> str:
     if not k.target.arch.supports(call, dtype, repeat):
-        raise UnsupportedError(f"architecture {k.target.arch.npu_arch} has no {call} on {dtype}")
+        fix = {"int64": "; reduce int32 or a float instead", "int32": "; reduce a float instead"}.get(dtype, "")
+        raise UnsupportedError(f"architecture {k.target.arch.npu_arch} has no {call} on {dtype}{fix}")
     return call
 
 

@@ -84,7 +84,7 @@ class Share:
         k, formula, a = self.k, self.formula, self.formula.a
         if not self.is_run:
             k.block_dim = minimum(self.cores, pieces(formula, a, size))
-            with k.spread("tile", pieces(formula, a, size)) as index:
+            with k.spread("piece", pieces(formula, a, size)) as index:
                 yield locate(k, formula, a, size, index)
             return
         extent, length, most = formula.extent(a), self.length, ceil_div(self.length, size)
@@ -94,7 +94,7 @@ class Share:
         else:
             k.block_dim = ceil_div(extent, length)
             first, mine = k.chunk("core", BLOCK_IDX, extent, length)
-        with k.loop("tile", ceil_div(mine, size), most, most * (extent / (k.block_dim * length))) as tile:
+        with k.loop("piece", ceil_div(mine, size), most, most * (extent / (k.block_dim * length))) as tile:
             start = k.let("kept_start", first + tile * size)
             count = 1 if size == 1 else minimum(size, mine - tile * size)
             yield Window(

@@ -18,7 +18,7 @@ def down(formula: Formula, cores: int, fused: bool, fits: Fits) -> dict[str, Num
     passes = any(map(formula.streams, formula.results))
     deep = 512 if fused and not passes else 128
     starved = every(fits("split_columns", columns=2 * LANES), strips < cores, reduced >= deep)
-    streamed = negate(every(starved, reduced >= 2048, strips * 8192 <= reduced * cores))
+    streamed = negate(every(starved, reduced >= 16384, strips * 8192 <= reduced * cores))
     if passes:
         roomy = fits("columns", columns=minimum(LANES, align_up(formula.extent(formula.a), 16)), buffers=2)
         whole = every(fits("columns"), either(roomy, starved, fused, reduced < 384))
