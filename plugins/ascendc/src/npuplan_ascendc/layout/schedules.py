@@ -70,7 +70,7 @@ def _packs(key: Key, target: Target) -> Num:
     facts, elements = target.arch.facts, var("elements")
     if facts["simt"]:
         return every(key.order[0] == 0, elements >= 2**15)
-    return either(key.order[0] == 0, not facts["copy_pad"], elements < 2**11)
+    return either(key.order[0] == 0, elements < (2**11 if facts["copy_pad"] else 2**15 // dtypes.size(key.dtype)))
 
 
 def _moved_last_axis(key: Key, target: Target, gathers: bool, blocks: bool) -> dict[str, Num]:
@@ -78,14 +78,16 @@ def _moved_last_axis(key: Key, target: Target, gathers: bool, blocks: bool) -> d
     size, elements, side = dtypes.size(key.dtype), var("elements"), minimum(key.matrix.rows, key.matrix.cols)
     wins = {"packed": _packs(key, target), "blocks": 1}
     if not target.arch.facts["register_vector"]:
-        return wins | {"gather": either(not blocks, side * size < 2 * packed.SHORT_BYTES)}
+        gather = either(not blocks, side * size < 2 * packed.SHORT_BYTES)
+        return wins | {"gather": gather, "blocks": either(target.arch.facts["copy_pad"], side * size >= BLOCK)}
     thin = every(gathers, side * size < packed.SHORT_BYTES, elements >= (2**20 if size == 1 else 2**17))
     return wins | {
         "gather": thin if blocks else elements >= 2**15,
-        "blocks": either(negate(thin), side * size >= 16),
+        "blocks": side * size >= where(thin, 16, 4),
         "nddma": either(
             not blocks,
-            every(elements >= 2**12 * size**2, either(negate(thin), side * size < 16, every(size < 4, side <= 8))),
+            side < 8,
+            every(elements >= 2**12 * size**2, either(negate(thin), every(size < 4, side <= 16 // size))),
         ),
         "threads": either(elements < 2**18, side < 64),
         "scattering_threads": every(size <= 2, elements < 2**17),
@@ -111,6 +113,8 @@ def _kept_last_axis(key: Key, target: Target, gathers: bool) -> dict[str, Num]:
             "turned_runs": either(long, runs < 2**12, not gathers),
         }
     else:
-        plain = long
-        wins |= {"gather": burst < 1024, "turned_runs": eq(burst % BLOCK, 0)}
+        whole = eq(burst % BLOCK, 0)
+        plain = every(long, either(negate(whole), burst >= 128, runs <= 2**8))
+        gather = every(burst < 1024, either(negate(whole), runs >= 2**8))
+        wins |= {"gather": gather, "turned_runs": whole, "packed": every(wins["packed"], burst < 64)}
     return wins | {"runs": plain, "scattered_runs": every(plain, runs < 2**17)}
