@@ -205,7 +205,10 @@ class _Loops(Statements):
         """Whether neighbouring steps may give one value, and so the same candidates."""
         loop = self.loops[level - 1]
         users = [name for name, choice in self.choices.items() if loop.variable in variables(choice)]
-        return loop.knob.steps > 2 and not loop.outer and bool(fixed) and users == [fixed[0].name]
+        if loop.outer or not fixed or users != [fixed[0].name]:
+            return False
+        tabled = {*variables(self.choices[users[0]])} <= {loop.variable, "is_stock"}
+        return loop.knob.steps > 1 + tabled
 
     def _opening(self, loop: Walk) -> list[str]:
         knob, variable = loop.knob, self.names(loop.variable)
