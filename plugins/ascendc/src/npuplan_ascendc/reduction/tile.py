@@ -42,7 +42,10 @@ def _one(like: View) -> float:
 
 def copy(k: Builder, dst: View, src: View, count: Num) -> None:
     """Unlike DataCopy, this takes any count."""
-    k.Muls(dst, src, _one(dst), count)
+    if k.target.arch.supports("Muls", dst.dtype):
+        k.Muls(dst, src, _one(dst), count)
+    else:
+        k.call(need(k, "Max", dst.dtype), dst, src, src, count)
 
 
 def need(k: Builder, call: str, dtype: str, repeat: bool = False) -> str:
