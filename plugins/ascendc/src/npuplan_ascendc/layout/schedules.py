@@ -84,11 +84,7 @@ def _moved_last_axis(key: Key, target: Target, gathers: bool, blocks: bool) -> d
     return wins | {
         "gather": thin if blocks else elements >= 2**15,
         "blocks": side * size >= where(thin, 16, 4),
-        "nddma": either(
-            not blocks,
-            side < 8,
-            every(elements >= 2**12 * size**2, either(negate(thin), every(size < 4, side <= 16 // size))),
-        ),
+        "nddma": either(not blocks, negate(thin), side < 8, every(size < 4, side * size <= 16)),
         "threads": either(elements < 2**18, side < 64),
         "scattering_threads": every(size <= 2, elements < 2**17),
     }
@@ -102,7 +98,8 @@ def _kept_last_axis(key: Key, target: Target, gathers: bool) -> dict[str, Num]:
         plain = either(long, runs < where(burst >= 16, 2**15, 2**11))
         wins |= {
             "gather": every(burst < 256, runs >= where(long, 2**17, 2**15)),
-            "nddma": every(negate(long), runs >= 2**8),
+            # It pays for each element, whatever its size.
+            "nddma": where(long, every(dtypes.size(key.dtype) == 8, key.width <= 32), runs >= 2**8),
             "threads": either(every(burst < 64, runs < 2**17), every(burst < 128, runs < 2**11)),
             "turned_runs": every(long, runs >= 2**4),
         }
