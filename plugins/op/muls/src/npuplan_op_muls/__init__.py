@@ -1,15 +1,19 @@
 from typing import Any
 
-from npuplan import Operator, hookimpl
+from npuplan import InputError, Operator, dtypes, hookimpl
 from npuplan.graph import Value
 
 
 def build(x: Value, value: float) -> Value:
-    return (x * (int(value) if value.is_integer() else value)).astype(x.dtype)
+    if dtypes.is_float(x.dtype):
+        return x * value
+    if not value.is_integer() or abs(value) >= 2 ** (dtypes.BITS[x.dtype] - 1):
+        raise InputError(f"{value} is not an {x.dtype}; give a whole value that is, or cast x to a float first")
+    return x * int(value)
 
 
 def golden(x: Any, value: float) -> Any:
-    return x * (int(value) if value.is_integer() else value)
+    return x * x.dtype.type(value)
 
 
 @hookimpl

@@ -17,7 +17,7 @@ from typing import Any
 import pytest
 
 import npuplan
-from npuplan import Operator, Plan, Tensor
+from npuplan import Operator, Plan, Tensor, dtypes
 from npuplan.expr import substitute
 from npuplan.registry import Plugin, default_registry
 
@@ -112,6 +112,7 @@ def _reshaped(plan: Plan, attrs: Any, rng: random.Random) -> Plan:
         ]
         if sum(t.elements for t in inputs) <= 4 * sum(t.elements for t in plan.inputs) + 4096:
             with suppress(npuplan.InputError, npuplan.UnsupportedError):
+                dtypes.numpy_dtype(dtype)  # refuses one that cannot be simulated
                 return npuplan.plan(operator, inputs, attrs=attrs, target=plan.job.target)
     return plan
 
