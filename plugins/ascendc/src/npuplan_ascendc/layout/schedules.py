@@ -98,8 +98,11 @@ def _kept_last_axis(key: Key, target: Target, gathers: bool) -> dict[str, Num]:
         plain = either(long, runs < where(burst >= 16, 2**15, 2**11))
         wins |= {
             "gather": every(burst < 256, runs >= where(long, 2**17, 2**15)),
-            # It pays for each element, whatever its size.
-            "nddma": where(long, every(dtypes.size(key.dtype) == 8, key.width <= 32), runs >= 2**8),
+            # It pays for each element, whatever its size, and needs no padding between runs.
+            "nddma": either(
+                every(dtypes.size(key.dtype) == 8, long, key.width <= 32),
+                every(runs >= 2**8, either(negate(long), every(burst % BLOCK > 0, key.width <= 32))),
+            ),
             "threads": either(every(burst < 64, runs < 2**17), every(burst < 128, runs < 2**11)),
             "turned_runs": every(long, runs >= 2**4),
         }
