@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from npuplan.program import Block, Buffer, Call
 
 if TYPE_CHECKING:
-    from npuplan.overlap import Price, Pricing
+    from npuplan.pricing import Price, Pricing
     from npuplan.target import Target
 
 Array = NDArray[Any]

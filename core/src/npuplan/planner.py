@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from npuplan import chip, routing
+from npuplan import routing
 from npuplan.errors import InputError, TilingError, unknown
 from npuplan.evaluate import compile_exprs
 from npuplan.graph import Graph
 from npuplan.operator import Operator
 from npuplan.paradigm import Paradigm, Problem
+from npuplan.pricing import Estimate
 from npuplan.program import Kernel
 from npuplan.result import Frozen, Plan
 from npuplan.search import Space, report
@@ -68,13 +69,18 @@ class Job:
         typed = f"{op}>{last[0]}" if kernel.core != "vector" and last not in ([], [first]) else f"{op}:{first}"
         return paradigm, op, f"{paradigm}/{kernel.name}", typed
 
-    def estimate(self, kernel: Kernel, warm: bool = False, stock: bool = False) -> chip.Estimate:
+    def estimate(self, kernel: Kernel, warm: bool = False, stock: bool = False) -> Estimate:
         """The cost of `kernel`, with the stock kernel's overheads if asked."""
-        scopes = self.scopes(kernel)
-        return self._traced(
-            ("estimate", kernel, warm, stock and scopes),
-            lambda: chip.estimate(kernel, self.target, warm, chip.overheads(self.target, scopes) if stock else {}),
-        )
+        scopes = self.scopes(kernel) if stock else None
+
+        def make() -> Estimate:
+            chip = self.target.registry.tool("chip")
+            found: Estimate = chip.estimate(
+                kernel, self.target, warm, chip.overheads(self.target, scopes) if stock else {}
+            )
+            return found
+
+        return self._traced(("estimate", kernel, warm, scopes), make)
 
     def space(
         self, kernel: Kernel, warm: bool = False, pinned: frozenset[str] = frozenset(), stock: bool = False

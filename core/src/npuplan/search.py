@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npuplan.chip import Estimate
 from npuplan.evaluate import Function, compile_exprs
 from npuplan.expr import Num, eq, every, substitute, var, variables, where
+from npuplan.pricing import Estimate
 from npuplan.program import Kernel, Knob
 
 if TYPE_CHECKING:

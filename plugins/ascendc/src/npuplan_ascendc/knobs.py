@@ -21,9 +21,9 @@ from npuplan.expr import (
 from npuplan.program import BLOCK, Kernel, Knob
 
 
-def ladder(step: Num, steps: int, low: Num, high: Num) -> Num:
+def ladder(step: Num, steps: Num, low: Num, high: Num) -> Num:
     """Whole numbers from `low` to `high` in about equal ratios, and one apart where that is too fine."""
-    return minimum(maximum(floor(low * power(high / low, step / max(steps - 1, 1)) + 0.5), low + step), high)
+    return minimum(maximum(floor(low * power(high / low, step / maximum(steps - 1, 1)) + 0.5), low + step), high)
 
 
 def largest(name: str) -> Expr:

@@ -6,7 +6,7 @@ from typing import Any
 
 from npuplan import UnsupportedError, hookimpl
 from npuplan.instruction import Instruction, Machine, Printer
-from npuplan.overlap import Price, Pricing
+from npuplan.pricing import Price, Pricing
 from npuplan.program import Call
 
 LAUNCH = "asc_vf_call"

@@ -7,7 +7,7 @@ from typing import Any
 from npuplan.calls import Node, node_cost
 from npuplan.dtypes import size as width
 from npuplan.expr import Num, align_up, eq, every, maximum, total, where
-from npuplan.overlap import Price, Pricing, Transfer
+from npuplan.pricing import Price, Pricing, Transfer
 from npuplan.program import Call, View, walk
 from npuplan.target import Target
 from npuplan_ascendc.costs.records import BLOCK, lanes, same

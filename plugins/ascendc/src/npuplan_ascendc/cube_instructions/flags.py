@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from npuplan.instruction import Instruction, Machine, Printer
-from npuplan.overlap import Price, Pricing
+from npuplan.pricing import Price, Pricing
 from npuplan.program import Call
 from npuplan_ascendc.costs import prices
 from npuplan_ascendc.instructions import rules

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from npuplan import dtypes
 from npuplan.expr import Num, align_up, maximum, where
 from npuplan.instruction import Instruction, Machine, Operand, Printer
-from npuplan.overlap import Price, Pricing, Transfer
+from npuplan.pricing import Price, Pricing, Transfer
 from npuplan.program import Call
 from npuplan.target import Target
 from npuplan_ascendc.costs import prices

@@ -17,7 +17,7 @@ import numpy as np
 from npuplan import dtypes
 from npuplan.expr import maximum
 from npuplan.instruction import Array, Instruction, Machine, Operand, Printer
-from npuplan.overlap import Price, Pricing, Transfer
+from npuplan.pricing import Price, Pricing, Transfer
 from npuplan.program import Call
 from npuplan_ascendc.costs import prices
 from npuplan_ascendc.cube_instructions import flags, fractals

@@ -16,7 +16,7 @@ import numpy as np
 from npuplan.calls import Node, node_cost
 from npuplan.expr import Num
 from npuplan.instruction import Instruction, Machine, Operand, Printer
-from npuplan.overlap import Price, Pricing
+from npuplan.pricing import Price, Pricing
 from npuplan.program import Call
 from npuplan_ascendc.cube_instructions import fractals
 from npuplan_ascendc.cube_instructions.spelling import boolean, helper

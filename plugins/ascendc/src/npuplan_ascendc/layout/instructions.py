@@ -8,7 +8,7 @@ from npuplan import dtypes, hookimpl
 from npuplan.calls import Node, node_cost
 from npuplan.expr import Num, eq, every, maximum, where
 from npuplan.instruction import Instruction, Machine, Operand, Printer
-from npuplan.overlap import Price, Pricing, Transfer
+from npuplan.pricing import Price, Pricing, Transfer
 from npuplan.program import BLOCK, Call
 from npuplan_ascendc.costs import prices
 from npuplan_ascendc.costs.records import product

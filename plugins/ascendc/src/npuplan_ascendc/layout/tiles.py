@@ -9,23 +9,10 @@ from typing import NamedTuple
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import (
-    Num,
-    align_down,
-    ceil_div,
-    either,
-    eq,
-    every,
-    floor,
-    maximum,
-    minimum,
-    negate,
-    power,
-    var,
-    where,
-)
+from npuplan.expr import Num, align_down, ceil_div, either, eq, every, maximum, minimum, negate, var, where
 from npuplan.program import Kernel, View
 from npuplan.target import Target
+from npuplan_ascendc.knobs import ladder
 from npuplan_ascendc.layout import moves
 from npuplan_ascendc.layout.shapes import Axis, Key
 from npuplan_ascendc.layout.stock import Rule
@@ -56,11 +43,6 @@ class Tile(NamedTuple):
     y: View
     rows: Span
     cols: Span
-
-
-def _ladder(step: Num, steps: Num, low: Num, high: Num) -> Num:
-    """`knobs.ladder`, of a length that depends on the shape."""
-    return minimum(maximum(floor(low * power(high / low, step / maximum(steps - 1, 1)) + 0.5), low + step), high)
 
 
 class Tiled(ABC):
@@ -102,7 +84,7 @@ class Tiled(ABC):
         stock = None if stock is None else minimum(ceil_div(stock, multiple), most[buffers - 1]) * multiple
         single, double = (ceil_div(units, each) for each in most)
         finest = minimum(units, maximum(_FINEST * double, ceil_div(6 * cores, others)))
-        pieces = _ladder(rung.step, rung.steps, single, finest)
+        pieces = ladder(rung.step, rung.steps, single, finest)
         tiles = pieces * others
         fills = every(rung.fills, units > rung.steps, var("elements") * self.size >= cores * _BUSY_BYTES)
         rounded = maximum((tiles + cores // 2) // cores * cores // others, single)

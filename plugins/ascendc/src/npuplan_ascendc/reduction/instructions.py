@@ -15,7 +15,7 @@ from npuplan.calls import Node, node_cost
 from npuplan.errors import UnsupportedError
 from npuplan.expr import Num, align_up, total
 from npuplan.instruction import Instruction, Machine, Operand, Printer
-from npuplan.overlap import Price, Pricing
+from npuplan.pricing import Price, Pricing
 from npuplan.program import Call, View
 from npuplan_ascendc.costs import prices
 from npuplan_ascendc.instructions import numerics, rules

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from npuplan import CostError, InputError, Target, dtypes
 from npuplan.builder import Builder
 from npuplan.expr import Expr, Num, ceil_div, eq, maximum, minimum, substitute, variables, where
-from npuplan.overlap import Price, Pricing, Transfer
+from npuplan.pricing import Price, Pricing, Transfer
 from npuplan.program import Buffer, Call, View
 from npuplan_ascendc.simt import program
 from npuplan_ascendc.simt.functions import Function, bind, facts

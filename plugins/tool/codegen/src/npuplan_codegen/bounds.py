@@ -11,8 +11,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import TypeGuard
 
-from npuplan.chip import Estimate
 from npuplan.expr import Expr, Num, maximum, minimum, substitute, total, where
+from npuplan.pricing import Estimate
 
 Factors = tuple[Num, ...]
 # Quotients are opened before they are rounded or replaced, so that a count of tiles cancels their mean length.

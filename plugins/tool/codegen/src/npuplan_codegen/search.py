@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from npuplan.chip import Estimate
 from npuplan.expr import CONDITIONS, Expr, Num, eq, every, is_real, log2, nodes, substitute, var, variables, where
 from npuplan.planner import Job
+from npuplan.pricing import Estimate
 from npuplan.program import Kernel, Knob, Let, Loop, walk
 from npuplan.search import IS_STOCK, conditions
 from npuplan_codegen.bounds import Bounds

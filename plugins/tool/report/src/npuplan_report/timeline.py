@@ -8,10 +8,10 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from npuplan import Plan, chip
+from npuplan import Plan
 from npuplan.evaluate import Function, compile_exprs
 from npuplan.expr import Num
-from npuplan.overlap import Pricing
+from npuplan.pricing import Pricing
 from npuplan.program import Block, Call, Let, Loop, QueueOp, Section, View, When
 
 MAX_CALLS = 4000  # drawn for each kind of core; the rest of a longer kernel is one span per pipe
@@ -55,6 +55,7 @@ class _Replay:
     def __init__(self, plan: Plan) -> None:
         job = plan.job
         self.kernel, self.records = plan.kernel, job.target.registry.instructions()
+        chip = job.target.registry.tool("chip")
         self.overheads = chip.overheads(job.target, job.scopes(plan.kernel)) if plan.stock else {}
         self.pricing = Pricing(plan.kernel, job.target, self.overheads)
         self.values = {**plan.values, "block_idx": 0, "sub_block_idx": 0, "block_dim": plan.block_dim}

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, sparse
 
-from npuplan import chip
+import npuplan
 from npuplan.evaluate import compile_exprs
 from npuplan.expr import Num, variables
 from npuplan.perf import Params
@@ -103,7 +103,9 @@ class Model:
         for row, (plan, part) in enumerate((sample.plan, sample.part) for sample in samples):
             if (key := (plan.kernel, plan.cache, plan.stock, part)) not in traces:
                 stock = symbolic_overheads(start) if plan.stock else {}
-                cost = chip.estimate(plan.kernel, replace(plan.job.target, params=params), plan.cache == "warm", stock)
+                cost = npuplan.chip.estimate(
+                    plan.kernel, replace(plan.job.target, params=params), plan.cache == "warm", stock
+                )
                 cycles = {**cost.parts, **cost.pipes}[part] if part else cost.cycles
                 names = [name for name in variables(cycles) if "." in name]
                 traces[key] = cycles / (plan.clock_mhz or 1), names

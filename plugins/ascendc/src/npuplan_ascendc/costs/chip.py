@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from npuplan.expr import Num, ceil_div, maximum, minimum, total, variables, where
-from npuplan.overlap import core_span
+from npuplan.pricing import Estimate
 from npuplan.program import Buffer, Kernel
+from npuplan_ascendc.costs.overlap import core_span
 
 if TYPE_CHECKING:
     from npuplan.target import Target
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """Cycles of one kernel, as expressions of its sizes and knobs."""
-
-    cycles: Num
-    pipes: Mapping[str, Num]  # busy time on the slowest core
-    parts: Mapping[str, Num]  # "launch", "core" (the slowest core, had it the memory to itself), "memory", "L2"
-    traffic: Mapping[str, Num]  # bytes over the chip: "read", "written", and of those "memory", which miss L2
 
 
 def overheads(target: Target, scopes: tuple[str, ...]) -> dict[str, Num]:

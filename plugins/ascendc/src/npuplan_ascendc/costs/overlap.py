@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from npuplan.expr import Expr, Num, maximum, minimum, substitute, total
+from npuplan.expr import Num, maximum, minimum, total
+from npuplan.pricing import Pricing
 from npuplan.program import Block, Buffer, Call, Kernel, Let, Loop, Section, View, When
 
 if TYPE_CHECKING:
@@ -19,48 +20,6 @@ if TYPE_CHECKING:
 
 
 Key = TypeVar("Key")
-
-
-class Transfer(NamedTuple):
-    """Bytes that one call moves to or from a GM tensor."""
-
-    tensor: Buffer
-    write: bool
-    bytes: Num
-    waste: Num = 0  # bytes that cross the bus with them, as misaligned rows take whole cache lines
-
-
-@dataclass(frozen=True)
-class Price:
-    """One call on one core, in cycles."""
-
-    busy: Num = 0  # on the call's own pipe
-    latency: Num = 0  # until the result can be used; the pipe is free meanwhile
-    issue: Num = 0  # on the scalar pipe
-    transfers: tuple[Transfer, ...] = ()
-    barrier: bool = False  # nothing overlaps across this call
-    streams: bool = False  # it takes its operands over piece by piece, so it holds no buffer
-
-
-class Pricing:
-    """What a price function may ask. Arguments of a call vary between iterations, so it reads them through this."""
-
-    def __init__(self, kernel: Kernel, target: Target, overheads: Mapping[str, Num]) -> None:
-        self.kernel, self.target, self.overheads, self.block_dim = kernel, target, overheads, kernel.block_dim
-        self.means: dict[str, Num] = {"block_idx": 0, "sub_block_idx": 0}
-        self.mosts = dict(self.means)
-        self._done: tuple[dict[Expr, Num], dict[Expr, Num]] = ({}, {})
-
-    def mean(self, value: Num) -> Num:
-        """The value averaged over iterations, tails included."""
-        return substitute(value, self.means, self._done[0])
-
-    def most(self, value: Num) -> Num:
-        """The value in a full tile, for tests of alignment."""
-        return substitute(value, self.mosts, self._done[1])
-
-    def bind(self, variable: Expr, mean: Num, most: Num) -> None:
-        self.means[variable.args[0]], self.mosts[variable.args[0]] = self.mean(mean), self.most(most)
 
 
 @dataclass(frozen=True)

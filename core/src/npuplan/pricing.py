@@ -1,0 +1,65 @@
+"""What a call's price and a kernel's cost are made of. The `chip` tool turns the one into the other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from npuplan.expr import Expr, Num, substitute
+from npuplan.program import Buffer, Kernel
+
+if TYPE_CHECKING:
+    from npuplan.target import Target
+
+
+class Transfer(NamedTuple):
+    """Bytes that one call moves to or from a GM tensor."""
+
+    tensor: Buffer
+    write: bool
+    bytes: Num
+    waste: Num = 0  # bytes that cross the bus with them, as misaligned rows take whole cache lines
+
+
+@dataclass(frozen=True)
+class Price:
+    """One call on one core, in cycles."""
+
+    busy: Num = 0  # on the call's own pipe
+    latency: Num = 0  # until the result can be used; the pipe is free meanwhile
+    issue: Num = 0  # on the scalar pipe
+    transfers: tuple[Transfer, ...] = ()
+    barrier: bool = False  # nothing overlaps across this call
+    streams: bool = False  # it takes its operands over piece by piece, so it holds no buffer
+
+
+class Pricing:
+    """What a price function may ask. Arguments of a call vary between iterations, so it reads them through this."""
+
+    def __init__(self, kernel: Kernel, target: Target, overheads: Mapping[str, Num]) -> None:
+        self.kernel, self.target, self.overheads, self.block_dim = kernel, target, overheads, kernel.block_dim
+        self.means: dict[str, Num] = {"block_idx": 0, "sub_block_idx": 0}
+        self.mosts = dict(self.means)
+        self._done: tuple[dict[Expr, Num], dict[Expr, Num]] = ({}, {})
+
+    def mean(self, value: Num) -> Num:
+        """The value averaged over iterations, tails included."""
+        return substitute(value, self.means, self._done[0])
+
+    def most(self, value: Num) -> Num:
+        """The value in a full tile, for tests of alignment."""
+        return substitute(value, self.mosts, self._done[1])
+
+    def bind(self, variable: Expr, mean: Num, most: Num) -> None:
+        self.means[variable.args[0]], self.mosts[variable.args[0]] = self.mean(mean), self.most(most)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Cycles of one kernel, as expressions of its sizes and knobs."""
+
+    cycles: Num
+    pipes: Mapping[str, Num]  # busy time on the slowest core
+    parts: Mapping[str, Num]  # "launch", "core" (the slowest core, had it the memory to itself), "memory", "L2"
+    traffic: Mapping[str, Num]  # bytes over the chip: "read", "written", and of those "memory", which miss L2
