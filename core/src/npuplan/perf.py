@@ -132,7 +132,10 @@ def compose(arch: Arch, layers: Iterable[Layer]) -> Params:
             table = _overlay(table, config.get(key, _EMPTY))
         return table
 
-    changed = merged("api_param_overrides")
+    changed, bands = merged("api_param_overrides"), _EMPTY
+    for band in (config.get("error_band", _EMPTY) for config in configs):
+        # A default band would never take effect over the narrower scopes of the layers below.
+        bands = band if "default" in band else _overlay(bands, band)
     return Params(
         api=merged("api_param_overrides", arch.baseline["api"]),
         instructions=merged("instruction_overrides", arch.baseline["instructions"]),
@@ -141,7 +144,7 @@ def compose(arch: Arch, layers: Iterable[Layer]) -> Params:
         ascir_models=merged("ascir_model_overrides"),
         ascendc_models=merged("ascendc_model_overrides"),
         overridden=frozenset((api, pair) for api, entry in changed.items() for pair in entry["model_params"]),
-        error_band=merged("error_band"),
+        error_band=bands,
     )
 
 

@@ -100,7 +100,7 @@ def calibrate(
         changes = sorted((each.label, each.start, value) for each, value in model.changes(moves).items())
         identity: dict[str, Any] = {"format_version": 1, "npu_arch": target.arch.npu_arch}
         identity |= {"soc_versions": [target.soc.name]} if target.soc.name else {}
-        scopes = {"default", *target.params.error_band} & {"default", *(sample.plan.paradigm for sample in samples)}
+        scopes = {sample.plan.paradigm for sample in samples}  # the runs say nothing of other paradigms' errors
         stated = {"calibration": "measured", "error_band": dict.fromkeys(sorted(scopes), band(unseen, model.measured))}
         result = identity | overlay(given, identity | stated | model.overrides(moves))
         next(read_layers(result)).check(target.arch, registry.cost_function_names)
