@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from npuplan import default_registry
-from npuplan_conformance import check_operator
+from npuplan_conformance.checks import check_operator
 
 
 @pytest.mark.npuplan

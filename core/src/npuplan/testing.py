@@ -7,4 +7,4 @@ from npuplan.registry import default_registry
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     if default_registry().has("tool.conformance"):
-        pluginmanager.register(default_registry().tool("conformance"), "npuplan-conformance")
+        pluginmanager.import_plugin(default_registry().tool("conformance").PYTEST_PLUGIN)
