@@ -51,6 +51,10 @@ class Pricing:
         """The value in a full tile, for tests of alignment."""
         return substitute(value, self.mosts, self._done[1])
 
+    def busy(self, price: Price, pipe: str) -> Num:
+        """A call's time on its pipe, with what a stock kernel adds there."""
+        return price.busy * (1 + self.overheads.get(f"{pipe.lower()}_extra", 0))
+
     def bind(self, variable: Expr, mean: Num, most: Num) -> None:
         self.means[variable.args[0]], self.mosts[variable.args[0]] = self.mean(mean), self.most(most)
 

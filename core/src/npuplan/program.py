@@ -107,6 +107,12 @@ class Call:
     result: Expr | None = None
     body: Block = ()
 
+    @property
+    def on_chip(self) -> list[View]:
+        """The operands, its body's included, that lie in a buffer which pipes can share."""
+        args = (arg for each in (self, *self.body) if isinstance(each, Call) for arg in each.args.values())
+        return [arg for arg in args if isinstance(arg, View) and arg.buffer.memory not in ("GM", "REG")]
+
 
 @dataclass(frozen=True)
 class Comment:

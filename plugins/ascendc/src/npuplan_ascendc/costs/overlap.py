@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from npuplan.expr import Num, maximum, minimum, total
 from npuplan.pricing import Pricing
-from npuplan.program import Block, Buffer, Call, Kernel, Let, Loop, Section, View, When
+from npuplan.program import Block, Buffer, Call, Kernel, Let, Loop, Section, When
 
 if TYPE_CHECKING:
     from npuplan.target import Target
@@ -52,14 +52,13 @@ def _call(call: Call, pricing: Pricing, prefix: str) -> Span:
     price, own = record.price(call, pricing), record.pipe(call)
     if call.result is not None:
         pricing.bind(call.result, 1, 1)
-    pipe, busy = prefix + own, price.busy * (1 + pricing.overheads.get(f"{own.lower()}_extra", 0))
-    views = [arg for each in (call, *call.body) for arg in getattr(each, "args", {}).values() if isinstance(arg, View)]
+    pipe, busy = prefix + own, pricing.busy(price, own)
     pipes = frozenset({pipe})
     return Span(
         busy,
         _summed([{pipe: busy}, {prefix + "S": price.issue}]),
         {pipe: price.latency},
-        {view.buffer: pipes for view in views if view.buffer.memory not in ("GM", "REG") and not price.streams},
+        {view.buffer: pipes for view in call.on_chip if not price.streams},
         _summed({(each.tensor, each.write): each.bytes} for each in price.transfers),
         pipes if busy != 0 else frozenset(),
         barrier=price.barrier,

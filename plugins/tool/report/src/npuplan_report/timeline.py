@@ -56,8 +56,8 @@ class _Replay:
         job = plan.job
         self.kernel, self.records = plan.kernel, job.target.registry.instructions()
         chip = job.target.registry.tool("chip")
-        self.overheads = chip.overheads(job.target, job.scopes(plan.kernel)) if plan.stock else {}
-        self.pricing = Pricing(plan.kernel, job.target, self.overheads)
+        overheads = chip.overheads(job.target, job.scopes(plan.kernel)) if plan.stock else {}
+        self.pricing = Pricing(plan.kernel, job.target, overheads)
         self.values = {**plan.values, "block_idx": 0, "sub_block_idx": 0, "block_dim": plan.block_dim}
         self.steps: list[_Step] = []
         self.counts: dict[str, int] = defaultdict(int)
@@ -114,16 +114,12 @@ class _Replay:
     def call(self, call: Call, prefix: str) -> None:
         self.count(prefix, MAX_CALLS)
         price, pipe = self.price(call), self.records[call.name].pipe(call)
-        busy, latency = self.value(price.busy * (1 + self.overheads.get(f"{pipe.lower()}_extra", 0)), price.latency)
+        busy, latency = self.value(self.pricing.busy(price, pipe), price.latency)
         if call.result is not None:
             self.values[call.result.args[0]] = 1
-        views = [
-            arg for each in (call, *call.body) for arg in getattr(each, "args", {}).values() if isinstance(arg, View)
-        ]
-        held = [view for view in views if view.buffer.memory not in ("GM", "REG")]
         slots = tuple(
             self.slots.get(view.name, view.buffer)
-            for view in held
+            for view in call.on_chip
             if view.buffer.kind == "queue" or view.buffer.copies == 1
         )
         tensor = "".join(f" {transfer.tensor.name}" for transfer in price.transfers[:1])
