@@ -121,9 +121,8 @@ class Job:
         return [self._plan(kernel, {**knobs, **pins}, cache, stock) for (kernel, _), knobs in ranked]
 
     def _figures(self, kernel: Kernel, knobs: Mapping[str, int], warm: bool, stock: bool) -> dict[str, dict[Any, Any]]:
-        estimate = self.estimate(kernel, warm, stock)
         key = ("report", kernel, warm, stock and self.scopes(kernel))
-        names, function = self._traced(key, lambda: report(kernel, estimate))
+        names, function = self._traced(key, lambda: report(kernel, self.estimate(kernel, warm, stock)))
         figures: dict[str, dict[Any, Any]] = {"pipes": {}, "used": {}, "bytes": {}}
         for (group, name), value in zip(names, function({**self.problem.sizes, **knobs}), strict=True):
             figures.setdefault(group, {})[name] = value
