@@ -1,5 +1,6 @@
 """Candidates that paradigms share."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from npuplan.builder import Builder
@@ -34,34 +35,32 @@ def largest(name: str) -> Expr:
     return var(f"largest_{name}")
 
 
+def _cores(k: Builder, steps: int, candidate: Callable[[Expr], Num], stock: Num) -> Expr:
+    most = k.target.soc.vector_cores
+    return k.knob("cores", 1, most, (steps, candidate), stock=minimum(stock, most), help="vector cores to launch")
+
+
+def _buffers(k: Builder, steps: int, candidate: Callable[[Expr], Num], stock: Num) -> Expr:
+    return k.knob("buffers", 1, 2, (steps, candidate), stock=stock, help="copies of each queue buffer")
+
+
 def cores(k: Builder, steps: int, useful: Num, stock: Num) -> Expr:
     """The knob `cores`, tried up to the `useful` number of vector cores."""
     most = k.target.soc.vector_cores
     steps = min(steps, most)
-    candidates = (steps, lambda step: ladder(step, steps, 1, minimum(useful, most)))
-    return k.knob("cores", 1, most, candidates, stock=minimum(stock, most), help="vector cores to launch")
+    return _cores(k, steps, lambda step: ladder(step, steps, 1, minimum(useful, most)), stock)
 
 
 def buffers(k: Builder, stock: Num = 2) -> Expr:
-    return k.knob("buffers", 1, 2, (2, lambda step: step + 1), stock=stock, help="copies of each queue buffer")
+    return _buffers(k, 2, lambda step: step + 1, stock)
 
 
 def cores_and_buffers(k: Builder, steps: int, useful: Num, stock_cores: Num) -> tuple[Expr, Expr]:
     """Both knobs on one axis. A single buffer can win only by making room, so it is tried only on the most cores."""
-    steps = min(steps, k.target.soc.vector_cores)
-    most, last = minimum(useful, k.target.soc.vector_cores), var("buffers_step")
-    copies = k.knob(
-        "buffers", 1, 2, (steps + 1, lambda step: 2 - eq(step, steps)), stock=2, help="copies of each queue buffer"
-    )
-    stock = minimum(stock_cores, k.target.soc.vector_cores)
-    return k.knob(
-        "cores",
-        1,
-        k.target.soc.vector_cores,
-        [ladder(last, steps, 1, most)],
-        stock=stock,
-        help="vector cores to launch",
-    ), copies
+    most = k.target.soc.vector_cores
+    steps = min(steps, most)
+    copies = _buffers(k, steps + 1, lambda step: 2 - eq(step, steps), 2)
+    return _cores(k, 1, lambda _: ladder(var("buffers_step"), steps, 1, minimum(useful, most)), stock_cores), copies
 
 
 def l2_bypass(k: Builder) -> Expr:
