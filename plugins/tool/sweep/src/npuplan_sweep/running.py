@@ -94,8 +94,9 @@ def _text(tensor: Any) -> str:
         return repr(tensor)[:80]
 
 
-def _plan_chunk(cases: Sequence[Case], stock: bool, options: Mapping[str, Any]) -> list[Row]:
-    where = {name: value for name, value in options.items() if name != "tiling"}
+def _plan_chunk(
+    cases: Sequence[Case], stock: bool, tiling: Mapping[str, Any] | None, where: Mapping[str, Any]
+) -> list[Row]:
     target = functools.cache(lambda soc, arch: npuplan.resolve_target(soc, **{"arch": arch, **where}))
     rows = []
     for case in cases:
@@ -107,7 +108,7 @@ def _plan_chunk(cases: Sequence[Case], stock: bool, options: Mapping[str, Any]) 
                 raise npuplan.InputError('attrs must be a JSON object, such as {"axis": 1}')
             plan = npuplan.plan(
                 case.op, case.inputs, attrs=case.attrs, cache=case.cache, stock=stock,
-                target=target(case.soc, case.arch), tiling=options.get("tiling"),
+                target=target(case.soc, case.arch), tiling=tiling,
             )  # fmt: skip
         except npuplan.Error as error:
             rows.append(replace(row, error=" ".join(str(error).split())))
@@ -119,14 +120,13 @@ def _plan_chunk(cases: Sequence[Case], stock: bool, options: Mapping[str, Any]) 
     return rows
 
 
-def _chips(socs: str | Sequence[str], options: Mapping[str, Any]) -> list[tuple[str | None, str | None]]:
+def _chips(socs: str | Sequence[str], where: Mapping[str, Any]) -> list[tuple[str | None, str | None]]:
     """Full names and architectures. A misspelt name would fail every case, so it is refused first."""
-    where = {name: value for name, value in options.items() if name != "tiling"}
     registry, chips = npuplan.default_registry(), list[Soc]()
     for name in [socs] if isinstance(socs, str) else socs:
         if name.lower() == "all":
             # Architecture by architecture, so that a broken plugin is an error and not some rows fewer.
-            archs = [options["arch"]] if "arch" in options else registry.names("arch")
+            archs = [where["arch"]] if "arch" in where else registry.names("arch")
             chips += [soc for arch in archs for soc in registry.socs(registry.arch(arch).npu_arch)]
         else:
             chips.append(npuplan.resolve_target(name, **where).soc)
@@ -134,9 +134,9 @@ def _chips(socs: str | Sequence[str], options: Mapping[str, Any]) -> list[tuple[
 
 
 def _jobs(
-    cases: Iterable[Any] | str | os.PathLike[str], socs: str | Sequence[str], cache: str, options: Mapping[str, Any]
+    cases: Iterable[Any] | str | os.PathLike[str], socs: str | Sequence[str], cache: str, where: Mapping[str, Any]
 ) -> Iterator[Case]:
-    chips = _chips(socs, options)
+    chips = _chips(socs, where)
     given = read_cases(Path(cases)) if isinstance(cases, str | os.PathLike) else cases
     for count, each in enumerate(given, 1):
         check_size(count * max(len(chips), 1))
@@ -161,6 +161,7 @@ def sweep(
     A case is `(op, inputs[, attrs])` or a mapping; `cases` may be the path of a table. The work runs here, or on
     `executor`. `options` are `plan`'s: `tiling`, `arch`, `cores`, `ub_size` and `config`.
     """
+    tiling = options.pop("tiling", None)
     options = {name: value for name, value in options.items() if value is not None}
     if "config" in options:  # a worker may be on another machine
         config = options["config"]
@@ -180,7 +181,7 @@ def sweep(
     order, chunks = [i for part in parts for i in part], [[todo[i] for i in part] for part in parts]
     rows: list[Row] = []
     for done in (executor.map if executor else map)(
-        functools.partial(_plan_chunk, stock=stock, options=options), chunks
+        functools.partial(_plan_chunk, stock=stock, tiling=tiling, where=options), chunks
     ):
         rows += done
         if progress:
