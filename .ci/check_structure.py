@@ -51,6 +51,7 @@ CORE_LAYERS = (
     "hardware",
     "ir | hookspecs",
     "configs",
+    "quick_check",
     "files",
     "errors",
 )

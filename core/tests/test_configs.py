@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import npuplan.configs
 from npuplan.cli.options import pairs
-from npuplan.configs import MAX_BYTES, freeze, load_json, pairs_text, surely_valid, thaw
+from npuplan.configs import MAX_BYTES, freeze, load_json, pairs_text, thaw
 from npuplan.errors import ConfigError, Error
+from npuplan.quick_check import quick_check
 
 SCHEMAS = Path(npuplan.configs.__file__).parent / "schemas"
 
@@ -102,9 +103,7 @@ RULES = st.recursive(
 @given(st.lists(VALUES, min_size=4, max_size=4), RULES)
 def test_the_quick_check_accepts_nothing_that_jsonschema_refuses(values, schema):
     for value in values:
-        assert not surely_valid(freeze(value), schema, schema) or jsonschema.Draft202012Validator(schema).is_valid(
-            value
-        )
+        assert not quick_check(schema)(freeze(value)) or jsonschema.Draft202012Validator(schema).is_valid(value)
 
 
 @given(st.sampled_from(sorted(json.loads((SCHEMAS / "perf-config.json").read_text())["properties"])), VALUES)

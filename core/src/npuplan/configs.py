@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import MappingProxyType
@@ -16,6 +16,7 @@ from typing import Any
 
 from npuplan.errors import ConfigError, unknown
 from npuplan.files import read_text
+from npuplan.quick_check import Check, quick_check
 
 Json = Mapping[str, Any]
 Source = str | os.PathLike[str] | Json
@@ -25,6 +26,7 @@ Where = tuple[str | int, ...]
 MAX_BYTES = 8 << 20
 MAX_DEPTH = 32
 _PLAIN = (float, int, bool)
+_LARGEST = sys.float_info.max
 _COMPACT = json.JSONEncoder(separators=(",", ":"), default=str)
 
 
@@ -61,11 +63,11 @@ def read_json(source: Source) -> Any:
 
 def freeze(value: Any, source: Source = "config", where: Where = ()) -> Any:
     """A deep read-only copy of JSON-like data: objects become mapping proxies and arrays tuples."""
-    if isinstance(value, str) or value is None or (type(value) in _PLAIN and abs(value) <= sys.float_info.max):
+    if isinstance(value, str) or value is None or (type(value) in _PLAIN and abs(value) <= _LARGEST):
         return value
-    if type(value) is not dict and isinstance(value, numbers.Real):
+    if type(value) not in (dict, list) and isinstance(value, numbers.Real):
         number = int(value) if isinstance(value, int) else float(value)
-        if not abs(number) <= sys.float_info.max:
+        if not abs(number) <= _LARGEST:
             raise config_error(source, where, "not a finite number")
         return number
     if len(where) >= MAX_DEPTH:
@@ -73,7 +75,12 @@ def freeze(value: Any, source: Source = "config", where: Where = ()) -> Any:
     if isinstance(value, (list, tuple)):
         return tuple([freeze(item, source, (*where, i)) for i, item in enumerate(value)])
     if isinstance(value, (dict, Mapping)):
-        members = {key: freeze(item, source, (*where, key)) for key, item in value.items() if isinstance(key, str)}
+        members = {}
+        for key, item in value.items():
+            if isinstance(key, str):
+                # Most members are plain numbers and texts, for which a call would double the time.
+                is_plain = type(item) is str or (type(item) in _PLAIN and abs(item) <= _LARGEST)
+                members[key] = item if is_plain else freeze(item, source, (*where, key))
         if len(members) == len(value):
             return MappingProxyType(members)
     raise config_error(source, where, f"this {type(value).__name__} is not JSON; use text keys, lists and numbers")
@@ -99,11 +106,10 @@ def validate(document: Any, schema_name: str, source: Source, where: Where = ())
     if version != 1 or version is True:
         found = "missing" if version is None else f"{version!r:.40} is unknown"
         raise config_error(source, (*where, "format_version"), f'{found}; this npuplan reads "format_version": 1')
-    schema = _schema(schema_name)
-    if not surely_valid(document, schema, schema):
+    if not _quick_check(schema_name)(document):
         import jsonschema
 
-        errors = jsonschema.Draft202012Validator(schema).iter_errors(thaw(document))
+        errors = jsonschema.Draft202012Validator(_schema(schema_name)).iter_errors(thaw(document))
         if fault := jsonschema.exceptions.best_match(errors):
             message = re.sub(r"^(.{60}).+(.{140})$", r"\1 ... \2", fault.message)  # it may quote a huge value
             rule = fault.schema
@@ -120,55 +126,6 @@ def _schema(name: str) -> Any:
     return json.loads((Path(__file__).parent / "schemas" / f"{name}.json").read_bytes())
 
 
-_TYPES = {MappingProxyType: "object", tuple: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
-_NOTES = frozenset({"$schema", "$id", "$defs", "$comment", "title", "description", "default", "examples"})
-# keyword -> (the types it constrains, or () for all; its test of a value against the keyword's argument)
-_KEYWORDS: Mapping[str, tuple[tuple[type, ...], Callable[[Any, Any], Any]]] = {
-    "type": ((), lambda v, names: _TYPES.get(type(v), "null") in names or (type(v) is int and "number" in names)),
-    "enum": ((), lambda v, options: any(v == option and type(v) is type(option) for option in options)),
-    "const": ((), lambda v, option: v == option and type(v) is type(option)),
-    "required": ((MappingProxyType,), lambda v, keys: all(key in v for key in keys)),
-    "minProperties": ((MappingProxyType,), lambda v, n: len(v) >= n),
-    "minItems": ((tuple,), lambda v, n: len(v) >= n),
-    "maxItems": ((tuple,), lambda v, n: len(v) <= n),
-    "uniqueItems": ((tuple,), lambda v, _: len({item for item in v if isinstance(item, str | int)}) == len(v)),
-    "minLength": ((str,), lambda v, n: len(v) >= n),
-    "pattern": ((str,), lambda v, pattern: re.search(pattern, v)),
-    "minimum": ((int, float), lambda v, n: v >= n),
-    "maximum": ((int, float), lambda v, n: v <= n),
-    "exclusiveMinimum": ((int, float), lambda v, n: v > n),
-}
-
-
-def surely_valid(value: Any, schema: Any, root: Json) -> bool:
-    """Accept frozen data without jsonschema, whose import and speed would double the time a command takes to start.
-
-    False means only "ask jsonschema", which judges every doubt and every keyword that is not known here.
-    """
-    if isinstance(schema, bool):
-        return schema
-    is_object = type(value) is MappingProxyType
-    for word, rule in schema.items():
-        if word in _KEYWORDS:
-            types, test = _KEYWORDS[word]
-            fine = (types and type(value) not in types) or test(value, rule)
-        elif word in _NOTES:
-            continue
-        elif word == "properties":
-            fine = not is_object or all(surely_valid(v, rule[k], root) for k, v in value.items() if k in rule)
-        elif word == "additionalProperties":
-            named = schema.get("properties", ())
-            fine = not is_object or all(surely_valid(v, rule, root) for k, v in value.items() if k not in named)
-        elif word in ("items", "propertyNames"):
-            applies = type(value) is tuple if word == "items" else is_object
-            fine = not applies or all(surely_valid(item, rule, root) for item in value)
-        elif word in ("anyOf", "allOf"):
-            branches = (surely_valid(value, branch, root) for branch in rule)
-            fine = any(branches) if word == "anyOf" else all(branches)
-        elif word == "$ref":
-            fine = surely_valid(value, root.get("$defs", {}).get(rule.removeprefix("#/$defs/"), False), root)
-        else:
-            fine = False
-        if not fine:
-            return False
-    return True
+@cache
+def _quick_check(schema_name: str) -> Check:
+    return quick_check(_schema(schema_name))
