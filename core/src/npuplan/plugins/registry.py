@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -21,6 +22,7 @@ from npuplan import hookspecs
 from npuplan.errors import Error, InputError, PluginError, TargetError, unknown
 from npuplan.hardware.chips import Arch, Soc
 from npuplan.hardware.perf import Layer, read_layers
+from npuplan.plugins.lazy_pool import LazyPool
 
 if TYPE_CHECKING:
     import click
@@ -167,7 +169,19 @@ class Registry:
         return self._listing("op", self.operator)
 
     def instructions(self) -> Mapping[str, Instruction]:
-        return self._pool(("instructions",), "instruction", lambda record: [record.name])
+        return self._once("instructions", self._instruction_table)
+
+    def _instruction_table(self) -> Mapping[str, Instruction]:
+        """One distribution's plugins load on use, in the order of their labels.
+
+        Those of several all load at once, since only that shows whether two of them provide the same name.
+        """
+        pool = partial(self._pool, ("instructions",), "instruction", lambda record: [record.name])
+        plugins = self._slots.get("instructions", {})
+        distributions = {id(plugin.distribution) for plugin in plugins}
+        if len(distributions) != 1 or any(plugin.distribution is None for plugin in plugins):
+            return pool()
+        return LazyPool([partial(pool, first=count + 1) for count in range(len(plugins))])
 
     def cost_models(self, kind: str = "ascir") -> Mapping[str, CostModel]:
         return self._pool(("model",), f"{kind} cost model", lambda model: [model.name] if model.kind == kind else [])
@@ -199,7 +213,7 @@ class Registry:
         """Load the plugins with entry points of these kinds (by default, all), and say why each unusable one is."""
         checks: dict[str, Callable[[str], object]] = {
             **dict.fromkeys(("arch", "soc"), lambda name: (self.arch(name), self.socs(name), self.bindings(name))),
-            "instructions": lambda _: self.instructions(),
+            "instructions": lambda _: list(self.instructions()),
             "model": lambda _: (self.cost_models(), self.cost_models("ascendc")),
         }
         failures: dict[Plugin, str] = {}
@@ -243,8 +257,13 @@ class Registry:
             return f"NPUPLAN_DISABLE_PLUGINS turns {point} off."
         return f"To add it, install a plugin with the entry point {point} (npuplan's own are in plugins/{folder})."
 
-    def _pool(self, slots: tuple[str, ...], noun: str, keys: Callable[[Any], Iterable[Any]]) -> Mapping[Any, Any]:
-        """The records in some slots under their keys, each of which must have one provider."""
+    def _pool(
+        self, slots: tuple[str, ...], noun: str, keys: Callable[[Any], Iterable[Any]], first: int | None = None
+    ) -> Mapping[Any, Any]:
+        """The records in some slots under their keys, each of which must have one provider.
+
+        With `first`, only that many of each slot's plugins are loaded.
+        """
 
         def gather() -> Mapping[Any, Any]:
             if slots[0] in ("instructions", "model") and slots[0] not in self._slots:
@@ -252,7 +271,7 @@ class Registry:
             records = {}
             owners: dict[Any, Plugin] = {}
             for slot in slots:
-                for plugin in self._slots.get(slot, ()):
+                for plugin in islice(self._slots.get(slot, ()), first):
                     for record in self._records(plugin)[slot]:
                         for key in keys(record):
                             if key in owners:
@@ -263,7 +282,7 @@ class Registry:
                             records[key], owners[key] = record, plugin
             return MappingProxyType(records)
 
-        return self._once((slots, noun), gather)
+        return self._once((slots, noun, first), gather)
 
     def _records(self, plugin: Plugin, checked: bool = True) -> Slots:
         """A plugin's records, or the reason it has none. Unchecked, its perf configs have met only the schema."""

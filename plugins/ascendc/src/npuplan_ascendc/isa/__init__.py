@@ -22,56 +22,9 @@
     overflow_flag   get_overflow_status, clear_overflow_status
     high_level/     Sigmoid, Power, Sum, Broadcast, SoftMax and the other calls that use scratch space
     cube/           the cube core's calls
+    groups/         the plugins that register the records, by who uses them
 
 They share `rules` (operand checks and C++), `lanes` (masks and strides), `lanewise` (the count and repeat forms),
 `overlap`, `trials` and `numerics`.
 Of this plugin, the package may import only `cost`. docs/how-to/new-instruction.md shows how to add a record.
 """
-
-from npuplan import hookimpl
-from npuplan.instruction import Instruction
-from npuplan_ascendc.isa import (
-    compound,
-    copies,
-    fused,
-    gather,
-    high_level,
-    mutex,
-    overflow_flag,
-    pointwise,
-    quantising,
-    rearranging,
-    reductions,
-    scalar_access,
-    scalar_atomics,
-    selection,
-    sorting,
-    state,
-    sync,
-    workspace_sync,
-)
-
-
-@hookimpl
-def npuplan_register_instructions() -> list[Instruction]:
-    modules = (
-        compound,
-        quantising,
-        rearranging,
-        sorting,
-        copies,
-        pointwise,
-        selection,
-        gather,
-        scalar_access,
-        reductions,
-        fused,
-        sync,
-        state,
-        overflow_flag,
-        scalar_atomics,
-        mutex,
-        workspace_sync,
-        high_level,
-    )
-    return [record for module in modules for record in module.records()]

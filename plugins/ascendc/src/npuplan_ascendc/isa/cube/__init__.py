@@ -17,24 +17,3 @@ FixpipeFull are single calls of the vendor's, with the members of its structs.
 They share `fractals` (matrix layouts), `factors`, `side_tables`, `quantisation`, `unit_flags`, `checks`, `members` and
 `cpp_printer`. This package may import the rest of `isa`, and `cost`.
 """
-
-from npuplan import hookimpl
-from npuplan.instruction import Instruction
-from npuplan_ascendc.isa.cube import (
-    fills,
-    fixpipe,
-    fixpipe_full,
-    flags,
-    fractal_loads,
-    image_loads,
-    loads,
-    mmad,
-    nz_copies,
-    row_functions,
-)
-
-
-@hookimpl
-def npuplan_register_instructions() -> list[Instruction]:
-    modules = (loads, nz_copies, fractal_loads, image_loads, fills, mmad, fixpipe, fixpipe_full, flags, row_functions)
-    return [record for module in modules for record in module.records()]

@@ -1,0 +1,11 @@
+"""The cube calls that the paradigms use."""
+
+from npuplan import hookimpl
+from npuplan.instruction import Instruction
+from npuplan_ascendc.isa.cube import fixpipe, flags, loads, mmad, row_functions
+
+
+@hookimpl
+def npuplan_register_instructions() -> list[Instruction]:
+    modules = (fixpipe, flags, loads, mmad, row_functions)
+    return [record for module in modules for record in module.records()]
