@@ -34,6 +34,7 @@ from npuplan.ir.layout import concat, full_like, gather, reshape, slice_of, spli
 from npuplan.ir.matrices import causal_mask, linear, merge_heads, product, scale, split_heads, vector
 from npuplan.ir.primitives.attrs import UNROUNDED
 from npuplan.ir.primitives.record import Family, Primitive, Shape
+from npuplan.ir.scalars import is_run_time
 from npuplan.ir.step import Step, needed
 
 __all__ = [
@@ -59,6 +60,7 @@ __all__ = [
     "gather",
     "gelu",
     "interpret",
+    "is_run_time",
     "linear",
     "log",
     "matmul",

@@ -5,6 +5,7 @@ from npuplan.search.evidence import weakest
 from npuplan.search.planner import Job
 from npuplan.search.pruning import floors, least_cycles, may_be_legal
 from npuplan.search.result import Frozen
+from npuplan.search.run_time import RunTime
 from npuplan.search.space import IS_STOCK, conditions, in_range, step_name
 from npuplan.search.timing_text import explain_bound
 
@@ -12,6 +13,7 @@ __all__ = [
     "IS_STOCK",
     "Frozen",
     "Job",
+    "RunTime",
     "conditions",
     "explain_bound",
     "find_operator",

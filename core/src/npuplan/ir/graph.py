@@ -16,6 +16,7 @@ from npuplan.ir.primitives.attrs import UNROUNDED, ConstAttrs, InputAttrs, Reduc
 from npuplan.ir.primitives.record import Family, NoAttrs, Primitive, Shape
 from npuplan.ir.primitives.table import BUILT_IN, COMPARISONS
 from npuplan.ir.promotion import Number
+from npuplan.ir.scalars import Scalar
 from npuplan.ir.step import Step, built_in
 from npuplan.ir.tensor import Tensor
 
@@ -219,7 +220,8 @@ class Value:
         return tuple(sorted({axis % rank for axis in given})) if self.shape else ()
 
 
-Operand = Value | int | float
+Operand = Value | int | float  # a run-time scalar passes for the number that it stands for
+_TRACED = (Value, Scalar)
 
 
 def _if_custom(primitive: Primitive[Any]) -> Primitive[Any] | None:
@@ -248,7 +250,7 @@ def elementwise(kind: str, *operands: Operand) -> Value:
         raise InputError(f"{kind} takes tensors and plain numbers, at least one of them a tensor")
     if kind == "where" and not isinstance(operands[0], Value):
         raise InputError("the condition of where must be a tensor")
-    operands = tuple(promotion.plain(each) if not isinstance(each, Value) else each for each in operands)
+    operands = tuple(each if isinstance(each, _TRACED) else promotion.plain(each) for each in operands)
     result = _comparison(kind, *operands) if kind in COMPARISONS else _pointwise(kind, *operands)
     return result.written_as(kind, *operands)
 
@@ -262,7 +264,9 @@ def _pointwise(kind: str, *operands: Operand) -> Value:
     dtype = promotion.common_dtype(kind, tensor_dtypes, [each for each in data if not isinstance(each, Value)])
     inputs = [_stored(values[0])] if kind == "where" else []
     for each in data:
-        if not isinstance(each, Value):
+        if type(each) is Scalar:
+            inputs.append(_scalar(trace, each, dtype, is_divisor=kind == "div" and each is data[-1]))
+        elif not isinstance(each, Value):
             inputs.append(_constant(trace, promotion.constant(kind, each, dtype, trace.is_formula), dtype))
         elif primitive.is_comparison or kind == "rint":
             inputs.append(_stored(each).promoted(dtype))
@@ -275,6 +279,12 @@ def _pointwise(kind: str, *operands: Operand) -> Value:
 def _constant(trace: _Trace, value: Number, dtype: str) -> Value:
     is_negative_zero = value == 0 and math.copysign(1, value) < 0
     return trace.add(Step("const", (), dtype, ConstAttrs(value, is_negative_zero)), ())
+
+
+def _scalar(trace: _Trace, scalar: Scalar, dtype: str, is_divisor: bool) -> Value:
+    if dtype != "float32" and dtype not in promotion.NARROW_FLOATS:  # the kernel gets a float32
+        scalar.needs_number()
+    return trace.add(Step("scalar", (), dtype, scalar.as_operand(is_divisor)), ())
 
 
 def _is_rounded(steps: Sequence[Step], index: int) -> bool:

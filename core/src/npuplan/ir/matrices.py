@@ -13,6 +13,7 @@ from npuplan.ir.primitives import table
 from npuplan.ir.primitives.attrs import HeadsAttrs, MatmulAttrs, ScaleAttrs
 from npuplan.ir.primitives.record import Shape
 from npuplan.ir.primitives.rules import shape_text
+from npuplan.ir.scalars import Scalar
 
 
 def product(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = False) -> Value:
@@ -47,7 +48,10 @@ def merge_heads(x: Value, layout: str, shape: Shape) -> Value:
 
 
 def scale(x: Value, factor: Num) -> Value:
-    """`x * factor`, where the factor may depend on extents that are known only at run time."""
+    """`x * factor`, where the factor may depend on extents and attributes that are known only at run time."""
+    if isinstance(factor, Scalar):
+        factor.recording.require_float32(factor.expr)
+        factor = factor.expr
     return x.apply(table.SCALE, attrs=ScaleAttrs(factor))
 
 

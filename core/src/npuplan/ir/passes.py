@@ -16,6 +16,7 @@ from npuplan.errors import InputError
 from npuplan.ir import dtypes
 from npuplan.ir.primitives.attrs import UNROUNDED, CastAttrs, ConstAttrs
 from npuplan.ir.primitives.record import Family
+from npuplan.ir.primitives.table import CONSTANTS
 from npuplan.ir.promotion import NARROW_FLOATS, rounded
 from npuplan.ir.step import Step
 
@@ -81,7 +82,7 @@ class _Rewriter:
 
     def add(self, step: Step, origin: int) -> int:
         # Equal constants and equal casts have equal shapes, so one of each is enough.
-        if step.kind in ("const", "cast") and step in self.steps:
+        if (step.kind in CONSTANTS or step.kind == "cast") and step in self.steps:
             return self.steps.index(step)
         index = len(self.steps)
         self.steps.append(step)
@@ -106,7 +107,7 @@ class _Rewriter:
         step = self.steps[index]
         if step.dtype not in NARROW_FLOATS:
             return index
-        if step.kind == "const":
+        if step.kind in CONSTANTS:
             return self.add(step._replace(dtype=_WIDE), self.origins[index])
         return self.cast(index, _WIDE)
 
@@ -173,7 +174,7 @@ def _order_operands(graph: _Rewriter, step: Step, origin: int) -> int | None:
         return None
     left, right = step.inputs
     product_is_right = right in graph.after_product and left not in graph.after_product
-    constant_is_left = graph.steps[left].kind == "const" and graph.steps[right].kind != "const"
+    constant_is_left = graph.steps[left].kind in CONSTANTS and graph.steps[right].kind not in CONSTANTS
     if product_is_right or constant_is_left:
         return graph.add(step._replace(inputs=(right, left)), origin)
     return None

@@ -34,3 +34,8 @@ class Paradigm:
     general: bool = False  # a schedule of the general method, not an entry of the routing table
     adapters: tuple[str, ...] = ("ascendc",)
     unverified: tuple[str, ...] = ()  # what the schedules assume of the hardware
+    # Whether `normalise` takes "scalar" steps, as `lowering` does. If not, an emitted package fixes every attribute.
+    takes_scalars: bool = False
+    # From a problem's sizes: what must hold of those that depend on run-time attributes. The host checks it.
+    conditions: Callable[[Mapping[str, Num]], Sequence[Num]] = lambda sizes: ()
+    attributes: tuple[str, ...] = ()  # float attributes that the kernels read directly, as real sizes of the same names

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from npuplan.errors import InputError, UnsupportedError, unknown
 from npuplan.ir.graph import Graph
 from npuplan.ir.kernel import Kernel
+from npuplan.ir.scalars import NeedsNumberError
 from npuplan.ir.tensor import Tensor
 from npuplan.plugins.blame import Blame
-from npuplan.search import routing, selection
+from npuplan.search import routing, run_time, selection
 from npuplan.search.evidence import NONE, Evidence, evidence
 from npuplan.search.operator import Operator
 from npuplan.search.paradigm import Paradigm, Problem
 from npuplan.search.pricing import Estimate
 from npuplan.search.result import Frozen, Plan
+from npuplan.search.run_time import ALL_FIXED, RunTime
 from npuplan.search.space import Space, report
 from npuplan.search.timing import Timing, bound_of
 from npuplan.search.traces import Traces, traces_of
@@ -38,6 +41,7 @@ class Job:
     problem: Problem
     target: Target
     traces: Traces = field(repr=False)
+    run_time: RunTime = ALL_FIXED
 
     @classmethod
     def of(cls, operator: Operator, inputs: Sequence[Tensor], attrs: Mapping[str, Any], target: Target) -> Job:
@@ -45,9 +49,42 @@ class Job:
         checked = operator.attributes(attrs)
         graph = operator.graph(inputs, checked, target.registry)
         paradigm, problem = routing.choose(operator, graph, target.registry)
+        if paradigm.attributes:
+            problem = problem._replace(sizes={**problem.sizes, **{name: checked[name] for name in paradigm.attributes}})
         with Blame(target.registry, "hashing the key of", paradigm, operator):
             traces = traces_of(target, (paradigm, problem.shape_class))
         return cls(operator, tuple(inputs), Frozen(checked), graph, paradigm, problem, target, traces)
+
+    def with_run_time_attributes(self) -> Job:
+        """This job, with kernels that take as many attributes at run time as can be. The others stay constants."""
+        job = self
+        if not self.paradigm.takes_scalars:
+            return job
+        for name in run_time.candidates(self.operator, self.attrs):
+            # An operator may fail in any way on what is not a plain number.
+            with contextlib.suppress(Exception):
+                tried = self._with_scalars([*job.run_time.variables, name])
+                agrees = run_time.same_computation(self.graph, tried.graph, tried.run_time.values)
+                if agrees and tried.run_time.accepts_given_values:
+                    job = tried
+        return job
+
+    def retraced(self, inputs: Sequence[Tensor]) -> Job:
+        """The same operator on other inputs, with the same attributes at run time."""
+        job = Job.of(self.operator, inputs, self.attrs, self.target)
+        names = self.run_time.variables
+        try:
+            return job._with_scalars(names) if names else job
+        except NeedsNumberError:
+            raise UnsupportedError(f"{self.operator.name} needs constant attributes for these shapes") from None
+
+    def _with_scalars(self, names: Collection[str]) -> Job:
+        graph, problem, taken = run_time.trace(self.operator, self.inputs, self.attrs, names, self.paradigm)
+        job = replace(
+            self, graph=graph, problem=problem, traces=traces_of(self.target, (self.paradigm, problem.shape_class))
+        )
+        conditions = (*taken.conditions, *run_time.kernel_conditions(job.kernels, problem.sizes, taken))
+        return replace(job, run_time=replace(taken, conditions=tuple(dict.fromkeys(conditions))))
 
     @property
     def kernels(self) -> Sequence[Kernel]:
@@ -97,6 +134,9 @@ class Job:
         """Up to `count` distinct plans, the fastest first. One whose time depends on loaded values has no time."""
         if cache not in ("cold", "warm"):
             raise InputError(unknown("cache state", cache, ("cold", "warm")))
+        if self.run_time.variables:
+            problem = self.problem._replace(sizes=self.run_time.at_given_values(self.problem.sizes))
+            return replace(self, problem=problem, run_time=ALL_FIXED).plans(tiling, cache, stock, count)
         with Blame(self.target.registry, "pricing the kernels of", self.paradigm, self.operator):
             choices = selection.select(self, tiling, cache == "warm", stock, count)
             return [self._plan(each.kernel, each.knobs, cache, stock) for each in choices]

@@ -16,6 +16,14 @@ class ConstAttrs(NamedTuple):
     is_negative_zero: bool = False  # -0.0 equals 0.0, so it needs a mark to be a step of its own
 
 
+class ScalarAttrs(NamedTuple):
+    """A number that is known only when the kernel is called. The host computes it, and passes it as a float32."""
+
+    name: str  # of the real size that holds it
+    value: Num  # an expression of the run-time attributes
+    reciprocal: str = ""  # of a divisor: the size that holds 1 / value. The host checks that both are normal numbers
+
+
 class FillAttrs(NamedTuple):
     value: bool | int | float
 
@@ -60,4 +68,4 @@ class HeadsAttrs(NamedTuple):
 
 
 class ScaleAttrs(NamedTuple):
-    factor: Num  # a number, or an expression of run-time extents
+    factor: Num  # a number, or an expression of run-time extents and attributes

@@ -47,6 +47,7 @@ def _view(name: str, function: Callable[..., Any], attrs_type: type[Any]) -> Pri
 
 INPUT: Primitive[attrs.InputAttrs] = _leaf("input", attrs.InputAttrs, operations=rules.no_operations)
 CONST: Primitive[attrs.ConstAttrs] = _leaf("const", attrs.ConstAttrs, operations=rules.no_operations)
+SCALAR: Primitive[attrs.ScalarAttrs] = _leaf("scalar", attrs.ScalarAttrs, operations=rules.no_operations)
 SOURCE: Primitive[NoAttrs] = _leaf("source", NoAttrs)  # a result that a hand-written kernel makes
 
 FILL = Primitive("fill", Family.POINTWISE, np.full_like, attrs.FillAttrs, dtype=None, reads_operands=False)
@@ -95,6 +96,7 @@ CAUSAL_MASK: Primitive[NoAttrs] = Primitive("causal_mask", Family.OTHER, referen
 _ALL: tuple[Primitive[Any], ...] = (
     INPUT,
     CONST,
+    SCALAR,
     SOURCE,
     FILL,
     CAST,
@@ -142,4 +144,5 @@ _ALL: tuple[Primitive[Any], ...] = (
     CAUSAL_MASK,
 )
 BUILT_IN: Mapping[str, Primitive[Any]] = {primitive.name: primitive for primitive in _ALL}
+CONSTANTS = frozenset({CONST.name, SCALAR.name})  # the steps that are one number for a whole call
 COMPARISONS = frozenset(primitive.name for primitive in _ALL if primitive.is_comparison)

@@ -7,10 +7,10 @@ import numpy as np
 
 from npuplan import dtypes, primitives
 from npuplan.errors import UnsupportedError
-from npuplan.expr import Expr
+from npuplan.expr import Expr, var
 from npuplan.graph import UNROUNDED, Step, needed
 from npuplan.hardware import Arch
-from npuplan.primitives import COMPARISONS
+from npuplan.primitives import COMPARISONS, CONSTANTS
 from npuplan_ascendc.lowering import int64
 from npuplan_ascendc.lowering.functions import FUNCTIONS, PHASES, sine
 from npuplan_ascendc.lowering.int64 import Pair
@@ -19,7 +19,8 @@ from npuplan_ascendc.lowering.tape import Operand, Tape, Temp, holds, least, wra
 
 _BINARY = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "max": "Max", "min": "Min"}
 _UNARY = {"exp": "Exp", "log": "Ln", "sqrt": "Sqrt", "abs": "Abs", "relu": "Relu"}
-POINTWISE = frozenset({*_BINARY, *_UNARY, *FUNCTIONS, *PHASES, *COMPARISONS, "neg", "where", "cast", "const", "fill"})
+POINTWISE = frozenset({*_BINARY, *_UNARY, *FUNCTIONS, *PHASES, *COMPARISONS, "neg", "where", "cast", "fill"})
+POINTWISE |= CONSTANTS
 _SAME_BITS = {"int16": "float16", "int32": "float32"}  # the float that a Select moves in place of an integer
 _ON_BOOLEANS = {"Add": "Max", "Mul": "Min"}  # or, and
 _NEGATED = ("ne", "lt", "gt")  # the comparisons that hold where a test of equality fails
@@ -49,7 +50,7 @@ class Legaliser:
         self.tape = Tape(arch, exact_division=any(map(_is_discontinuous, steps)))
         self.fit_int32 = frozenset(within_int32(steps))
         # Rounding to 16 bits after each of several steps would miss the precision standard.
-        self.chained = sum(step.kind not in ("input", "const", "cast") for step in steps) > 1
+        self.chained = sum(step.kind not in ("input", "cast", *CONSTANTS) for step in steps) > 1
 
     def run(self, sources: Mapping[int, Operand], results: Mapping[int, str]) -> dict[int, Temp]:
         """A temp of its own for each result, in the dtype asked for."""
@@ -74,6 +75,10 @@ class Legaliser:
         if kind in ("const", "fill"):
             value = step.attrs.value
             return float(value) if dtypes.is_float(dtype) else wrapped(int(value), dtype)
+        if kind == "scalar":
+            return var(step.attrs.name, real=True)
+        if kind == "div" and self._has_reciprocal(step.inputs[1]):
+            return self._binary("Mul", args[0], var(self.steps[step.inputs[1]].attrs.reciprocal, real=True), dtype)
         if kind == "cast":
             return self._cast(step, args[0])
         if kind in COMPARISONS:
@@ -99,6 +104,11 @@ class Legaliser:
         if kind not in _UNARY:
             raise UnsupportedError(f"no vector call computes the step {kind!r}")
         return self._unary(kind, args[0], dtype)
+
+    def _has_reciprocal(self, divisor: int) -> bool:
+        """Whether the host passes the divisor's inverse, and the last bit of the quotient decides nothing."""
+        step = self.steps[divisor]
+        return step.kind == "scalar" and bool(step.attrs.reciprocal) and not self.tape.exact_division
 
     def _unary(self, kind: str, x: Held, dtype: str) -> Held:
         in_float32 = dtype == "float32" or (dtypes.is_float(dtype) and self.chained)

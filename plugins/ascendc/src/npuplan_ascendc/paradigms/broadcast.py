@@ -7,4 +7,6 @@ from npuplan_ascendc.paradigms import pointwise
 
 @hookimpl
 def npuplan_register_paradigms() -> list[Paradigm]:
-    return [Paradigm("Broadcast", pointwise.normalise, pointwise.kernels, unverified=pointwise.ASSUMED)]
+    return [
+        Paradigm("Broadcast", pointwise.normalise, pointwise.kernels, unverified=pointwise.ASSUMED, takes_scalars=True)
+    ]

@@ -7,4 +7,13 @@ from npuplan_ascendc.paradigms import pointwise
 
 @hookimpl
 def npuplan_register_paradigms() -> list[Paradigm]:
-    return [Paradigm("Elementwise", pointwise.normalise, pointwise.kernels, general=True, unverified=pointwise.ASSUMED)]
+    return [
+        Paradigm(
+            "Elementwise",
+            pointwise.normalise,
+            pointwise.kernels,
+            general=True,
+            unverified=pointwise.ASSUMED,
+            takes_scalars=True,
+        )
+    ]

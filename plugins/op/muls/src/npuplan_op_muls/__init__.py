@@ -2,7 +2,7 @@ import math
 from typing import Any
 
 from npuplan import InputError, Operator, dtypes, hookimpl
-from npuplan.graph import Value
+from npuplan.graph import Value, is_run_time
 from npuplan.primitives import limits, rounded
 
 _ROUNDING_ERROR = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 2**-24}  # relative, within the normal range
@@ -10,6 +10,8 @@ _ROUNDING_ERROR = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 2**-24}  # r
 
 def build(x: Value, value: float) -> Value:
     if dtypes.is_float(x.dtype):
+        if is_run_time(value):  # it may not fit x's dtype, so it stays in float32
+            return x * value
         # Rounded to x's dtype, as in numpy. A factor that does not fit there, such as a loss scale, stays in float32.
         for dtype in (x.dtype, "float32"):
             nearest = rounded(value, dtype)

@@ -6,7 +6,7 @@ It may import the core's public modules, `isa`, `tiles` and `stock`, and no othe
 from npuplan import hookimpl
 from npuplan.paradigm import Paradigm
 from npuplan_ascendc.paradigms.attention.schedules import kernels
-from npuplan_ascendc.paradigms.attention.shape_class import normalise
+from npuplan_ascendc.paradigms.attention.shape_class import normalise, scale_conditions
 
 LABELS = frozenset({"Contraction", "Reduction", "Broadcast"})
 ASSUMED = (
@@ -17,4 +17,14 @@ ASSUMED = (
 
 @hookimpl
 def npuplan_register_paradigms() -> list[Paradigm]:
-    return [Paradigm("FA", normalise, kernels, combines=LABELS, unverified=ASSUMED)]
+    return [
+        Paradigm(
+            "FA",
+            normalise,
+            kernels,
+            combines=LABELS,
+            unverified=ASSUMED,
+            takes_scalars=True,
+            conditions=scale_conditions,
+        )
+    ]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from npuplan.errors import UnsupportedError
 from npuplan.expr import Expr, Num
 from npuplan.graph import Graph, Step
 from npuplan.paradigm import Problem
+from npuplan.primitives import CONSTANTS
 
 # Outside these scales, hidden scores would not stay below all others.
 LEAST_SCALE = 2.0**-20
@@ -77,7 +78,7 @@ def _unscaled(steps: Sequence[Step], index: int) -> tuple[int, Num]:
     step = steps[index]
     if step.kind == "scale":
         return step.inputs[0], step.attrs.factor
-    if step.kind not in ("mul", "div") or steps[step.inputs[1]].kind != "const":
+    if step.kind not in ("mul", "div") or steps[step.inputs[1]].kind not in CONSTANTS:
         return index, 1.0
     constant = steps[step.inputs[1]].attrs.value
     _expect(constant != 0)
@@ -97,6 +98,11 @@ def _match(graph: Graph) -> _Match:
     scores, scale = _unscaled(steps, scaled)
     query, key = _factors(steps, scores, transpose_b=True)
     return _Match([query, key, value], masked != scaled, scale)
+
+
+def scale_conditions(sizes: Mapping[str, Num]) -> tuple[Num, ...]:
+    """For a scale that is given at run time. `normalise` checks a constant one."""
+    return sizes["scale"] >= LEAST_SCALE, sizes["scale"] <= LARGEST_SCALE
 
 
 def normalise(graph: Graph) -> Problem | None:

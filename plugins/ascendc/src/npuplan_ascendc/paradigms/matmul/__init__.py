@@ -16,4 +16,4 @@ ASSUMED = (
 
 @hookimpl
 def npuplan_register_paradigms() -> list[Paradigm]:
-    return [Paradigm("Contraction", normalise, kernels, unverified=ASSUMED)]
+    return [Paradigm("Contraction", normalise, kernels, unverified=ASSUMED, takes_scalars=True)]

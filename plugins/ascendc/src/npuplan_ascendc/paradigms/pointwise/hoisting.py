@@ -40,7 +40,8 @@ def operands(shape_class: ShapeClass, arch: Arch, repeats: Callable[[Pattern], b
         if step not in patterns or not (is_single(step) or repeats(patterns[step])):
             return False
         # A cast alone costs less than a buffer for its result.
-        work = {steps[i].kind for i in needed(steps, [step], sources) if i not in sources} - {"cast", "const"}
+        kinds = {steps[i].kind for i in needed(steps, [step], sources) if i not in sources}
+        work = kinds - {"cast", *primitives.CONSTANTS}
         return bool(work) and can_fill(arch, steps[step].dtype)
 
     def frontier(roots: Iterable[int], stops: Callable[[int], bool]) -> list[int]:

@@ -23,4 +23,4 @@ def npuplan_register_paradigms() -> list[Paradigm]:
     from npuplan_ascendc.paradigms.reduction.normalise import normalise
     from npuplan_ascendc.paradigms.reduction.schedules import kernels
 
-    return [Paradigm("Reduction", normalise, kernels, unverified=UNVERIFIED)]
+    return [Paradigm("Reduction", normalise, kernels, unverified=UNVERIFIED, takes_scalars=True)]

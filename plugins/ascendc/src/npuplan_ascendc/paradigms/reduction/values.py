@@ -11,7 +11,7 @@ from npuplan_ascendc.isa.reducers import WIDE
 from npuplan_ascendc.paradigms.reduction import folding, spreading
 from npuplan_ascendc.paradigms.reduction.tile import Tile, ValueShape
 
-_CONSTANT_KINDS = ("const", "share", "fill")
+_CONSTANT_KINDS = ("const", "scalar", "share", "fill")
 Release = Callable[[View], None]
 
 
