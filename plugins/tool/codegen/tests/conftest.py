@@ -34,6 +34,12 @@ TILING_BYTES = 512
 UNWRITTEN = b"\xff"
 
 
+def reported_bytes(soc, memory):
+    """What the vendor's GetCoreMemSize answers (platform_ascendc.cpp)."""
+    kept_back = 256 if soc.npu_arch == "2201" and memory in ("UB", "L1") else 0
+    return soc.memories[memory] - kept_back
+
+
 class Answer(NamedTuple):
     ok: bool
     key: int
@@ -110,7 +116,8 @@ class Built:
         def listed(numbers):
             return [len(numbers), *numbers]
 
-        words = [self.index, soc.vector_cores, soc.cube_cores, soc.memories["UB"], len(inputs)]
+        memories = [reported_bytes(soc, name) for name in ("UB", "L1", "L0A", "L0B", "L0C")]
+        words = [self.index, soc.vector_cores, soc.cube_cores, *memories, len(inputs)]
         for tensor in inputs:
             words += [GE_DTYPES[str(tensor.dtype)], *listed(tensor.shape)]
         given = [value for value in attrs.values() if value is not None]

@@ -95,7 +95,7 @@ def test_static_shapes_get_the_plan_as_constants():
     package = codegen.emit("Add", ["float16:8192x8192"] * 2, soc=A2, tiling={"cores": 16})
     assert package.plan.tiling == npuplan.plan("Add", ["float16:8192x8192"] * 2, soc=A2, tiling={"cores": 16}).tiling
     assert f"constexpr int64_t tile = {package.plan.tiling['tile']};" in package.files["op_kernel/arch22/add.h"]
-    assert "SetBlockDim(16)" in package.files["op_host/arch22/add_tiling.cpp"]
+    assert "launch.blockDim = 16;" in package.files["op_host/arch22/add_tiler.h"]
     assert not any(name.endswith("_search.h") for name in package.files)
 
 
@@ -113,9 +113,13 @@ FLOAT_STATUS = {
     ],
     "op_host/@_infershape.cpp": ["IMPL_OP_INFERSHAPE(NPUGetFloatStatus)", "GetOutputShape(0), {8})"],
     "op_host/arch35/@_tiling.cpp": [
-        "NPUGetFloatStatusTilingFunc", "GetCoreNumAiv()", "coreNum == 0", "OP_LOGE_FOR_INVALID_SHAPESIZE",
-        "OP_LOGE_FOR_INVALID_DTYPE", "GetInputShape(0), 8)", "SetBlockDim(coreNum)", "GetLibApiWorkSpaceSize()",
-        "memset_s", "GET_TPL_TILING_KEY(NPU_GET_FLOAT_STATUS_TPL_DEFAULT)",
+        "NPUGetFloatStatusTilingFunc", "GetCoreNumAiv()", "OP_LOGE_FOR_INVALID_SHAPESIZE",
+        "OP_LOGE_FOR_INVALID_DTYPE", "GetLibApiWorkSpaceSize()",
+        "memset_s", "GET_TPL_TILING_KEY(launch.key)",
+    ],
+    "op_host/arch35/@_tiler.h": [
+        "chip.vectorCores == 0", 'CheckSize("addr", call.inputs[0], 8)', "launch.blockDim = chip.vectorCores;",
+        "launch.key = 0;",
     ],
     "op_host/config/ascend950/@_binary.json": ["FormatAgnostic"],
     "op_kernel/@_apt.cpp": [

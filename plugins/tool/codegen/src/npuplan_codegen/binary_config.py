@@ -6,13 +6,20 @@ import hashlib
 import json
 
 from npuplan.tensor import UNKNOWN_RANK
+from npuplan_codegen.design import Design
 from npuplan_codegen.interface import Interface, TensorParameter
 from npuplan_codegen.names import snake
 
 _DIGEST_CHARACTERS = 32  # of a binary's file name; our own choice, as the name only has to be unique
 
 
-def binary_config(interface: Interface, flat: bool) -> str:
+def binary_config(design: Design) -> str:
+    """A binary for each set of dtypes."""
+    binaries = [_binary(variant.interface, variant.shapes.flat) for variant in design.variants]
+    return json.dumps({"op_type": design.interface.name, "op_list": binaries}, indent=2) + "\n"
+
+
+def _binary(interface: Interface, flat: bool) -> dict[str, object]:
     """One binary serves every shape: the tiling function refuses those that it was not made for.
 
     `flat` says that only the inputs' numbers of elements matter, so that any format will do.
@@ -27,8 +34,7 @@ def binary_config(interface: Interface, flat: bool) -> str:
             for attribute in interface.attributes
         ]
     digest = hashlib.sha256(json.dumps(signature).encode()).hexdigest()[:_DIGEST_CHARACTERS]
-    binary = {"bin_filename": f"{interface.name}_{digest}", **signature}
-    return json.dumps({"op_type": interface.name, "op_list": [binary]}, indent=2) + "\n"
+    return {"bin_filename": f"{interface.name}_{digest}", **signature}
 
 
 def _tensor_entry(tensor: TensorParameter, flat: bool) -> dict[str, object]:

@@ -16,7 +16,7 @@ from npuplan_codegen.schedules import Solution
 from npuplan_codegen.shapes import LEAD, Place, Shapes, at
 from npuplan_codegen.statements import Statements
 
-_TEMPLATE_LOCALS = ("context", "extents", "sizes", "best", "tiling")
+_TEMPLATE_LOCALS = ("context", "extents", "sizes", "best", "tiling", "call", "refusal")
 
 
 class Guards(NamedTuple):
@@ -107,6 +107,24 @@ class Host:
 
     def elements(self, tensor: TensorParameter) -> str:
         return self._on_members.operand(math.prod(tensor.shape)).code
+
+    def output_dims(self, tensor: TensorParameter) -> str:
+        """An output's shape, for the tiler. One of any rank has the inputs' leading extents in it."""
+        if not tensor.any_rank:
+            return _braced(map(self._whole, tensor.shape))
+        axis = _lead_axis(tensor.shape)
+        before = _braced(map(self._whole, tensor.shape[:axis]))
+        after = _braced(map(self._whole, tensor.shape[axis + 1 :]))
+        return f"Joined({before}, leadingDims, {after})"
+
+    def _whole(self, extent: Num) -> str:
+        if not isinstance(extent, Expr):
+            return str(extent)
+        return f"static_cast<int64_t>({self._on_members.operand(extent).code})"
+
+    def tiler_code(self) -> str:
+        """The expressions that the tiler has, for finding the helpers that they call."""
+        return " ".join([*self.assumptions(), self.too_large(), *map(self.output_dims, self._interface.outputs)])
 
     def too_large(self) -> str:
         """The condition that a tensor has too many elements. An empty axis counts as 1, so every extent is limited."""

@@ -66,6 +66,7 @@ class TensorParameter:
     index: int
     dtype: str
     shape: Shape
+    updates: int | None = None  # of an output: the index of the input that it overwrites
 
     @property
     def ge(self) -> str:
@@ -79,13 +80,19 @@ class TensorParameter:
 
 @dataclass(frozen=True)
 class Attribute:
-    """The kernel is built for this one value."""
+    """The kernel is built for this one value, unless it takes the attribute at run time."""
 
     name: str
     index: int
     kind: str  # Int, Float, Bool, String or ListInt
     value: Any  # of the Python type that `kind` stands for
     shown: str  # the value, for a person to read
+    run_time: bool = False  # `value` is then the default
+
+    @property
+    def member(self) -> str:
+        """Its name in the tiler's `Call`."""
+        return self.name
 
     @property
     def has_default(self) -> bool:
@@ -125,6 +132,14 @@ class Interface:
     @property
     def snake(self) -> str:
         return snake(self.name)
+
+    @property
+    def fixed_attributes(self) -> tuple[Attribute, ...]:
+        return tuple(each for each in self.attributes if not each.run_time)
+
+    @property
+    def run_time_attributes(self) -> tuple[Attribute, ...]:
+        return tuple(each for each in self.attributes if each.run_time)
 
     @property
     def tensors(self) -> tuple[TensorParameter, ...]:

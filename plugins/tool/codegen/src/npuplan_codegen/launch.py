@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from types import MappingProxyType
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from npuplan import Target, UnsupportedError
 from npuplan.expr import Num, every, total
@@ -19,6 +20,27 @@ MIXED = "MIX_AIC_1_2"  # a cube core with its two vector cores
 TYPES = MappingProxyType(
     {"blockDim": "uint32_t", "workspaceBytes": "uint64_t", "localMemory": "uint32_t", "startTogether": "bool"}
 )
+
+
+class Memory(NamedTuple):
+    """An on-chip memory whose size the host checks."""
+
+    member: str  # of the tiler's `Chip`
+    platform_name: str  # in the vendor's enum CoreMemType
+
+
+MEMORIES = MappingProxyType(
+    {
+        "UB": Memory("ubBytes", "UB"),
+        "L1": Memory("l1Bytes", "L1"),
+        "L0A": Memory("l0aBytes", "L0_A"),
+        "L0B": Memory("l0bBytes", "L0_B"),
+        "L0C": Memory("l0cBytes", "L0_C"),
+    }
+)
+# Bytes that GetCoreMemSize leaves out of its answer, by architecture: LOCAL_RESERV_SIZE in platform_ascendc.cpp. They
+# are kept for the messages of the high-level Matmul, which no emitted kernel uses.
+_UNREPORTED_BYTES = MappingProxyType({"2201": {"UB": 256, "L1": 256}})
 
 
 class Simt(Protocol):
@@ -52,6 +74,13 @@ def settings(kernel: Kernel, target: Target) -> dict[str, Num]:
     if _calls(kernel, "SyncAll"):
         values["startTogether"] = 1
     return values
+
+
+def needed_memories(kernels: Sequence[Kernel], target: Target) -> dict[str, int]:
+    """The bytes that the vendor's platform reports on the target, of UB and each other memory that a kernel uses."""
+    used = {"UB", *(buffer.memory for kernel in kernels for buffer in kernel.buffers)}
+    unreported = _UNREPORTED_BYTES.get(target.arch.npu_arch, {})
+    return {name: target.soc.memories[name] - unreported.get(name, 0) for name in MEMORIES if name in used}
 
 
 def limits(kernel: Kernel, target: Target) -> dict[Num, str]:

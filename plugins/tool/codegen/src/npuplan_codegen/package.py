@@ -12,9 +12,11 @@ from npuplan import InputError, Plan, Target, resolve_target
 from npuplan.files import PathLike, write_tree
 from npuplan.operator import HAND_WRITTEN
 from npuplan.planning import Job, find_operator
-from npuplan_codegen.files import layout_of, render_files
+from npuplan_codegen.design import Design, Variant
+from npuplan_codegen.forms import DEFAULT_FORM, FORMS
 from npuplan_codegen.golden import Golden, from_function, from_graph
 from npuplan_codegen.interface import Interface, interface_of
+from npuplan_codegen.ops_nn import layout_of
 from npuplan_codegen.schedules import solve
 from npuplan_codegen.shapes import trace
 from npuplan_codegen.text import prose
@@ -67,6 +69,7 @@ def emit(
     attrs: Mapping[str, object] | None = None,
     tiling: Mapping[str, int | str] | None = None,
     cache: str = "cold",
+    form: str = DEFAULT_FORM,
     name: str | None = None,
     golden: Callable[..., object] | None = None,
     force: bool = False,
@@ -77,13 +80,16 @@ def emit(
 
     `name` is the operator type to register, and `golden` a numpy reference for a kernel that has none.
     """
+    if form not in FORMS:
+        raise InputError(f"there is no form {form!r:.80}; choose {' or '.join(FORMS)}")
     target = target or resolve_target(**where)
-    layout = layout_of(target)
+    layout_of(target)  # refuses another architecture before any work is done
     operator, tensors = find_operator(op, inputs, target, expr)
     shapes = trace(operator, tensors, attrs or {}, target)
     interface = interface_of(shapes.job, name)
     solution = solve(shapes, interface, tiling or {}, cache)
-    files = render_files(layout, shapes, interface, solution, _golden(shapes.job, interface, golden))
+    design = Design((Variant(0, shapes, interface, solution, _golden(shapes.job, interface, golden)),))
+    files = FORMS[form](design)
     if output is not None:
         _write(output, files, force)
     return Package(

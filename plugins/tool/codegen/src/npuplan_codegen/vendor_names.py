@@ -20,6 +20,8 @@ _MAX_TYPE_CHARACTERS = 64  # our own choice: the type is part of many file names
 _IN_OUR_CODE = frozenset(
     ("workspace", "tiling", "tilingData", "schMode", "pipe", "userWorkspace", "np", "math", "kwargs", "compute")
 )
+# Members of the tiler's `Call`, which also has one for each run-time attribute.
+_IN_CALL = frozenset(("variant", "inputs"))
 # The Python function is named after the operator, and takes each attribute as an argument.
 _IN_PYTHON = frozenset(
     """arg ascend_home_path ascendc_src_dir ascendc_src_dir_ex ascendc_src_file attr bisheng bisheng_path code_channel
@@ -84,7 +86,7 @@ class Parameters:
     def _claim(self, role: str, name: str) -> bool:
         """Take the name in the aclnn function, unless the build already has it there or in Python."""
         argument = f"{camel(name)} as an output" if role == "output" else camel(name)
-        if argument in self._in_aclnn or (role == "attr" and name in _IN_PYTHON):
+        if argument in self._in_aclnn or (role == "attr" and name in _IN_PYTHON | _IN_CALL):
             return False
         self._in_aclnn.add(argument)
         return True

@@ -64,7 +64,7 @@ struct RuntimeAttrs {
 
 struct Platform {
     uint32_t vectorCores, cubeCores;
-    uint64_t ubBytes;
+    uint64_t memoryBytes[5];  // by CoreMemType
 };
 
 struct TilingContext {
@@ -110,13 +110,13 @@ inline std::string logged;
 }  // namespace gert
 
 namespace platform_ascendc {
-enum class CoreMemType { UB };
+enum class CoreMemType { UB, L1, L0_A, L0_B, L0_C };
 struct PlatformAscendC : gert::Platform {
     explicit PlatformAscendC(const gert::Platform* platform) : gert::Platform(*platform) {}
     uint32_t GetCoreNumAiv() const { return vectorCores; }
     uint32_t GetCoreNumAic() const { return cubeCores; }
     uint32_t GetLibApiWorkSpaceSize() const { return 16 << 20; }
-    void GetCoreMemSize(CoreMemType, uint64_t& bytes) const { bytes = ubBytes; }
+    void GetCoreMemSize(CoreMemType type, uint64_t& bytes) const { bytes = memoryBytes[static_cast<int>(type)]; }
 };
 }  // namespace platform_ascendc
 

@@ -34,7 +34,10 @@ inline std::vector<int64_t> Numbers(std::istream& words)
 
 inline void ReadCall(std::istream& words, gert::TilingContext& call)
 {
-    words >> call.platform.vectorCores >> call.platform.cubeCores >> call.platform.ubBytes;
+    words >> call.platform.vectorCores >> call.platform.cubeCores;
+    for (uint64_t& bytes : call.platform.memoryBytes) {
+        words >> bytes;
+    }
     call.inputs.resize(Next<size_t>(words));
     for (gert::Shape& input : call.inputs) {
         input.dtype = static_cast<ge::DataType>(Next<int>(words));
