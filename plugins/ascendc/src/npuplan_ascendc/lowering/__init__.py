@@ -1,4 +1,4 @@
-"""Pointwise graph steps as vector calls: one pass legalises dtypes, a second finds room for every value.
+"""Pointwise graph steps as vector calls: passes legalise dtypes, remove needless calls and find room for values.
 
 This is the only pointwise lowering; prologues and epilogues use it too. Third parties' paradigms may import it.
 It may import the core's public modules and `isa`, and not `tiles`.
@@ -13,6 +13,7 @@ from npuplan.graph import Step, needed
 from npuplan.primitives import COMPARISONS
 from npuplan.program import BLOCK_BYTES, View
 from npuplan_ascendc.lowering.legalise import POINTWISE, Legaliser
+from npuplan_ascendc.lowering.peephole import shortened
 from npuplan_ascendc.lowering.placement import Scratch, place
 from npuplan_ascendc.lowering.tape import Operand, Temp
 
@@ -59,5 +60,7 @@ def compute(
     result_dtypes = {i: want if isinstance(want, str) else want.dtype for i, want in results.items()}
     finals = legaliser.run(operands, result_dtypes)
     homes |= {finals[i].storage: want for i, want in results.items() if isinstance(want, View)}
-    views = place(k, scratch, legaliser.tape.ops, homes, {temp.storage for temp in finals.values()}, count)
+    kept = {temp.storage for temp in finals.values()}
+    ops = shortened(legaliser.tape.ops, kept, keep_rounding=legaliser.tape.exact_division)
+    views = place(k, scratch, ops, homes, kept, count)
     return {i: views[temp.storage].reinterpret(temp.dtype) for i, temp in finals.items()}
