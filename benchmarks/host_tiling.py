@@ -19,6 +19,8 @@ from npuplan import codegen
 
 ROWS, COLUMNS = (3, 200, 8192, 300_000), (24, 1000, 4096, 100_000)
 GRID = [*itertools.product(ROWS, COLUMNS)]
+PRODUCTS = [(m, k, n) for m, k in GRID for n in (200, 4096)]
+SEQUENCES = [*itertools.product((1, 16), (1, 200, 8192), (8192, 32768))]  # batch, queries, keys
 # The operator, its inputs with {0}, {1}, ... for the run-time extents, its attributes, and the extents to time.
 CASES = [
     ("Add", ["float16:{0}", "float16:{0}"], {}, [(n,) for n in (1000, 300_000, 2**26, 2**32)]),
@@ -28,7 +30,16 @@ CASES = [
     ("ReduceSum", ["float32:{0}x{1}"], {"axes": [0]}, GRID),
     ("Transpose", ["float16:{0}x{1}"], {}, GRID),
     ("Gather", ["float16:50000x{0}", "int32:{1}"], {}, [(width, count) for count, width in GRID]),
-    ("MatMul", ["float16:{0}x{1}", "float16:{1}x4096"], {}, GRID),
+    ("MatMul", ["float16:{0}x{1}", "float16:{1}x{2}"], {}, PRODUCTS),
+    ("BatchMatMul", ["float32:8x{0}x{1}", "float32:8x{1}x{2}"], {}, PRODUCTS),
+    ("QuantBatchMatmul", ["int8:{0}x{1}", "int8:{1}x{2}", "float32:{2}"], {}, PRODUCTS),
+    ("FlashAttention", ["float16:{0}x{1}x32x128", *["float16:{0}x{2}x8x128"] * 2], {"causal": True}, SEQUENCES),
+    ("LayerNorm", ["float16:{0}x{1}", "float16:{1}", "float16:{1}"], {}, GRID),
+    ("AddRmsNorm", ["float16:{0}x{1}", "float16:{0}x{1}", "float16:{1}"], {}, GRID),
+    ("DynamicQuant", ["float16:{0}x{1}"], {}, GRID),
+    ("SwiGlu", ["float16:{0}x{1}"], {}, GRID),
+    ("Concat", ["float16:{0}x{1}", "float16:{0}x{1}"], {"axis": 1}, GRID),
+    ("Slice", ["float16:{0}x{1}"], {"offsets": [1, 8], "size": [-1, -1]}, GRID),
 ]
 SOCS = timing.SOCS
 MAX_SECONDS = 100e-6  # the project's target for one call

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-from npuplan.ir.expr import Expr, Num, every, maximum, where
+from npuplan.ir.expr import Expr, Num, every, where
 from npuplan.ir.kernel import Kernel
 from npuplan.search.bounds import Bounds
 from npuplan.search.pricing import Estimate
@@ -47,12 +47,12 @@ def floors(estimate: Estimate) -> tuple[Num, ...]:
     return estimate.floors.get(estimate.cycles, ())
 
 
-def least_cycles(kernel: Kernel, estimate: Estimate, is_open: Callable[[Expr], bool]) -> Num:
-    """Cycles that no open choice can beat; 0 where nothing can be proved."""
+def least_cycles(kernel: Kernel, estimate: Estimate, is_open: Callable[[Expr], bool]) -> tuple[Num, ...]:
+    """Cycles that no open choice can beat: one bound for each floor of which something can be proved."""
     found = []
     for floor in floors(estimate):
         bounds = Bounds(kernel.knobs, is_open)  # one each, so that a false premise spoils no other floor
         least = bounds.least(floor)
         if least != -math.inf:
             found.append(where(bounds.premise, least, 0))
-    return maximum(*found) if found else 0
+    return tuple(found)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from npuplan.expr import Expr, Num, maximum, substitute, variables, where
+from npuplan.expr import Expr, Num, nodes, substitute, variables, where
 from npuplan.planning import IS_STOCK, Job, conditions, floors, in_range, least_cycles, may_be_legal, step_name
 from npuplan.pricing import Estimate
 from npuplan.program import Kernel, Knob, Let, Loop, walk
@@ -88,22 +88,23 @@ class _Loops(Statements):
             self.checks[met] = f"room in {what}" if what in memories else what
         self.checks |= launch.limits(kernel, job.target)
 
-        bounds = {level: self._bound(level) for level in range(1, len(self.lines))}
-        self.bounds = {level: bound for level, bound in bounds.items() if bound != 0}
+        self.bounds = {level: self._bounds(level) for level in range(1, len(self.lines))}
 
     def search(self, sizes: Mapping[str, str], results: Sequence[Result]) -> Search:
         innermost = len(self.loops)
-        uses = [(each, 0) for each in (*self.choices.values(), *self.checks, *self.bounds.values())]
+        uses = [(each, 0) for each in (*self.choices.values(), *self.checks)]
+        uses += [(each, level) for level, bounds in self.bounds.items() for each in bounds]
         uses += [(self.estimate.cycles, innermost), *((each.value, innermost) for each in results)]
+        uses += [(each, 0) for loop in self.loops for each in (loop.counter.count, loop.counter.left)]
         self.share(uses)
 
         before_loop = [self._write_level(level) for level in range(len(self.lines))]
+        openings = [self._opening(loop) for loop in self.loops]
         cost = self.initialiser(self.estimate.cycles)
         record = self._record(results)
         body = [*self.lines[innermost], f"const double cycles = {cost};", *record]
         for level in range(innermost, 0, -1):
-            opening = self._opening(self.loops[level - 1])
-            body = [*self.lines[level - 1], *before_loop[level], *opening, *indented(body), "}"]
+            body = [*self.lines[level - 1], *before_loop[level], *openings[level - 1], *indented(body), "}"]
 
         knobs = {knob.name for knob in self.kernel.knobs}
         pins = {name: value for name, value in self.pins.items() if name in self.read}
@@ -127,39 +128,54 @@ class _Loops(Statements):
                 return 1
         return check
 
-    def _bound(self, level: int) -> Num:
-        """Cycles that nothing inside this level can beat; 0 where that is unknown, or not worth working out."""
-        if level == self.level(self.estimate.parts["core"]):  # the core's own time is known before the memory's
-            return maximum(0, *(each for each in floors(self.estimate) if self.level(each) <= level))
+    def _bounds(self, level: int) -> list[Num]:
+        """Cycles that nothing inside this level can beat, the quickest to work out first."""
         inner_steps = sum(loop.knob.steps for loop in self.loops[level:] if not loop.knob.flag)
-        if inner_steps < _MIN_STEPS_TO_BOUND:
-            return 0
-        bound = least_cycles(self.kernel, self.estimate, lambda value: self.level(value) > level)
-        return bound if self.level(bound) == level else 0
+        if inner_steps >= _MIN_STEPS_TO_BOUND:
+            found = least_cycles(self.kernel, self.estimate, lambda value: self.level(value) > level)
+        else:
+            found = floors(self.estimate)
+        new = [each for each in found if self.level(each) == level and not _is_launch_alone(each)]
+        return sorted(new, key=lambda bound: len(nodes([bound])))
 
     def _write_level(self, level: int) -> list[str]:
         """Write a level's knobs, checks and bound. Gives what must be declared before its loop."""
         lines = self.lines[level]
-        before_loop = []
+        before_loop: list[str] = []
+        unchecked = {met: what for met, what in self.checks.items() if self.level(met) == level and met != 1}
         chosen = [knob for knob in self.free if self.depths[knob.name] == level]
-        for knob in chosen:
+        for place, knob in enumerate(chosen):
             code = self.initialiser(self.choices[knob.name])
             lines.append(f"const double {self.names(knob.name)} = {code};")
-        if level and self._may_repeat(self.loops[level - 1], chosen):
-            name = self.names(chosen[0].name)
-            last = self.names(("last", name), camel(f"last_{name}"))
-            before_loop.append(f"double {last} = -1;")
-            lines += [f"if ({name} == {last}) {{", "    continue;", "}", f"{last} = {name};"]
-        skip = "continue" if level else "return"
-        for met, what in self.checks.items():
-            if self.level(met) == level and met != 1:
-                code = self.test(met).within(ATOM)
-                why = comment(f"Needs {what}.", margin=len(INDENT) * (level + 1)) if what else []
-                lines += [*why, f"if (!{code}) {{", f"    {skip};", "}"]
-        if level in self.bounds:
-            code = self.operand(self.bounds[level]).within(SUM)
-            lines += [f"if ({code} > best.cycles) {{", f"    {skip};  // too slow already", "}"]
+            if level and not place and self._may_repeat(self.loops[level - 1], chosen):
+                before_loop = self._skip_repeats(level, knob)
+            # Each check comes as early as it can, so that an illegal tiling costs little.
+            later = {each.name for each in chosen[place + 1 :]}
+            for met in [met for met in unchecked if later.isdisjoint(variables(met))]:
+                self._check(level, met, unchecked.pop(met))
+        for met, what in unchecked.items():
+            self._check(level, met, what)
+        for bound in self.bounds.get(level, ()):
+            code = self.operand(bound).within(SUM)
+            lines += [f"if ({code} > best.cycles) {{", f"    {_skip(level)};  // too slow already", "}"]
         return before_loop
+
+    def _check(self, level: int, met: Num, what: str) -> None:
+        code = self.test(met).within(ATOM)
+        why = comment(f"Needs {what}.", margin=len(INDENT) * (level + 1)) if what else []
+        self.lines[level] += [*why, f"if (!{code}) {{", f"    {_skip(level)};", "}"]
+
+    def _skip_repeats(self, level: int, knob: Knob) -> list[str]:
+        """Skip a step that gives the same candidates as the one before it. Gives what to declare before the loop."""
+        name = self.names(knob.name)
+        watched = {self.names(("last", name), camel(f"last_{name}")): name}
+        left = self.loops[level - 1].counter.left
+        if isinstance(left, Expr):  # the same value may come with more steps of the higher digits
+            watched[self.names(("left", name), camel(f"last_{name}_left"))] = self.operand(left).within(SUM)
+        same = " && ".join(f"{value} == {last}" for last, value in watched.items())
+        self.lines[level] += [f"if ({same}) {{", "    continue;", "}"]
+        self.lines[level] += [f"{last} = {value};" for last, value in watched.items()]
+        return [f"double {last} = -1;" for last in watched]
 
     def _may_repeat(self, loop: StepLoop, chosen: Sequence[Knob]) -> bool:
         """Whether neighbouring steps may give one value, and so the same candidates."""
@@ -176,7 +192,9 @@ class _Loops(Statements):
         variable = self.names(loop.variable)
         unless_stock = "STOCK ? 0 : " if self.stock and knob.stock is not None and knob.steps > 1 else ""
         if not loop.starts:
-            return [f"for (double {variable} = {unless_stock}{knob.steps - 1}; {variable} >= 0; --{variable}) {{"]
+            count = loop.counter.count
+            last = f"{self.operand(count).within(SUM)} - 1" if isinstance(count, Expr) else count - 1
+            return [f"for (double {variable} = {unless_stock}{last}; {variable} >= 0; --{variable}) {{"]
         run = self.names((knob.name, "run"), camel(f"{knob.name}_run"))
         starts = self.names((knob.name, "starts"), camel(f"{knob.name}_starts"))
         if not loop.outer:
@@ -201,6 +219,15 @@ class _Loops(Statements):
         if integers:
             condition += f" && AreExact({{{', '.join(integers)}}})"
         return [f"if ({condition}) {{", *indented(lines), "}"]
+
+
+def _skip(level: int) -> str:
+    return "continue" if level else "return"
+
+
+def _is_launch_alone(bound: Num) -> bool:
+    """Whether a bound is only a constant under some premise, which skips nothing."""
+    return isinstance(bound, Expr) and bound.op == "where" and not variables(*bound.args[1:])
 
 
 def _is_tabled(choice: Num, step: str) -> bool:
