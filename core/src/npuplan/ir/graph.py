@@ -264,7 +264,7 @@ def _pointwise(kind: str, *operands: Operand) -> Value:
     dtype = promotion.common_dtype(kind, tensor_dtypes, [each for each in data if not isinstance(each, Value)])
     inputs = [_stored(values[0])] if kind == "where" else []
     for each in data:
-        if type(each) is Scalar:
+        if isinstance(each, Scalar):
             inputs.append(_scalar(trace, each, dtype, is_divisor=kind == "div" and each is data[-1]))
         elif not isinstance(each, Value):
             inputs.append(_constant(trace, promotion.constant(kind, each, dtype, trace.is_formula), dtype))
