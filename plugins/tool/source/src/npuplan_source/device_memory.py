@@ -10,9 +10,11 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
+from npuplan.expr import align_up, ceil_div
 from npuplan.instruction import Array
 from npuplan.program import BLOCK_BYTES, Buffer
 from npuplan_sim.global_memory import GlobalStore
@@ -31,6 +33,10 @@ def name_on_line(source: str, pattern: re.Pattern[str], kind: str) -> str:
     found = pattern.search(source_lines.code_at(source))
     line = source.rpartition(":")[2]
     return found[1] if found else f"the {kind} of line {line}"
+
+
+def _padded(size: int, unit: int) -> int:
+    return cast(int, align_up(size, unit))  # which gives an expression only for an expression
 
 
 @dataclass(eq=False)
@@ -57,7 +63,7 @@ class Allocation:
 
     def store(self) -> GlobalStore:
         """A fresh record of accesses, for one launch. The kernel writes the allocation's own bytes."""
-        store = GlobalStore(self.buffer, self.data, self.size + -self.size % _WORD, self.address)
+        store = GlobalStore(self.buffer, self.data, _padded(self.size, _WORD), self.address)
         store.initialised = self.filled or bool(self.data.any())  # a raw pointer may have written it
         store.open_to_pointers = True
         return store
@@ -65,7 +71,7 @@ class Allocation:
 
 def _map(size: int) -> mmap.mmap:
     """Whole pages of zeros, which take no memory until they are written, and then a gap that cannot be touched."""
-    usable = size + -size % mmap.PAGESIZE
+    usable = _padded(size, mmap.PAGESIZE)
     try:
         pages = mmap.mmap(-1, usable + GAP_BYTES, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
     except (OSError, OverflowError):
@@ -86,10 +92,10 @@ class DeviceMemory:
         return iter(self._allocations.values())
 
     def allocate(self, size: int, source: str, name: str = "") -> Allocation:
-        room = size + -size % BLOCK_BYTES + BLOCK_BYTES
+        room = _padded(size, BLOCK_BYTES) + BLOCK_BYTES
         pages = _map(room)
         name = name or name_on_line(source, _ALLOCATED_NAME, "allocation")
-        buffer = Buffer(name, "workspace", "GM", "uint32", -(-size // _WORD), "GM", source=source)
+        buffer = Buffer(name, "workspace", "GM", "uint32", ceil_div(size, _WORD), "GM", source=source)
         allocation = Allocation(buffer, np.frombuffer(pages, np.uint8, room), size, pages)
         bisect.insort(self._starts, allocation.address)
         self._allocations[allocation.address] = allocation
