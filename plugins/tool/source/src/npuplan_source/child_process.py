@@ -1,6 +1,6 @@
-"""A child process with limits on its time and memory. Neither it nor what it starts outlives its parent.
+"""Child processes: one with limits on its time and memory, and a silent copy that answers one question.
 
-It is forked, so it starts at once, and with the parent's plugins and target.
+They are forked, so they start at once, and with the parent's plugins and target.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import gc
 import mmap
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import time
@@ -20,12 +21,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 # Our own choices, in seconds.
 POLL_INTERVAL = 0.02  # between looks at the limits
 GRACE = 2.0  # for a child that has passed a limit to note its line
 STDIN, STDOUT, STDERR = range(3)
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,52 @@ def leave(status: int) -> NoReturn:
     """End the child now, with what it has printed."""
     ctypes.CDLL(None).fflush(None)
     os._exit(status)
+
+
+def _fork() -> int:
+    with warnings.catch_warnings():
+        # Python warns of any other thread, such as numpy's idle ones. The child needs none of them.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return os.fork()
+
+
+def answer_of_copy(work: Callable[[], Answer]) -> Answer | None:
+    """What `work` returns in a silent copy of this process, or None if it fails or crashes there.
+
+    The copy stays in this process group, so the limits of a `Child` that makes it end it too.
+    """
+    reading, writing = os.pipe()
+    pid = _fork()
+    if pid == 0:
+        _answer_and_exit(work, writing)
+    os.close(writing)
+    with os.fdopen(reading, "rb") as answers:
+        answer = answers.read()
+    _, status = os.waitpid(pid, 0)
+    return None if status else pickle.loads(answer)
+
+
+def _answer_and_exit(work: Callable[[], object], answers: int) -> NoReturn:
+    status = 1
+    try:
+        _silence()
+        with os.fdopen(answers, "wb") as file:
+            pickle.dump(work(), file)
+        status = 0
+    finally:
+        os._exit(status)
+
+
+def _silence() -> None:
+    """From now on, this process prints nothing, and a crash leaves no record and no core file."""
+    import resource
+
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    for stream in (STDOUT, STDERR):
+        os.dup2(nowhere, stream)
+    for crash in (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT):
+        signal.signal(crash, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 def _die_with_parent(lifeline: int) -> None:
@@ -73,7 +122,10 @@ def _redirect(stdout: str) -> None:
 
 
 class Child:
-    """Runs `work` in a child, which may send objects to its parent. Use it in a `with`."""
+    """Runs `work` in a child, which may send objects to its parent. Use it in a `with`.
+
+    Neither the child nor what it starts outlives the parent.
+    """
 
     def __init__(self, work: Callable[[Connection], None], limits: Limits, stdout: str) -> None:
         self.limits = limits
@@ -84,10 +136,7 @@ class Child:
         # What is buffered now must come out first, and only once.
         sys.stdout.flush()
         ctypes.CDLL(None).fflush(None)
-        with warnings.catch_warnings():
-            # Python warns of any other thread, such as numpy's idle ones. The child needs none of them.
-            warnings.simplefilter("ignore", DeprecationWarning)
-            self._pid = os.fork()
+        self._pid = _fork()
         if self._pid == 0:
             self._be_child(work, to_parent, lifeline, stdout)
         to_parent.close()

@@ -6,18 +6,13 @@ writes stays uncomputed. The program is ended before anything can depend on that
 
 from __future__ import annotations
 
-import os
-import pickle
-import resource
-import signal
-import warnings
 from dataclasses import dataclass, replace
-from typing import NoReturn
 
 from npuplan import Error
 from npuplan.timing import Timing
 from npuplan_sim.results import counted
 from npuplan_source import recording
+from npuplan_source.child_process import answer_of_copy
 from npuplan_source.device_memory import Allocation
 from npuplan_source.launch import Launch
 from npuplan_source.results import LaunchReport
@@ -80,44 +75,15 @@ def _time_alone(report: LaunchReport) -> LaunchReport:
 
 
 def _record_in_child(launch: Launch, uncomputed: set[Allocation]) -> _Recording | None:
-    """None if the launch must be run in full. Whatever the kernel does in the child leaves no trace here."""
-    reading, writing = os.pipe()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # about other threads, which the child does not need
-        child = os.fork()
-    if not child:
-        _record_and_exit(launch, uncomputed, writing)
-    os.close(writing)
-    with os.fdopen(reading, "rb") as answers:
-        answer = answers.read()
-    _, status = os.waitpid(child, 0)
-    if status:
-        return None
-    recorded: _Recording | Error = pickle.loads(answer)
+    """None if the launch must be run in full.
+
+    In a copy of the process, the kernel leaves no trace: its prints would show uncomputed values, and its touch of
+    protected memory is no crash to report.
+    """
+    recorded = answer_of_copy(lambda: _recording_or_error(launch, uncomputed))
     if isinstance(recorded, Error):
         raise recorded
     return recorded
-
-
-def _record_and_exit(launch: Launch, uncomputed: set[Allocation], answers: int) -> NoReturn:
-    status = 1
-    try:
-        _silence()
-        with os.fdopen(answers, "wb") as file:
-            pickle.dump(_recording_or_error(launch, uncomputed), file)
-        status = 0
-    finally:
-        os._exit(status)
-
-
-def _silence() -> None:
-    """The kernel's prints would show uncomputed values, and a touch of protected memory is no crash to report."""
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    for stream in (1, 2):
-        os.dup2(nowhere, stream)
-    for crash in (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT):
-        signal.signal(crash, signal.SIG_DFL)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 def _recording_or_error(launch: Launch, uncomputed: set[Allocation]) -> _Recording | Error:
