@@ -218,3 +218,41 @@ def test_a_launch_that_a_fault_stops_has_no_time(square, time_only):
     assert launch.findings
     assert launch.time_us is None
     assert "fault" in launch.why_untimed
+
+
+TIMED_BY_EVENTS = """
+#include <stdio.h>
+#include "acl/acl.h"
+#include "kernel_operator.h"
+
+__schedmode__(1) __global__ __mix__(0, 1) void meet(int times)
+{
+    for (int i = 0; i < times; ++i) AscendC::SyncAll();
+}
+
+int main()
+{
+    aclrtEvent start, end;
+    aclrtCreateEvent(&start);
+    aclrtCreateEvent(&end);
+    float milliseconds = 0;
+    meet<<<2, nullptr, nullptr>>>(1);
+    aclrtRecordEvent(start, nullptr);
+    meet<<<2, nullptr, nullptr>>>(2);
+    meet<<<2, nullptr, nullptr>>>(3);
+    if (aclrtEventElapsedTime(&milliseconds, start, end) == ACL_SUCCESS) return 1;  // `end` is not recorded yet
+    aclrtRecordEvent(end, nullptr);
+    meet<<<2, nullptr, nullptr>>>(4);
+    const aclError status = aclrtEventElapsedTime(&milliseconds, start, end);
+    printf("%s %g", aclrtGetSocName(), milliseconds);
+    return status;
+}
+"""
+
+
+def test_events_time_the_launches_between_them(run_source, capfd):
+    result = run_source(TIMED_BY_EVENTS).result
+    assert result.ok, result
+    soc, milliseconds = capfd.readouterr().out.split()
+    assert soc == "Ascend910B2"
+    assert float(milliseconds) * 1000 == pytest.approx(sum(each.time_us for each in result.launches[1:3]), rel=1e-4)

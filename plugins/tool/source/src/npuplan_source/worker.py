@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import traceback
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from npuplan_source.messages import Message, Program
 from npuplan_source.planning import Planner
 
 FAILED, REFUSED = 1, 2  # exit statuses
+MICROSECONDS_PER_MILLISECOND = 1000
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class Host:
         self.acl_memory = AclMemory(job.target.soc.memories.get("GM"))
         self.memory = self.acl_memory.device
         self.last_launch: Launch | None = None
+        self.launch_times_us: list[float] = []  # NaN for a launch that has no time
+        self.soc_name = ctypes.create_string_buffer(os.fsencode(job.target.soc.name or ""))
         self.planner = Planner()
         self.program = Program(job.library, self._serve)
 
@@ -92,7 +96,7 @@ class Host:
         self._report(check, problem)
         leave(FAILED)
 
-    def _answer(self, message: Message) -> int | None:
+    def _answer(self, message: Message) -> float | None:
         args = message.args
         if message.name == "@host_reads":
             self.planner.host_reads(self.memory.find(args["address"]), message.source)
@@ -101,6 +105,12 @@ class Host:
             return self._memory_call(message)
         if message.name == "@chip":
             return chip_facts.answer(self.job.target, args["fact"])
+        if message.name == "@soc_name":
+            return ctypes.addressof(self.soc_name)
+        if message.name == "@launches":
+            return len(self.launch_times_us)
+        if message.name == "@elapsed":
+            return math.fsum(self.launch_times_us[args["first"] : args["last"]]) / MICROSECONDS_PER_MILLISECOND
         if message.name == "@scratch":
             return scratch.size_of(self.job.target, message)
         if message.name == "@launch":
@@ -133,6 +143,7 @@ class Host:
         launch.log.listener = self.parent.send  # so that a later crash loses no finding
         report = self.planner.launch(launch) if job.time_only else launch.run()
         self.parent.send(report)
+        self.launch_times_us.append(math.nan if report.time_us is None else report.time_us)
         if not report.completed:
             leave(FAILED)
         self._end_if_results_are_missing()

@@ -34,7 +34,12 @@ enum aclrtDevAttr {
 
 namespace npuplan {
 
-inline char aclHandle;  // stands for every stream, event and context
+inline char aclHandle;  // stands for every stream and context
+
+struct AclEvent {
+    static constexpr int64_t NOT_RECORDED = -1;
+    int64_t earlierLaunches = NOT_RECORDED;
+};
 
 template <typename T, typename Value>
 aclError Give(T* place, Value value)
@@ -98,11 +103,41 @@ inline aclError aclrtDestroyStream(aclrtStream) { return ACL_SUCCESS; }
 inline aclError aclrtDestroyStreamForce(aclrtStream) { return ACL_SUCCESS; }
 inline aclError aclrtSynchronizeStream(aclrtStream) { return ACL_SUCCESS; }
 inline aclError aclrtSynchronizeStreamWithTimeout(aclrtStream, int32_t) { return ACL_SUCCESS; }
-inline aclError aclrtCreateEvent(aclrtEvent* event) { return npuplan::Give(event, &npuplan::aclHandle); }
-inline aclError aclrtRecordEvent(aclrtEvent, aclrtStream) { return ACL_SUCCESS; }
+inline aclError aclrtCreateEvent(aclrtEvent* event) { return npuplan::Give(event, new npuplan::AclEvent); }
 inline aclError aclrtStreamWaitEvent(aclrtStream, aclrtEvent) { return ACL_SUCCESS; }
 inline aclError aclrtSynchronizeEvent(aclrtEvent) { return ACL_SUCCESS; }
-inline aclError aclrtDestroyEvent(aclrtEvent) { return ACL_SUCCESS; }
+
+inline aclError aclrtDestroyEvent(aclrtEvent event)
+{
+    delete static_cast<npuplan::AclEvent*>(event);
+    return ACL_SUCCESS;
+}
+
+inline aclError aclrtRecordEvent(aclrtEvent event, aclrtStream, NPUPLAN_AT)
+{
+    if (event == nullptr) {
+        return ACL_ERROR_INVALID_PARAM;
+    }
+    static_cast<npuplan::AclEvent*>(event)->earlierLaunches = npuplan::Message("@launches", at).Ask<int64_t>();
+    return ACL_SUCCESS;
+}
+
+// The predicted time of the launches between two events. It fails if one of them has no time.
+inline aclError aclrtEventElapsedTime(float* milliseconds, aclrtEvent start, aclrtEvent end, NPUPLAN_AT)
+{
+    if (start == nullptr || end == nullptr) {
+        return ACL_ERROR_INVALID_PARAM;
+    }
+    const int64_t first = static_cast<npuplan::AclEvent*>(start)->earlierLaunches;
+    const int64_t last = static_cast<npuplan::AclEvent*>(end)->earlierLaunches;
+    if (first == npuplan::AclEvent::NOT_RECORDED || last < first) {
+        return ACL_ERROR_INVALID_PARAM;
+    }
+    const float elapsed = npuplan::Message("@elapsed", at)("first", first)("last", last).Ask<float>();
+    return __builtin_isnan(elapsed) ? ACL_ERROR_INVALID_PARAM : npuplan::Give(milliseconds, elapsed);
+}
+
+inline const char* aclrtGetSocName(NPUPLAN_AT) { return npuplan::Message("@soc_name", at).Ask<const char*>(); }
 
 inline aclError aclrtGetDeviceInfo(uint32_t, aclrtDevAttr attribute, int64_t* value, NPUPLAN_AT)
 {
