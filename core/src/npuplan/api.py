@@ -8,7 +8,7 @@ from typing import Any
 
 from npuplan.errors import CostError, InputError
 from npuplan.ir.kernel import Kernel
-from npuplan.ir.tensor import Tensor, as_tensor
+from npuplan.ir.tensor import Tensor
 from npuplan.search.operator import Operator
 from npuplan.search.planner import Job
 from npuplan.search.result import Plan
@@ -16,7 +16,10 @@ from npuplan.target.resolve import Target, resolve_target
 
 
 def find_operator(op: Any, inputs: Any, target: Target, expr: str | None = None) -> tuple[Operator, list[Tensor]]:
-    """The operator and tensors meant. `op` is a name, an `Operator`, a function over tensors or a kernel."""
+    """The operator and tensors meant. `op` is a name, an `Operator`, a function over tensors or a kernel.
+
+    Absent inputs are not among the tensors; the operator knows their places.
+    """
     if isinstance(inputs, str) or hasattr(inputs, "dtype"):
         inputs = [inputs]
     if (op is None) == (expr is None):
@@ -29,7 +32,7 @@ def find_operator(op: Any, inputs: Any, target: Target, expr: str | None = None)
         from npuplan import formula  # on first use, to keep start-up short
 
         operator, inputs = formula.operator(expr if op is None else op, inputs)
-    return operator, [as_tensor(each) for each in inputs]
+    return operator.called_with(inputs)
 
 
 def _scheduled(plans: list[Plan], inputs: Any) -> list[Plan]:

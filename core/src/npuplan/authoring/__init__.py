@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -26,6 +27,7 @@ from npuplan.target.resolve import Target, resolve_target
 
 __all__ = ["Block", "Blocks", "Builder", "dtype_of", "plain", "refuse"]
 PIN_TO_CALLER = True
+Extents = Num | tuple[Num, ...]  # a count of elements, or a shape
 _LEAST = {"buffers": 1, "size": 1, "multiple": 1, "elements": 0}  # the smallest value of each of these parameters
 
 
@@ -132,6 +134,31 @@ class Builder(builder.Builder):
         self._packed[view.buffer] = dtype
         return view.reinterpret(dtype)
 
+    def _parameter(
+        self, name: str, kind: str, dtype: str, elements: Extents, bypass: Num, is_updated: bool = False
+    ) -> View:
+        shape = elements if isinstance(elements, tuple) else None
+        count = math.prod(elements) if isinstance(elements, tuple) else elements
+        declared: View = self.declare(name, kind, "GM", dtype, count, bypass=bypass)
+        self._buffers[-1] = replace(declared.buffer, shape=shape, is_updated=is_updated)
+        return replace(declared, buffer=self._buffers[-1])
+
+    @_checking
+    def input(self, name: str, dtype: str, elements: Extents, bypass: Num = 0) -> View:
+        """`elements` is a count or a shape, as for `output` and `inout`."""
+        return self._parameter(name, "input", dtype, elements, bypass)
+
+    @_checking
+    def output(self, name: str, dtype: str, elements: Extents, bypass: Num = 0) -> View:
+        return self._parameter(name, "output", dtype, elements, bypass)
+
+    @_checking
+    def inout(self, name: str, dtype: str, elements: Extents, bypass: Num = 0) -> View:
+        """A tensor that is updated in place: an input, and an output of the same name and memory."""
+        view = self._parameter(name, "input", dtype, elements, bypass, is_updated=True)
+        self._buffers.append(replace(view.buffer, kind="output", is_updated=False, updates=view.buffer))
+        return view
+
     def _handle(self, queue: Buffer, suffix: str) -> View:
         return super()._handle(queue, suffix).reinterpret(self._packed.get(queue, queue.dtype))
 
@@ -168,8 +195,6 @@ for _name in (
     "knob",
     "require",
     "sweeps",
-    "input",
-    "output",
     "workspace",
     "queue",
     "buf",

@@ -8,7 +8,9 @@ from npuplan.authoring.handles import describe, number, plain
 from npuplan.authoring.mistakes import dtype_of, refuse
 from npuplan.errors import unknown
 from npuplan.hardware.sync import FETCH, PIPES, event_fault
+from npuplan.ir.expr import Num
 from npuplan.ir.kernel import Buffer, View
+from npuplan.ir.tensor import MAX_RANK
 
 PIN_TO_CALLER = True
 _TENSORS = {"dst", "dst1", "indices", "src", "a", "b", "bits", "tmp", "byte_offsets", "tensor", "view", "bias"}
@@ -53,6 +55,16 @@ _WORDS = {
 }
 _ROUND_MODES = ("NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD")  # Ascend C's RoundMode, the mode of Cast
 _HAVE_A_SCALAR_FORM = ("Add", "Mul", "Max", "Min", "Compare")  # whose name ends in s
+_SHAPED = ("input", "output", "inout")  # they take a shape
+
+
+def _shape(call: str, extents: list[Any] | tuple[Any, ...]) -> tuple[Num, ...]:
+    if len(extents) > MAX_RANK:
+        refuse(f"rank {len(extents)} is above the limit of {MAX_RANK}; merge neighbouring axes")
+    shape = tuple(number(f"an extent of {call}'s shape", extent, whole=True) for extent in extents)
+    if any(isinstance(extent, int) and extent < 0 for extent in shape):
+        refuse(f"{call}'s shape has a negative extent; for one that varies, use k.size(name)")
+    return shape
 
 
 def _word(call: str, name: str, value: Any) -> str:
@@ -73,6 +85,8 @@ def checked(call: str, name: str, given: Any, vector: bool = False) -> Any:
         return _word(call, name, value)
     if name == "id" and call in ("SetFlag", "WaitFlag") and isinstance(value, str):
         return FETCH if value.lower() == FETCH else refuse(f"{what} is a number or {FETCH!r}, not {value!r:.40}")
+    if name == "elements" and call in _SHAPED and isinstance(value, list | tuple):
+        return _shape(call, value)
     if name == "dtype":
         return dtype_of(value)
     if name in _TENSORS and (call, name) != ("Select", "b"):

@@ -4,7 +4,6 @@ from typing import Any
 
 from npuplan.api import plan
 from npuplan.errors import InputError, UnsupportedError, unknown
-from npuplan.ir.tensor import as_tensor
 from npuplan.plugins.registry import default_registry
 from npuplan.search.operator import Operator
 from npuplan.search.routing import near_misses, route
@@ -20,8 +19,8 @@ def describe(operator: Operator, target: Target | None, language: str | None) ->
         raise InputError(unknown("language", language, LANGUAGES))
     example = operator.spec["examples"][0]
     registry = target.registry if target else default_registry()
-    tensors = [as_tensor(each) for each in example["inputs"]]
-    graph = operator.graph(tensors, operator.attributes(example.get("attrs", {})), registry)
+    called, tensors = operator.called_with(example["inputs"])
+    graph = called.graph(tensors, operator.attributes(example.get("attrs", {})), registry)
     paradigms = route(operator, graph, registry)
     missing = []
     if language is None:

@@ -6,12 +6,12 @@ It is what gets priced, simulated and emitted. `npuplan.ir.builder` writes it.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from npuplan.ir import dtypes
-from npuplan.ir.expr import Expr, Num, align_up, maximum, total, var
+from npuplan.ir.expr import Expr, Num, align_up, maximum, substitute, total, var
 
 BLOCK_BYTES = 32  # bytes: on-chip buffers start and end on a block
 BLOCK_IDX = var("block_idx")  # in a kernel for both kinds of core: the cube core's, on its vector cores too
@@ -30,11 +30,26 @@ class Buffer:
     address: Num = 0  # bytes, for a static tensor
     bypass: Num = 0  # GM: whether accesses skip L2
     source: str = ""  # file:line of its declaration
+    shape: tuple[Num, ...] | None = None  # of an input or an output, if its author gave one
+    is_updated: bool = False  # of an input: whether an output is this same memory
+    updates: Buffer | None = None  # of an output: the input whose memory it is. Calls name only that input.
+
+    @property
+    def extents(self) -> tuple[Num, ...]:
+        """The shape as it was declared; one axis if that was by a count."""
+        return (self.elements,) if self.shape is None else self.shape
 
     @property
     def bytes(self) -> Num:
         """One copy, padded to whole blocks."""
         return align_up(dtypes.nbytes(self.dtype, self.elements), BLOCK_BYTES)
+
+
+class Update(NamedTuple):
+    """An output that is an input, changed in place. Each is a place among the tensors of its kind."""
+
+    output: int
+    input: int
 
 
 @dataclass(frozen=True)
@@ -161,6 +176,32 @@ class Kernel:
     applies: Num = 1  # from the sizes alone: whether this schedule can serve them; never a guess at its speed
     stock: Num = 1  # from the sizes alone: whether the vendor's kernel follows this schedule
     sweeps: tuple[tuple[Buffer, Num, Num], ...] = ()  # (tensor, times it is read through, bytes between those times)
+    # (input, condition on the sizes): an output of its shape may be written over it, as no element is read after that
+    overwritable: tuple[tuple[Buffer, Num], ...] = ()
+
+    @property
+    def inputs(self) -> tuple[Buffer, ...]:
+        return tuple(buffer for buffer in self.buffers if buffer.kind == "input")
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return tuple(buffer for buffer in self.buffers if buffer.kind == "output")
+
+    def output_shapes(self, input_shapes: Sequence[tuple[Num, ...]], sizes: Mapping[str, Num]) -> list[tuple[Num, ...]]:
+        """An output that was declared by a count has the shape of the first input of that count, or else is flat."""
+        given = dict(zip(self.inputs, input_shapes, strict=True))
+        shapes = []
+        for output in self.outputs:
+            alike = [tensor for tensor in given if tensor.elements == output.elements]
+            if output.updates:
+                shapes.append(given[output.updates])
+            elif output.shape is not None:
+                shapes.append(tuple(substitute(extent, sizes) for extent in output.shape))
+            elif alike:
+                shapes.append(given[alike[0]])
+            else:
+                shapes.append((substitute(output.elements, sizes),))
+        return shapes
 
     @property
     def workspace(self) -> Num:

@@ -14,6 +14,7 @@ MAX_EXTENT = 2**40
 MAX_ELEMENTS = 2**48  # byte counts then stay exact in the float64 that the search uses
 UNKNOWN_EXTENT = -1
 UNKNOWN_RANK = (-2,)
+ABSENT = "-"  # in text, an optional input that is not given; in Python it is None
 _EXTENTS = re.compile(r"-?[0-9]{1,30}(?: *[xX\N{MULTIPLICATION SIGN}*,] *-?[0-9]{1,30})*")
 
 
@@ -34,8 +35,28 @@ class Tensor:
         return min(self.shape, default=0) < 0
 
 
+def is_absent(given: Any) -> bool:
+    return given is None or (isinstance(given, str) and given.strip() == ABSENT)
+
+
+def is_array(given: Any) -> bool:
+    """Whether an input has values, and not only a dtype and a shape."""
+    return hasattr(given, "__array__")
+
+
+def as_optional_tensor(given: Any) -> Tensor | None:
+    return None if is_absent(given) else as_tensor(given)
+
+
+def tensor_text(tensor: Tensor | None) -> str:
+    """An input as the command line takes it."""
+    return ABSENT if tensor is None else str(tensor)
+
+
 def as_tensor(given: Any) -> Tensor:
     """Parse and check one tensor. Unknown extents pass; callers that need sizes test `dynamic`."""
+    if is_absent(given):
+        raise InputError(f"only an operator's optional input can be absent ({ABSENT}); give a tensor, as float16:8x64")
     if isinstance(given, str):
         dtype, _, extents = given.replace("::", ".").partition(":")
         extents = extents.strip().strip("[]()")

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from npuplan.configs import config_error, load_json
 from npuplan.errors import ConfigError, Error, InputError, unknown
 from npuplan.ir import dtypes
-from npuplan.ir.graph import Graph, trace
-from npuplan.ir.tensor import Tensor
+from npuplan.ir.graph import Graph, Value, trace
+from npuplan.ir.kernel import Update
+from npuplan.ir.tensor import ABSENT, Tensor, as_tensor, is_absent
 from npuplan.plugins.blame import Blame
 from npuplan.search.paradigm import Paradigm
 
@@ -22,8 +23,10 @@ if TYPE_CHECKING:
     from npuplan.search.result import Plan
 
 Slots = Sequence[Tensor | None]
-Row = tuple[Sequence[Tensor], Mapping[str, Any]]
+T = TypeVar("T")
+Row = tuple[Slots, Mapping[str, Any]]
 MAX_INPUTS = 64  # of a variadic operator; our own limit
+_CACHED_CALL_FORMS = 256  # pairs of an operator and its absent inputs; our choice
 HAND_WRITTEN = "HandWritten"  # the paradigm of an operator that only wraps one kernel
 # A spec that is written in code may leave out what op.json must have. To be planned, it needs `_NEEDED_TO_PLAN`.
 _NEEDED_TO_PLAN = {"paradigms": ["Elementwise"], "inputs": [], "outputs": []}
@@ -36,7 +39,7 @@ class Operator:
     as float64. `read_row` turns a profile's input and output slots into inputs and attributes, and `sample`
     (rng, tensors, attributes) makes random inputs, where the defaults will not do. `paradigm` holds the
     operator's own hand-written kernels, if it has any. A formula's operator has `fusion_saving`, which gives
-    `Plan.fusion`.
+    `Plan.fusion`. `absent` has the places of the optional inputs that one call leaves out; see `called_with`.
     """
 
     spec: Mapping[str, Any]
@@ -46,6 +49,7 @@ class Operator:
     sample: Callable[..., Sequence[Any]] | None = None
     paradigm: Paradigm | None = None
     fusion_saving: Callable[[Plan], Mapping[str, Any]] | None = None
+    absent: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.spec, Mapping):
@@ -60,6 +64,57 @@ class Operator:
             for dtype in each.get("dtypes", ()):
                 if dtype not in dtypes.BITS:
                     raise InputError(unknown("dtype", dtype, dtypes.BITS))
+        self._check_updates()
+
+    def _check_updates(self) -> None:
+        names = [spec["name"] for spec in self.spec.get("inputs", ()) if not spec.get("variadic")]
+        updated = list(self._updated_names.values())
+        for name in updated:
+            if name not in names:
+                raise ConfigError(f"operator {self.name!r}: updates: {unknown('single input', name, names)}")
+            if updated.count(name) > 1:
+                raise ConfigError(f"operator {self.name!r}: two outputs update {name}; keep one")
+
+    @functools.cached_property
+    def _updated_names(self) -> dict[int, str]:
+        """By the place of an output, the input that it updates."""
+        return {i: spec["updates"] for i, spec in enumerate(self.spec.get("outputs", ())) if "updates" in spec}
+
+    def updates(self, graph: Graph) -> dict[int, int]:
+        """For each of the graph's outputs that updates an input in place, that input. Both are given by place."""
+        if not self._updated_names:
+            return {}
+        return dict(self._updates([graph.steps[i].attrs.name for i in graph.inputs], len(graph.outputs)))
+
+    def _updates(self, input_names: Sequence[str], output_count: int) -> list[Update]:
+        return [
+            Update(output, input_names.index(name))
+            for output, name in self._updated_names.items()
+            if output < output_count and name in input_names
+        ]
+
+    def called_with(self, inputs: Iterable[Any]) -> tuple[Operator, list[Tensor]]:
+        """The operator for a call whose inputs may have gaps (None or "-"), and the tensors that are present."""
+        given = list(inputs)
+        absent = tuple(place for place, each in enumerate(given) if is_absent(each))
+        operator = _with_absent(self, absent) if absent and absent != self.absent else self
+        return operator, [as_tensor(each) for each in given if not is_absent(each)]
+
+    def with_gaps(self, present: Iterable[T]) -> tuple[T | None, ...]:
+        """One item for each input that is present, with None put in for the absent ones."""
+        slots: list[T | None] = list(present)
+        for place in self.absent:
+            slots.insert(place, None)
+        return tuple(slots)
+
+    def input_specs(self, count: int) -> list[Mapping[str, Any]]:
+        """The entry in op.json of each of `count` present inputs. The last one serves all of a variadic input."""
+        places = [place for place in range(count + len(self.absent)) if place not in self.absent]
+        return [self._input_spec(place) for place in places]
+
+    def _input_spec(self, place: int) -> Mapping[str, Any]:
+        specs: Sequence[Mapping[str, Any]] = self.spec["inputs"]
+        return specs[min(place, len(specs) - 1)]
 
     @property
     def _is_ad_hoc(self) -> bool:
@@ -112,28 +167,64 @@ class Operator:
         for key in _NEEDED_TO_PLAN:
             if key not in self.spec:
                 raise ConfigError(f"operator {self.name!r}: its spec lacks {key!r}; give it as in op.json")
-        specs = self.spec["inputs"]
-        variadic = bool(specs) and specs[-1].get("variadic", False)
-        least = len([spec for spec in specs if not spec.get("optional")])
-        most = MAX_INPUTS if variadic else len(specs)
-        if not least <= len(tensors) <= most:
-            count = least if least == most else f"{least} to {most}"
-            names = ", ".join(spec["name"] for spec in specs)
-            noun = "input" if most == 1 else "inputs"
-            raise InputError(f"{self.name} takes {count} {noun} ({names}), not {len(tensors)}")
-        inputs = []
-        for i, tensor in enumerate(tensors):
-            spec = specs[min(i, len(specs) - 1)]
-            if tensor.dtype not in spec.get("dtypes", dtypes.BITS):
-                choices = ", ".join(spec["dtypes"])
-                raise InputError(f"{self.name}: {spec['name']} cannot be {tensor.dtype}; choose from: {choices}")
-            inputs.append((spec["name"] + (str(i) if spec.get("variadic") else ""), tensor.dtype, tensor.shape))
+        inputs = self._named_inputs(tensors)
         names_out = [spec["name"] for spec in self.spec["outputs"]]
-        build = functools.partial(self.build, **attributes)
+
+        def build(*values: Value) -> Any:
+            returned = self.build(*self.with_gaps(values), **attributes)
+            if self._updated_names:
+                self._check_updated([name for name, _, _ in inputs], values, returned)
+            return returned
+
         if self._is_ad_hoc:  # an exception in the caller's own function is theirs to catch
             return trace(build, inputs, names_out)
         with Blame(registry, "the build function of", self):
             return trace(build, inputs, names_out, operator=self.name)
+
+    def _check_updated(self, names: Sequence[str], values: Sequence[Value], returned: Any) -> None:
+        results = returned if isinstance(returned, tuple | list) else (returned,)
+        for update in self._updates(names, len(results)):
+            old = values[update.input]
+            new = results[update.output]
+            same_shape = len(old.shape) == len(new.shape) and all(map(old.agree, old.shape, new.shape))
+            if not same_shape or old.dtype != new.dtype:
+                raise InputError(
+                    f"{self.name} updates {names[update.input]} in place, so that input must have the result's "
+                    f"dtype and shape, {Tensor(new.dtype, new.shape)}, not {Tensor(old.dtype, old.shape)}"
+                )
+
+    def _named_inputs(self, tensors: Sequence[Tensor]) -> list[tuple[str, str, tuple[int, ...]]]:
+        """The name, dtype and shape of each input, checked against op.json."""
+        slots = self.with_gaps(tensors)
+        specs = self.spec["inputs"]
+        variadic = bool(specs) and specs[-1].get("variadic", False)
+        least = max((place + 1 for place, spec in enumerate(specs) if not spec.get("optional")), default=0)
+        most = MAX_INPUTS if variadic else len(specs)
+        if not least <= len(slots) <= most:
+            count = least if least == most else f"{least} to {most}"
+            names = ", ".join(spec["name"] for spec in specs)
+            noun = "input" if most == 1 else "inputs"
+            has_gaps = any(spec.get("optional") for spec in specs[:least])
+            fix = f"; write {ABSENT} for an optional one that is absent" if has_gaps else ""
+            raise InputError(f"{self.name} takes {count} {noun} ({names}), not {len(slots)}{fix}")
+        inputs = []
+        for i, tensor in enumerate(slots):
+            spec = self._input_spec(i)
+            if tensor is None:
+                if not spec.get("optional") or spec.get("variadic"):
+                    raise InputError(f"{self.name}: {spec['name']} cannot be absent; give a tensor for it")
+                continue
+            if tensor.dtype not in spec.get("dtypes", dtypes.BITS):
+                choices = ", ".join(spec["dtypes"])
+                raise InputError(f"{self.name}: {spec['name']} cannot be {tensor.dtype}; choose from: {choices}")
+            inputs.append((spec["name"] + (str(i) if spec.get("variadic") else ""), tensor.dtype, tensor.shape))
+        return inputs
+
+
+@functools.lru_cache(maxsize=_CACHED_CALL_FORMS)
+def _with_absent(operator: Operator, absent: tuple[int, ...]) -> Operator:
+    """Cached, as making an operator checks its spec."""
+    return replace(operator, absent=absent)
 
 
 def _attribute(name: str, spec: Mapping[str, Any], value: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from npuplan.configs import pairs_text
+from npuplan.ir.tensor import tensor_text
 from npuplan.search.timing_text import advice_lines, busy_lines, explain_bound, time_text
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def _tiling(plan: Plan) -> str:
 
 def plan_text(plan: Plan, ranked: Sequence[Plan] = ()) -> str:
     """The report of `plan`, and a line for each of the `ranked` plans."""
-    call = " ".join([plan.op, *map(str, plan.inputs), "->", *map(str, plan.outputs or ["nothing"])])
+    call = " ".join([plan.op, *map(tensor_text, plan.inputs), "->", *map(str, plan.outputs or ["nothing"])])
     if plan.why_untimed:
         return f"{call}\n  {'Tiling':<12}{_tiling(plan)}\n  {'Time':<12}unknown: {plan.why_untimed}"
     band = f" (80% band {plan.band_us[0]:,.2f} to {plan.band_us[1]:,.2f})" if plan.band_us else ""

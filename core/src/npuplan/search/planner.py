@@ -165,7 +165,7 @@ class Job:
         known = self.evidence
         plan = Plan(
             op=self.operator.name,
-            inputs=self.inputs,
+            inputs=self.operator.with_gaps(self.inputs),
             attrs=self.attrs,
             outputs=tuple(Tensor(self.graph.steps[i].dtype, self.graph.shapes[i]) for i in self.graph.outputs),
             soc=soc.name,

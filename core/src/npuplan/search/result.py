@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from npuplan.ir.printer import kernel_text
-from npuplan.ir.tensor import Tensor
+from npuplan.ir.tensor import Tensor, tensor_text
 from npuplan.plugins.tools import REPORT
 from npuplan.search import routing
 from npuplan.search.plan_text import plan_text
@@ -36,7 +36,7 @@ class Plan:
     """One tiling of one problem on one target, and its predicted time. `pipes` and `parts` are in cycles."""
 
     op: str
-    inputs: tuple[Tensor, ...]
+    inputs: tuple[Tensor | None, ...]  # None for an absent one
     attrs: Mapping[str, Any]
     outputs: tuple[Tensor, ...]
     soc: str | None
@@ -108,7 +108,7 @@ class Plan:
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, as `plan --json` prints it."""
-        tensors = {"inputs": [*map(str, self.inputs)], "outputs": [*map(str, self.outputs)]}
+        tensors = {"inputs": [*map(tensor_text, self.inputs)], "outputs": [*map(str, self.outputs)]}
         return {"format_version": 1, **self.__getstate__(), **tensors, "notes": list(self.notes)}
 
     def __str__(self) -> str:

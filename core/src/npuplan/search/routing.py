@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from npuplan.errors import UnsupportedError
 from npuplan.ir.graph import Graph
+from npuplan.ir.kernel import Update
 from npuplan.plugins.blame import Blame
 from npuplan.plugins.registry import Registry
 from npuplan.search.paradigm import Paradigm, Problem
@@ -48,13 +49,22 @@ def _normalise(paradigm: Paradigm, operator: Operator, graph: Graph, registry: R
         return None if problem is None else Problem(*problem)
 
 
+def _for_updates(paradigm: Paradigm, operator: Operator, graph: Graph) -> Paradigm:
+    updates = operator.updates(graph)
+    if not updates:
+        return paradigm
+    from npuplan.search.in_place import in_place  # on first use, to keep start-up short
+
+    return in_place(paradigm, tuple(map(Update._make, updates.items())), paradigm is operator.paradigm)
+
+
 def choose(operator: Operator, graph: Graph, registry: Registry) -> tuple[Paradigm, Problem]:
     """The paradigm that schedules `graph`: the operator's own kernels, or the first on its route that can."""
     paradigms = [operator.paradigm] if operator.paradigm else route(operator, graph, registry)
     for paradigm in paradigms:
         problem = _normalise(paradigm, operator, graph, registry)
         if problem is not None:
-            return paradigm, problem
+            return _for_updates(paradigm, operator, graph), problem
     steps = ", ".join(sorted({step.kind for step in graph.steps} - {"input", "const"}))
     tried = ", ".join(paradigm.name for paradigm in paradigms)
     fix = " ".join(near_misses(operator, registry)) or "split it, or check its labels"

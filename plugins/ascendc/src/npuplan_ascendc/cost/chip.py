@@ -58,6 +58,13 @@ def _traffic(kernel: Kernel, target: Target, span: Span) -> chip_level.Traffic:
             if tensor.kind == kind and way == direction
         )
 
+    # Of an input that is both read and written, the smaller part is taken to lie within the larger.
+    updated = total(
+        where(tensor.bypass, 0, minimum(written, moved[tensor, READ], tensor.bytes))
+        for (tensor, way), written in moved.items()
+        if tensor.kind == "input" and way == WRITE and (tensor, READ) in moved
+    )
+
     def bypassing(direction: bool) -> Num:
         return total(where(tensor.bypass, size, 0) for (tensor, way), size in moved.items() if way == direction)
 
@@ -72,7 +79,12 @@ def _traffic(kernel: Kernel, target: Target, span: Span) -> chip_level.Traffic:
             (times - 1) * tensor.bytes * chip_level.lost_share(target, distance)
             for tensor, times, distance in kernel.sweeps
         ),
-        footprint=chip_level.Footprint(cached("input", READ), cached("output", WRITE), cached("workspace", WRITE)),
+        footprint=chip_level.Footprint(
+            inputs=cached("input", READ),
+            outputs=cached("output", WRITE) + cached("input", WRITE),
+            scratch=cached("workspace", WRITE),
+            updated=updated,
+        ),
     )
 
 

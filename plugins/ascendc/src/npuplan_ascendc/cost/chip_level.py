@@ -25,6 +25,11 @@ class Footprint(NamedTuple):
     inputs: Num
     outputs: Num
     scratch: Num  # written, and then read
+    updated: Num = 0  # read and then written in place, so among both `inputs` and `outputs`
+
+    @property
+    def distinct(self) -> Num:
+        return self.inputs + self.outputs + self.scratch - self.updated
 
 
 class Traffic(NamedTuple):
@@ -99,8 +104,8 @@ class _Misses(NamedTuple):
 
 def _misses(target: Target, shape: Shape, traffic: Traffic, evicted: Num) -> _Misses:
     """`evicted` is the share of a warm kernel's data that L2 has lost."""
-    inputs, outputs, scratch = traffic.footprint
-    footprint = inputs + outputs + scratch
+    inputs, outputs, scratch, _ = traffic.footprint
+    footprint = traffic.footprint.distinct
     if shape.warm:  # in a running model, each line brought in pushes out one that an earlier kernel wrote
         evicted *= lost_share(target, inputs, "l2_kept_share")
         missing = spilled = evicted + (1 - evicted) * lost_share(target, footprint)

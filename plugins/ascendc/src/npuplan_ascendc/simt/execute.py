@@ -246,8 +246,11 @@ class _Block:
 
 
 def _is_cached(storage: Storage) -> TypeGuard[Tensor]:
-    """Whether to follow the storage through the data cache. Inputs are taken not to change."""
-    return isinstance(storage, Tensor) and storage.view.buffer.kind in ("output", "workspace")
+    """Whether to follow the storage through the data cache. An input is taken not to change, unless it is updated."""
+    if not isinstance(storage, Tensor):
+        return False
+    buffer = storage.view.buffer
+    return buffer.is_updated or buffer.kind in ("output", "workspace")
 
 
 def _atomically(kind: str, storage: Storage, index: Array, operands: list[Array]) -> Array:

@@ -20,6 +20,7 @@ import npuplan
 from npuplan import Operator, Plan, Tensor, dtypes
 from npuplan.expr import substitute
 from npuplan.registry import Plugin, default_registry
+from npuplan.tensor import tensor_text
 from npuplan_conformance.simulator import SIMULATOR
 
 
@@ -103,18 +104,17 @@ def check_operator(operator: Operator, soc: str, npu_arch: str, rounds: int = 1)
 def _reshaped(plan: Plan, attrs: Any, rng: random.Random) -> Plan:
     """The same call with other extents and another dtype; what was equal stays equal."""
     operator = plan.job.operator
-    for attempt in range(40 if plan.inputs else 0):
-        extents = sorted({n for tensor in plan.inputs for n in tensor.shape if n > 1 and rng.random() > attempt / 40})
+    present = plan.job.inputs
+    for attempt in range(40 if present else 0):
+        extents = sorted({n for tensor in present for n in tensor.shape if n > 1 and rng.random() > attempt / 40})
         new = {n: rng.choice([rng.randint(1, n), rng.randint(n, n + n // 2), -(-n // 32) * 32]) for n in extents}
-        old = plan.inputs[0].dtype
-        dtype = rng.choice(operator.spec["inputs"][0].get("dtypes", [old]))
-        inputs = [
-            Tensor(dtype if t.dtype == old else t.dtype, tuple(new.get(n, n) for n in t.shape)) for t in plan.inputs
-        ]
-        if sum(t.elements for t in inputs) <= 4 * sum(t.elements for t in plan.inputs) + 4096:
+        old = present[0].dtype
+        dtype = rng.choice(operator.input_specs(len(present))[0].get("dtypes", [old]))
+        inputs = [Tensor(dtype if t.dtype == old else t.dtype, tuple(new.get(n, n) for n in t.shape)) for t in present]
+        if sum(t.elements for t in inputs) <= 4 * sum(t.elements for t in present) + 4096:
             with suppress(npuplan.InputError, npuplan.UnsupportedError):
                 dtypes.numpy_dtype(dtype)  # refuses one that cannot be simulated
-                return npuplan.plan(operator, inputs, attrs=attrs, target=plan.job.target)
+                return npuplan.plan(operator, operator.with_gaps(inputs), attrs=attrs, target=plan.job.target)
     return plan
 
 
@@ -132,9 +132,8 @@ def _retiled(plan: Plan, rng: random.Random) -> Plan:
 
 
 def _check_plan(plan: Plan, simulate: bool = True) -> None:
-    call = (
-        f"{plan.op} {' '.join(map(str, plan.inputs))} {dict(plan.attrs)} on {plan.soc}, {plan.schedule} {plan.tiling}"
-    )
+    inputs = " ".join(map(tensor_text, plan.inputs))
+    call = f"{plan.op} {inputs} {dict(plan.attrs)} on {plan.soc}, {plan.schedule} {plan.tiling}"
     assert 0 < plan.cycles < math.inf, call
     assert all(memory["used"] <= memory["capacity"] for memory in plan.buffers.values()), call
     if simulate and SIMULATOR.is_installed():

@@ -14,6 +14,7 @@ from npuplan.errors import Error, PluginError, TargetError
 from npuplan.planning import weakest
 from npuplan.registry import Registry, default_registry
 from npuplan.target import get_platform_target
+from npuplan.tensor import tensor_text
 from npuplan_profile import chips
 from npuplan_profile.findings import Analysis, Finding, Projection
 from npuplan_profile.reader import Kernel, Profile, Progress, read_profile
@@ -202,7 +203,7 @@ def _planned(finding: Finding, run: Run, target: Target) -> Finding:
     return replace(
         finding,
         op=run.op,
-        inputs=tuple(map(str, run.inputs)),
+        inputs=tuple(map(tensor_text, run.inputs)),
         attrs=run.attrs,
         assumed=run.assumed,
         bound=stock.bound,

@@ -9,10 +9,11 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from npuplan import Operator
 from npuplan.configs import pairs_text
 from npuplan.errors import Error, InputError, UnsupportedError, unknown
 from npuplan.registry import Registry, default_registry
-from npuplan.tensor import Tensor, as_tensor
+from npuplan.tensor import Tensor, as_optional_tensor, as_tensor
 from npuplan_profile.reader import MARKS, Kernel, find_files, read_profile
 from npuplan_profile.sheet import is_blank, open_sheet
 from npuplan_profile.table import Entry, read_table
@@ -28,7 +29,7 @@ class Run:
     """The arguments of `npuplan.plan(..., stock=True)`, and the time that the stock kernel took."""
 
     op: str
-    inputs: tuple[Tensor, ...]
+    inputs: tuple[Tensor | None, ...]
     attrs: Mapping[str, Any] = field(hash=False)
     duration_us: float  # of a profile's calls, the median
     cache: str = "warm"
@@ -69,6 +70,15 @@ def _usual_name(spelling: str) -> str:
     return _MINDSPORE_NAMES.get(name, name)
 
 
+def _recorded_inputs(operator: Operator, recorded: list[Tensor | None]) -> list[Tensor | None]:
+    """A row's tensors. An empty slot stays only where an optional input is absent and a later one is present."""
+    optional = {place for place, spec in enumerate(operator.spec["inputs"]) if spec.get("optional")}
+    inputs = [tensor for place, tensor in enumerate(recorded) if tensor or place in optional]
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    return inputs
+
+
 def interpret(kernel: Kernel, registry: Registry, clock_mhz: float | None = None) -> Run:
     """The call that a kernel's operator reads in its row. Raises `Error`, with the reason, if there is none."""
     if not registry.has(f"op.{kernel.type}"):
@@ -78,9 +88,10 @@ def interpret(kernel: Kernel, registry: Registry, clock_mhz: float | None = None
     ins = slots(kernel.input_shapes, kernel.input_dtypes, kernel.input_formats, assumed)
     outs = slots(kernel.output_shapes, kernel.output_dtypes, kernel.output_formats, [])
     try:
-        inputs, given = operator.read_row(ins, outs) if operator.read_row else ([t for t in ins if t], {})
+        inputs, given = operator.read_row(ins, outs) if operator.read_row else (_recorded_inputs(operator, ins), {})
         attrs = operator.attributes(given)
-        graph = operator.graph(inputs, attrs)
+        called, present = operator.called_with(inputs)
+        graph = called.graph(present, attrs)
         made = [Tensor(graph.steps[i].dtype, graph.shapes[i]) for i in graph.outputs]
     except Error:
         raise
@@ -130,7 +141,7 @@ def _run(entry: Entry, count: int) -> Run:
             raise InputError(unknown("cache state", entry.cache, ("cold", "warm")))
         if isinstance(entry.attrs, str):
             raise InputError(f'attrs must be a JSON object, such as {{"axis": 1}}, not {entry.attrs!r:.60}')
-        inputs = tuple(map(as_tensor, entry.inputs))
+        inputs = tuple(map(as_optional_tensor, entry.inputs))
     except Error as error:
         raise InputError(f"{entry.place}: {error}") from None
     return Run(entry.op, inputs, entry.attrs, entry.duration_us, entry.cache or "cold", entry.soc, source=entry.source)

@@ -12,6 +12,7 @@ from npuplan.errors import InputError
 from npuplan.files import PathLike
 from npuplan.operator import Operator
 from npuplan.registry import Registry, default_registry
+from npuplan.tensor import ABSENT
 from npuplan_scaffold.project import Project, assemble, checked, distribution_name, render
 from npuplan_scaffold.prototype import IDENTIFIER, Attribute, Parameter, Prototype, read_prototype
 
@@ -57,12 +58,13 @@ def new_op(name: str, *, prototype: PathLike | None = None, registry: Registry |
     notes: list[str] = []
     columns = _columns(signature, notes)
     inputs = _inputs(signature.inputs, columns, notes)
-    outputs = _outputs(signature, notes)
+    outputs = _outputs(signature, columns, notes)
     attrs = _attributes(signature.attributes, notes)
-    required = len([each for each in inputs if not each.get("optional")])
+    required = [i for i, each in enumerate(inputs) if not each.get("optional")]
     example = next((column for dtype in _FLOATS for column in columns if column[0] == dtype), columns[0])
     needed = [each for each in signature.attributes if each.name in attrs and "default" not in attrs[each.name]]
     given = {each.name: _ATTRIBUTES[each.type].example for each in needed}
+    example_inputs = [f"{example[i]}:37x1003" if i in required else ABSENT for i in range(required[-1] + 1)]
     spec = {
         "format_version": 1,
         "name": name,
@@ -71,7 +73,7 @@ def new_op(name: str, *, prototype: PathLike | None = None, registry: Registry |
         "inputs": inputs,
         "outputs": outputs,
         **({"attrs": attrs} if attrs else {}),
-        "examples": [{"inputs": [f"{d}:37x1003" for d in example[:required]], **({"attrs": given} if given else {})}],
+        "examples": [{"inputs": example_inputs, **({"attrs": given} if given else {})}],
     }
     try:
         Operator(load_json(spec, "op"), print, print).attributes(given)
@@ -80,7 +82,7 @@ def new_op(name: str, *, prototype: PathLike | None = None, registry: Registry |
     package = distribution.replace("-", "_")
     todo = "write build and golden in" if prototype else "declare yours in op.json, and write build and golden in"
     notes.insert(0, f"It adds up its {len(inputs)} inputs for now: {todo} src/{package}/__init__.py.")
-    table = {column[:required]: column[len(inputs) :] for column in reversed(columns)}
+    table = {tuple(column[i] for i in required): column[len(inputs) :] for column in reversed(columns)}
     return assemble(
         distribution,
         f"op.{name}",
@@ -116,11 +118,11 @@ def _columns(signature: Prototype, notes: list[str]) -> list[tuple[str, ...]]:
 
 
 def _inputs(given: Sequence[Parameter], columns: list[tuple[str, ...]], notes: list[str]) -> list[dict[str, Any]]:
-    """Inputs are passed by position, so only the last ones can be optional or dynamic."""
+    """Inputs are passed by position, so only the last one can be dynamic. The placeholder needs the first."""
     inputs = []
     for i, tensor in enumerate(given):
         entry: dict[str, Any] = {"name": tensor.name, "dtypes": list(dict.fromkeys(column[i] for column in columns))}
-        if tensor.kind == "optional" and i and all(later.kind == "optional" for later in given[i:]):
+        if tensor.kind == "optional" and i:
             entry["optional"] = True
         elif tensor.kind == "dynamic" and i == len(given) - 1:
             entry["variadic"] = True
@@ -130,18 +132,26 @@ def _inputs(given: Sequence[Parameter], columns: list[tuple[str, ...]], notes: l
     return inputs
 
 
-def _outputs(signature: Prototype, notes: list[str]) -> list[dict[str, Any]]:
-    inputs = {tensor.name for tensor in signature.inputs}
-    outputs: list[str] = []
-    for tensor in signature.outputs:
-        name = tensor.name
-        if name in inputs:
-            name = _unique(name[:56], {*inputs, *outputs, *(each.name for each in signature.outputs)}, "_out")
-            notes.append(f"The output {tensor.name} is a tensor of its own here, named {name}.")
+def _outputs(signature: Prototype, columns: list[tuple[str, ...]], notes: list[str]) -> list[dict[str, Any]]:
+    """In a prototype, an output with the name of an input is that input, updated in place."""
+    input_places = {tensor.name: place for place, tensor in enumerate(signature.inputs)}
+    taken = {*input_places, *(each.name for each in signature.outputs)}
+    outputs = []
+    for place, tensor in enumerate(signature.outputs, len(signature.inputs)):
+        entry = {"name": tensor.name}
+        twin = input_places.get(tensor.name)
+        if twin is not None:
+            same_dtype = all(column[twin] == column[place] for column in columns)
+            if same_dtype and signature.inputs[twin].kind == "required":
+                entry["updates"] = tensor.name
+            else:
+                entry["name"] = _unique(tensor.name[:56], taken, "_out")
+                taken.add(entry["name"])
+                notes.append(f"The output {tensor.name} is a tensor of its own here, named {entry['name']}.")
         if tensor.kind != "required":
             notes.append(f"The {tensor.kind} output {tensor.name} is one required tensor here.")
-        outputs.append(name)
-    return [{"name": name} for name in outputs]
+        outputs.append(entry)
+    return outputs
 
 
 def _attributes(given: Sequence[Attribute], notes: list[str]) -> dict[str, dict[str, Any]]:
@@ -167,11 +177,12 @@ def _source(
     taken = {*_RESERVED, *attrs}
     parameters = []  # {0} stands for the type of a tensor, which differs between build and golden
     operands = []
-    for entry in inputs:
+    for place, entry in enumerate(inputs):
         variable = _unique(entry["name"], taken, "_")
         taken.add(variable)
         if entry.get("optional"):
-            parameters.append(f"{variable}: {{0}} | None = None")
+            may_be_left_out = all(later.get("optional") for later in inputs[place:])
+            parameters.append(f"{variable}: {{0}} | None" + (" = None" if may_be_left_out else ""))
         elif entry.get("variadic"):
             parameters.append(f"*{variable}: {{0}}")
             operands.append(f"{variable}[0]")

@@ -84,11 +84,15 @@ class GlobalTensors:
         new_buffers = [buffer for buffer in declared if buffer not in arrays]
         limits.require(sum(limits.tensor_bytes(buffer.dtype, self.elements[buffer]) for buffer in new_buffers))
 
-        written = _written_buffers(kernel, target)
+        self.kernel = kernel
+        # An updated input is copied even if no call writes it, so that the output is never the caller's own array.
+        written = _written_buffers(kernel, target) | {buffer for buffer in declared if buffer.is_updated}
         self.stores: dict[Buffer, GlobalStore] = {}
         self.refs: dict[Buffer, Ref] = {}
         address = 0
         for buffer in declared:
+            if buffer.updates:
+                continue
             size = dtypes.nbytes(buffer.dtype, self.elements[buffer])
             if target.arch.facts.copy_pad:
                 writable = readable = size
@@ -97,6 +101,7 @@ class GlobalTensors:
                 writable = _round_up(size, BLOCK_BYTES)
                 readable = writable + BLOCK_BYTES
             if buffer in arrays:
+                _check_shape(buffer, arrays[buffer], number)
                 data = _input_bytes(buffer, arrays[buffer], self.elements[buffer])
                 if readable > size:
                     data = np.pad(data, (0, readable - size), constant_values=GARBAGE)
@@ -111,7 +116,7 @@ class GlobalTensors:
 
     def arrays(self, kind: str) -> tuple[Array, ...]:
         """The flat contents of each "input", or of each "output"."""
-        return tuple(self._array(buffer) for buffer in self.stores if buffer.kind == kind)
+        return tuple(self._array(buffer.updates or buffer) for buffer in self.kernel.buffers if buffer.kind == kind)
 
     def _array(self, buffer: Buffer) -> Array:
         store = self.stores[buffer]
@@ -127,6 +132,14 @@ def _inputs_by_buffer(kernel_name: str, declared: Sequence[Buffer], inputs: Sequ
         names = ", ".join(buffer.name for buffer in wanted)
         raise InputError(f"{kernel_name} takes {len(wanted)} inputs ({names}), not {len(inputs)}")
     return dict(zip(wanted, inputs, strict=True))
+
+
+def _check_shape(buffer: Buffer, array: Array, number: Evaluator) -> None:
+    if buffer.shape is None:
+        return
+    shape = tuple(map(number, buffer.shape))
+    if array.shape != shape:
+        raise InputError(f"{buffer.name} takes the shape {shape}, not {array.shape}")
 
 
 def _input_bytes(buffer: Buffer, array: Array, elements: int) -> Array:

@@ -34,7 +34,7 @@ class _Writer:
         self.emit(1, f"{self.define('block_idx')} = core.index")
         self.emit(1, f"{self.define('sub_block_idx')} = max(core.member - 1, 0)")
         for buffer in kernel.buffers:
-            if buffer.kind != "reserved":
+            if buffer.kind != "reserved" and not buffer.updates:
                 self.emit(1, f"{self.define(buffer.name)} = core.handles[{self.keep(buffer)}]")
 
     def emit(self, depth: int, line: str) -> None:

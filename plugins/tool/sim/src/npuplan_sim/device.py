@@ -9,7 +9,7 @@ from typing import Any
 from npuplan import InputError, Plan, Target, TargetError, UnsupportedError, resolve_target
 from npuplan.instruction import Array
 from npuplan.program import Kernel
-from npuplan_sim.arguments import checked_values
+from npuplan_sim.arguments import checked_values, evaluator
 from npuplan_sim.inputs import as_array, auto_sync_on, listed
 from npuplan_sim.launch import Launch
 from npuplan_sim.results import Result
@@ -55,7 +55,7 @@ class Device:
         *,
         auto_sync: bool | str = True,
     ) -> Result:
-        """Check one kernel, with no golden. A `Kernel` takes sizes and knobs in `values`; its outputs are flat.
+        """Check one kernel, with no golden. A `Kernel` takes sizes and knobs in `values`.
 
         `auto_sync` says whether the kernel is built with the compiler's `--cce-auto-sync` on.
         """
@@ -63,10 +63,19 @@ class Device:
         if not isinstance(kernel, Kernel | Plan):
             raise InputError(f"launch takes a Plan, or the Kernel that a builder's finish() gives, not {kernel!r:.40}")
         if isinstance(kernel, Plan):
-            arrays = [as_array(each) for each in listed(inputs, kernel.kernel)]
+            arrays = [as_array(each) for each in listed(inputs, kernel.kernel) if each is not None]
             return self._launch_plan(kernel, arrays, auto_sync)
         arrays = [as_array(each) for each in listed(inputs, kernel)]
-        return self._launch(kernel, arrays, checked_values(kernel, values), auto_sync)
+        return self._launch_kernel(kernel, arrays, checked_values(kernel, values), auto_sync)
+
+    def _launch_kernel(
+        self, kernel: Kernel, arrays: Sequence[Array], values: Mapping[str, float], auto_sync: bool
+    ) -> Result:
+        result = self._launch(kernel, arrays, values, auto_sync)
+        shapes = kernel.output_shapes([array.shape for array in arrays], values)
+        number = evaluator(kernel, values)
+        pairs = zip(result.outputs, shapes, strict=True)
+        return replace(result, outputs=tuple(flat.reshape([*map(number, shape)]) for flat, shape in pairs))
 
     def _launch(self, kernel: Kernel, arrays: Sequence[Array], values: Mapping[str, float], auto_sync: bool) -> Result:
         if kernel.npu_arch != self.target.arch.npu_arch:
@@ -79,7 +88,7 @@ class Device:
         return replace(result, inputs=inputs_after)
 
     def _launch_plan(self, plan: Plan, arrays: Sequence[Array], auto_sync: bool) -> Result:
-        for tensor, array in zip(plan.inputs, arrays, strict=False):
+        for tensor, array in zip(plan.job.inputs, arrays, strict=False):
             if (array.dtype, array.shape) != (numpy_dtype(tensor.dtype), tensor.shape):
                 raise InputError(f"the plan is for {tensor}, not for an array of {array.dtype} and shape {array.shape}")
         result = self._launch(plan.kernel, arrays, plan.values, auto_sync)

@@ -25,6 +25,14 @@ def widened(array: Array) -> Array:
     return array if array.dtype.kind in "iubc" else array.astype(np.float64)
 
 
+def _own_copy(array: Array | None) -> Array | None:
+    """A golden may change its arguments, as one for an update in place is apt to. Nothing else must see that."""
+    if array is None:
+        return None
+    wide = widened(array)
+    return wide.copy() if wide is array else wide
+
+
 def takes(golden: Callable[..., Any], keyword: str) -> bool:
     try:
         return keyword in inspect.signature(golden).parameters
@@ -34,7 +42,7 @@ def takes(golden: Callable[..., Any], keyword: str) -> bool:
 
 def expected_of(
     golden: Callable[..., Any],
-    arrays: Sequence[Array],
+    arrays: Sequence[Array | None],
     attrs: Mapping[str, Any],
     owner: Owner,
     registry: Registry | None,
@@ -48,7 +56,7 @@ def expected_of(
     except ValueError:  # a ufunc has no signature
         pass
     with Blame(registry, "the golden of", owner), np.errstate(all="ignore"):
-        values = golden(*map(widened, arrays), **attrs)
+        values = golden(*map(_own_copy, arrays), **attrs)
         if values is None:
             return ()
         return tuple(map(np.asarray, values if isinstance(values, tuple) else (values,)))

@@ -52,7 +52,7 @@ class Graph:
     def add(
         self,
         op: str | Operator,
-        *inputs: Node | Edge,
+        *inputs: Node | Edge | None,
         attrs: Mapping[str, Any] | None = None,
         after: Node | Iterable[Node] = (),
         tiling: Mapping[str, Any] | None = None,
@@ -67,7 +67,7 @@ class Graph:
         controls = (after,) if isinstance(after, Node | Edge) else after
         earlier = tuple(self._edge(each).node for each in controls)
         name = name or f"{op if isinstance(op, str) else op.name}_{len(self.nodes)}"
-        edges = tuple(map(self._edge, inputs))
+        edges = tuple(None if each is None else self._edge(each) for each in inputs)
         return self._enter(Node(name, source(), op, edges, earlier, dict(attrs or {}), dict(tiling or {})))
 
     def output(self, *unnamed: Node | Edge, **results: Node | Edge) -> None:

@@ -20,12 +20,17 @@ class Node:
     name: str
     source: str = field(repr=False)
     op: str | Operator | None = None
-    inputs: tuple[Edge, ...] = field(default=(), repr=False)
+    operands: tuple[Edge | None, ...] = field(default=(), repr=False)  # None for an absent input
     after: tuple[Node, ...] = field(default=(), repr=False)
     attrs: Mapping[str, Any] = field(default_factory=dict)
     tiling: Mapping[str, Any] = field(default_factory=dict)
 
     __iter__ = None  # the number of outputs is known only once the graph is compiled
+
+    @property
+    def inputs(self) -> tuple[Edge, ...]:
+        """The operands that are present."""
+        return tuple(edge for edge in self.operands if edge is not None)
 
     def __getitem__(self, index: int) -> Edge:
         return Edge(self, index)
@@ -59,6 +64,7 @@ def _output_shape(graph: Graph, place: int) -> tuple[int, ...]:
 class Inference(NamedTuple):
     outputs: list[Tensor]
     symbolic_inputs: list[Tensor]  # that the operator accepts
+    updates: Mapping[int, int]  # as `Operator.updates` gives them
 
 
 def infer(operator: Operator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> Inference:
@@ -88,4 +94,4 @@ def infer(operator: Operator, tensors: Sequence[Tensor], attrs: Mapping[str, Any
         shapes = {_output_shape(graph, place) for graph in graphs}
         shape = shapes.pop() if len(shapes) == 1 else UNKNOWN_RANK
         outputs.append(Tensor(first.steps[step].dtype, shape))
-    return Inference(outputs, accepted[0])
+    return Inference(outputs, accepted[0], operator.updates(first))

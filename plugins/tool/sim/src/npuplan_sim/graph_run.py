@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +14,9 @@ from npuplan.planning import Job
 from npuplan.tensor import UNKNOWN_EXTENT, UNKNOWN_RANK, as_tensor
 from npuplan_sim.device import Device
 from npuplan_sim.graph_nodes import Edge, Node, infer
+from npuplan_sim.graph_order import Order
 from npuplan_sim.inputs import as_array, auto_sync_on, has_data
-from npuplan_sim.plan_run import flag_calls, launch_node
+from npuplan_sim.plan_run import launch_node
 from npuplan_sim.reference import Reference
 from npuplan_sim.results import FAILED, HEADLINES, INCONCLUSIVE, NOT_COMPARED, PASSED, Finding, Result, counted
 
@@ -92,6 +93,7 @@ class CompiledGraph:
         self._inputs = dict(graph.inputs)
         self._outputs = dict(graph.outputs)
         self._operators: dict[Node, Operator] = {}
+        self._homes: dict[Edge, Edge] = {}  # by an output that updates a tensor: the edge that made the tensor
         self._tensors = {node: [tensor] for node, tensor in graph.inputs.items()}
         for node in graph.nodes.values():
             if node.op is not None:
@@ -109,10 +111,15 @@ class CompiledGraph:
         return tensors[edge.output]
 
     def _compile(self, node: Node, operator: Operator) -> None:
-        tensors = [*map(self._tensor, node.inputs)]
+        operator, tensors = operator.called_with(edge and self._tensor(edge) for edge in node.operands)
         self._operators[node] = operator
         inferred = infer(operator, tensors, node.attrs)
         self._tensors[node] = inferred.outputs
+        homes = [*map(self._home, node.inputs)]
+        for output, updated in inferred.updates.items():
+            if homes.count(homes[updated]) > 1:
+                raise InputError("the same tensor is updated in place and is also another operand; give it once")
+            self._homes[node[output]] = homes[updated]
         if not any(each.dynamic for each in tensors):
             self.plans[node.name] = self._plan(node, tensors)
         elif operator.paradigm:
@@ -120,10 +127,14 @@ class CompiledGraph:
             job = Job.of(operator, inferred.symbolic_inputs, node.attrs, self.target)
             operator.paradigm.kernels(job.problem.shape_class, self.target)
 
+    def _home(self, edge: Edge) -> Edge:
+        return self._homes.get(edge, edge)
+
     def _plan(self, node: Node, tensors: Sequence[Any]) -> Plan:
         operator = self._operators[node]
+        inputs = operator.with_gaps(tensors)
         return npuplan.plan(
-            operator, tensors, target=self.target, attrs=node.attrs, tiling=node.tiling, needs_time=False
+            operator, inputs, target=self.target, attrs=node.attrs, tiling=node.tiling, needs_time=False
         )
 
     def _feed(self, feeds: Mapping[str, Any]) -> dict[Edge, Array]:
@@ -158,18 +169,20 @@ class CompiledGraph:
         values = self._feed({} if feeds is None else feeds)
         results = {}
         for node in self._operators:
-            arrays = [values[edge] for edge in node.inputs]
+            homes = [*map(self._home, node.inputs)]
+            arrays = [values[edge] for edge in homes]
             with node.blamed():
                 plan = self.plans.get(node.name) or self._plan(node, arrays)
                 result = results[node] = launch_node(plan, Reference.of(plan, arrays), device, auto_sync)
             if not result.completed:
                 break
             # An operator may write to its input, and later readers of that tensor see it.
-            values.update(zip(node.inputs, result.inputs, strict=True))
+            values.update(zip(homes, result.inputs, strict=True))
             values.update((node[i], array) for i, array in enumerate(result.outputs))
-        findings = (*(each for result in results.values() for each in result.findings), *_unordered(results))
+        order = Order({node: result.plan for node, result in results.items() if result.plan}, self._homes)
+        findings = (*(each for result in results.values() for each in result.findings), *order.findings())
         completed = all(result.completed for result in results.values())
-        outputs = {name: values[edge] for name, edge in self._outputs.items() if completed}
+        outputs = {name: values[self._home(edge)] for name, edge in self._outputs.items() if completed}
         return GraphResult(outputs, {node.name: result for node, result in results.items()}, findings, auto_sync)
 
 
@@ -179,22 +192,3 @@ def _shape_fits(given: tuple[int, ...], declared: tuple[int, ...]) -> bool:
     if len(given) != len(declared):
         return False
     return all(wanted in (UNKNOWN_EXTENT, extent) for extent, wanted in zip(given, declared, strict=True))
-
-
-def _unordered(results: Mapping[Node, Result]) -> Iterator[Finding]:
-    """A graph engine may run nodes in any order that the edges allow, so the flag's users must be tied to the rest."""
-    plans = {node: result.plan for node, result in results.items() if result.plan}
-    users = {node for node, plan in plans.items() if flag_calls(plan)}
-    # A set of nodes is an integer with a bit for each, since a long chain would make real sets quadratic in memory.
-    bits = {node: 1 << i for i, node in enumerate(plans)}
-    before: dict[Node, int] = {}
-    for node in plans:
-        before[node] = bits[node]
-        for earlier in (*node.after, *(edge.node for edge in node.inputs)):
-            before[node] |= before.get(earlier, 0)
-    relevant = [node for node, plan in plans.items() if node in users or "ControlFlow" not in plan.job.operator.labels]
-    for user in (node for node in plans if node in users):
-        loose = [node.name for node in relevant if not (before[user] & bits[node] or before[node] & bits[user])]
-        if loose:
-            message = f"{user.name} uses the overflow flag, and no edge orders it with {loose[0]}; add one with after="
-            yield Finding("unordered", message, user.source, "")

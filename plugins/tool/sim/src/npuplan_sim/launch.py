@@ -141,7 +141,7 @@ class Launch:
             calls=sum(core.tick for core in self.cores),
             inputs=self.tensors.arrays("input"),
             outputs=self.tensors.arrays("output"),
-            output_names=tuple(buffer.name for buffer in self.tensors.stores if buffer.kind == "output"),
+            output_names=tuple(buffer.name for buffer in self.kernel.outputs),
             findings=tuple(self.log.findings.values()),
             completed=completed,
             overflowed=any(core.state["overflowed"] for core in self.cores),

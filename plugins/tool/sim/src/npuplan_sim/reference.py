@@ -84,7 +84,8 @@ class Reference:
 
     def _evaluate(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         registry = self.plan.job.target.registry if self.plan else None
-        return expected_of(self.golden, arrays, self.attrs, self.owner, registry)
+        slots = self.plan.job.operator.with_gaps(arrays) if self.plan else arrays
+        return expected_of(self.golden, slots, self.attrs, self.owner, registry)
 
     def _check_count(self, expected: Sequence[Array], result: Result) -> None:
         if len(expected) != len(result.outputs):
@@ -119,7 +120,7 @@ class Reference:
             return ""
         if self.plan.job.operator.spec.get("exact"):
             return EXACT
-        return QUANTISED if any(dtypes.is_float(each.dtype) for each in self.plan.inputs) else ""
+        return QUANTISED if any(dtypes.is_float(each.dtype) for each in self.plan.job.inputs) else ""
 
     @cached_property
     def _in_float32(self) -> bool:
@@ -164,7 +165,7 @@ class Reference:
         if not (self.plan and self._in_float32):
             return False
         work = [step.kind for step in self.plan.job.graph.steps if step.kind not in ("input", "cast")]
-        return work in (["add"], ["sub"]) and all(dtypes.is_float(each.dtype) for each in self.plan.inputs)
+        return work in (["add"], ["sub"]) and all(dtypes.is_float(each.dtype) for each in self.plan.job.inputs)
 
     def _rounding(self, actual: Array, partly_right: bool) -> float:
         """The relative error that the kernel's intermediate values may have."""
@@ -210,7 +211,7 @@ class Reference:
         """About how many values are summed for one element."""
         terms = max((each.size for each in self.arrays), default=0) // actual.size
         if self.plan and self._kinds & {"reduce_sum", "reduce_mean", "matmul"}:
-            return max([terms, *(extent for each in self.plan.inputs for extent in each.shape)])
+            return max([terms, *(extent for each in self.plan.job.inputs for extent in each.shape)])
         return terms
 
 
@@ -224,18 +225,18 @@ def _nudged(array: Array, step: float, rng: np.random.Generator) -> Array:
 def is_piecewise(plan: Plan) -> bool:
     """Whether each output element comes from the same element of each input, so the golden can go piece by piece."""
     operator = plan.job.operator
-    if operator.paradigm or not (plan.inputs and plan.outputs and operator.labels <= {"Elementwise", "Broadcast"}):
+    if operator.paradigm or not (plan.job.inputs and plan.outputs and operator.labels <= {"Elementwise", "Broadcast"}):
         return False
-    shapes = {each.shape for each in (*plan.inputs, *plan.outputs)}
+    shapes = {each.shape for each in (*plan.job.inputs, *plan.outputs)}
     return len(shapes) == 1 and plan.outputs[0].elements > CHUNK
 
 
 def require_memory(plan: Plan, piecewise: bool) -> None:
     """Refuse a plan whose simulation and golden do not fit this machine."""
-    size = sum(each.elements * dtypes.size(each.dtype) for each in plan.inputs)
+    size = sum(each.elements * dtypes.size(each.dtype) for each in plan.job.inputs)
     size += sum(limits.tensor_bytes(each.dtype, each.elements) for each in plan.outputs)
     if not piecewise:
-        size += sum(each.elements * np.dtype(np.float64).itemsize for each in plan.inputs)
+        size += sum(each.elements * np.dtype(np.float64).itemsize for each in plan.job.inputs)
         size += GOLDEN_BYTES * max((math.prod(shape) for shape in plan.job.graph.shapes), default=0)
     limits.require(size)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from npuplan import Plan
 from npuplan.instruction import Array
+from npuplan.tensor import tensor_text
 from npuplan_sim.precision import Comparison
 
 JSON_FORMAT_VERSION = 1
@@ -99,7 +100,7 @@ class Result:
             "npu_arch": self.npu_arch,
             "block_dim": self.block_dim,
             "tiling": plan and dict(plan.tiling),
-            "inputs": plan and [str(tensor) for tensor in plan.inputs],
+            "inputs": plan and [*map(tensor_text, plan.inputs)],
             "outputs": plan and [str(tensor) for tensor in plan.outputs],
             "calls": self.calls,
             "completed": self.completed,
@@ -116,7 +117,7 @@ class Result:
     def __repr__(self) -> str:
         plan = self.plan
         chip = self.soc or f"NpuArch {self.npu_arch}"
-        name = " ".join([plan.op, *map(str, plan.inputs)]) if plan else self.kernel
+        name = " ".join([plan.op, *map(tensor_text, plan.inputs)]) if plan else self.kernel
         tiling = "".join(f", {key}={value}" for key, value in plan.tiling.items()) if plan else ""
         calls = "1 call" if self.calls == 1 else f"{self.calls:,} calls"
         blocks = counted(self.block_dim, "block")

@@ -16,6 +16,7 @@ from npuplan.errors import unknown
 from npuplan.instruction import Array
 from npuplan.program import Kernel
 from npuplan.registry import Blame
+from npuplan.tensor import is_absent, tensor_text
 from npuplan_sim import inputs as data
 from npuplan_sim import limits, plan_run
 from npuplan_sim.arguments import checked_values, evaluator
@@ -99,7 +100,7 @@ def _run_kernel(
     auto_sync: bool,
 ) -> Result:
     number = evaluator(kernel, values)
-    given = given or [Tensor(each.dtype, (number(each.elements),)) for each in kernel.buffers if each.kind == "input"]
+    given = given or [Tensor(each.dtype, tuple(map(number, each.extents))) for each in kernel.inputs]
     specs = [npuplan.tensor.as_tensor(each) for each in given]
     golden_bytes = GOLDEN_BYTES if golden else 0
     limits.require(sum(each.elements * (dtypes.size(each.dtype) + golden_bytes) for each in specs))
@@ -131,7 +132,7 @@ def _run_plan(
     given = _in_order(plan, given)
     drawn = [i for i, each in enumerate(given) if not data.has_data(each)]
     reference = Reference.of(plan, _arrays(plan, given, rng), golden)
-    is_small = sum(each.elements for each in (*plan.inputs, *plan.outputs)) <= REDRAW_ELEMENTS
+    is_small = sum(each.elements for each in (*plan.job.inputs, *plan.outputs)) <= REDRAW_ELEMENTS
     if drawn and is_small and not _has_values(reference):
         redrawn = (Reference.of(plan, _arrays(plan, given, rng), golden) for _ in range(REDRAWS))
         reference = next(filter(_has_values, redrawn), reference)
@@ -146,28 +147,32 @@ def _run_plan(
 
 
 def _in_order(plan: Plan, given: Any) -> list[Any]:
+    """The inputs that are present."""
     specs = plan.job.operator.spec["inputs"]
     if isinstance(given, Mapping):
         given = [given[spec["name"]] for spec in specs]
     inputs = list(given) or list(plan.inputs)
     if len(inputs) != len(plan.inputs):
         raise InputError(f"the plan takes {len(plan.inputs)} inputs, not {len(inputs)}")
-    return inputs
+    for place, (each, tensor) in enumerate(zip(inputs, plan.inputs, strict=True)):
+        if is_absent(each) != (tensor is None):
+            raise InputError(f"the plan's input {place} is {tensor or 'absent'}; plan again for these inputs")
+    return [each for each in inputs if not is_absent(each)]
 
 
 def _input_spec(plan: Plan, index: int) -> Mapping[str, Any]:
-    """The entry in op.json; the last one serves all of a variadic input."""
-    specs: Sequence[Mapping[str, Any]] = plan.job.operator.spec["inputs"]
-    return specs[min(index, len(specs) - 1)]
+    return plan.job.operator.input_specs(len(plan.job.inputs))[index]
 
 
 def _sampled(plan: Plan, sample: Callable[..., Iterable[Any]], rng: np.random.Generator) -> list[Array]:
-    """Inputs from the operator's own `sample` function."""
+    """Inputs from the operator's own `sample` function. It has the gaps of absent inputs on both sides."""
+    tensors = plan.job.inputs
     with Blame(plan.job.target.registry, "the sample function of", plan.job.operator), np.errstate(all="ignore"):
-        arrays = [np.asarray(each) for each in sample(rng, plan.inputs, plan.attrs)]
-        if [each.shape for each in arrays] != [each.shape for each in plan.inputs]:
-            raise ValueError(f"it must give one array for each of {', '.join(map(str, plan.inputs))}")
-        pairs = zip(arrays, plan.inputs, strict=True)
+        made = enumerate(sample(rng, plan.inputs, plan.attrs))
+        arrays = [np.asarray(each) for place, each in made if place not in plan.job.operator.absent]
+        if [each.shape for each in arrays] != [each.shape for each in tensors]:
+            raise ValueError(f"it must give one array for each of {', '.join(map(tensor_text, plan.inputs))}")
+        pairs = zip(arrays, tensors, strict=True)
         return [array.astype(dtypes.numpy_dtype(tensor.dtype), copy=False) for array, tensor in pairs]
 
 
@@ -177,7 +182,7 @@ def _arrays(plan: Plan, given: Sequence[Any], rng: np.random.Generator) -> list[
         given = [mine if data.has_data(mine) else theirs for mine, theirs in zip(given, made, strict=True)]
     return [
         data.as_array(each) if data.has_data(each) else data.random(rng, tensor, _input_spec(plan, i).get("range"))
-        for i, (each, tensor) in enumerate(zip(given, plan.inputs, strict=True))
+        for i, (each, tensor) in enumerate(zip(given, plan.job.inputs, strict=True))
     ]
 
 

@@ -12,7 +12,7 @@ import npuplan
 from npuplan.configs import read_json, thaw
 from npuplan.hardware import Soc
 from npuplan.target import find_arch, same_chip
-from npuplan.tensor import as_tensor
+from npuplan.tensor import as_optional_tensor, tensor_text
 from npuplan_sweep.cases import Case, check_size, read_cases
 from npuplan_sweep.results import Sweep
 from npuplan_sweep.workers import Progress, Settings, plan_cases
@@ -113,6 +113,6 @@ def _tensor_text(tensor: object) -> str:
     if isinstance(tensor, str):
         return tensor
     try:
-        return str(as_tensor(tensor))
+        return tensor_text(as_optional_tensor(tensor))
     except npuplan.Error:
         return f"{tensor!r:.80}"  # planning refuses this, and the row says why

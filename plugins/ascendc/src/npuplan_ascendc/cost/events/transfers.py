@@ -149,12 +149,21 @@ def _reread(reads: list[Stream], writes: list[Stream], target: Target) -> float:
     return sum(size * number(lost_share(target, distance)) for size, distance in pairs)
 
 
+def _written_first(moves: list[Moves]) -> set[Buffer]:
+    """The tensors that are written before they are read. One that is updated in place is read first."""
+    starts: dict[tuple[Buffer, bool], float] = defaultdict(lambda: np.inf)
+    for each in moves:
+        key = each.transfer.tensor, each.transfer.write
+        starts[key] = min(starts[key], each.times.min())
+    return {tensor for (tensor, write), start in starts.items() if write and start < starts.get((tensor, False), 0)}
+
+
 def first_reads(moves: list[Moves], barriers: Sequence[float]) -> list[float]:
-    """For each phase between barriers, the bytes that it is the first to read, of tensors that nothing writes."""
-    written = {each.transfer.tensor for each in moves if each.transfer.write}
+    """For each phase between barriers, the bytes that it is the first to read, of tensors that the caller gave."""
+    scratch = _written_first(moves)
     inputs = defaultdict(list)
     for each in moves:
-        if each.transfer.tensor not in written:
+        if not each.transfer.write and each.transfer.tensor not in scratch:
             inputs[each.transfer.tensor].append(each)
     sizes = np.zeros(len(barriers) + 1)
     for tensor, listed in inputs.items():
@@ -171,15 +180,15 @@ def traffic_of(moves: list[Moves], target: Target) -> Traffic:
             cached[each.transfer.tensor, each.transfer.write].append(each)
     reads = {tensor: stream_of(tensor, listed) for (tensor, write), listed in cached.items() if not write}
     writes = {tensor: stream_of(tensor, listed) for (tensor, write), listed in cached.items() if write}
-    scratch = {
-        tensor for tensor in reads if tensor in writes and writes[tensor].times.min() < reads[tensor].times.min()
-    }
+    scratch = _written_first(moves)
+    updated = [tensor for tensor in reads if tensor in writes and tensor not in scratch]
     footprint = Footprint(
         inputs=sum(float(stream.new.sum()) for tensor, stream in reads.items() if tensor not in scratch),
         outputs=sum(float(stream.new.sum()) for tensor, stream in writes.items() if tensor not in scratch),
         scratch=sum(float(stream.new.sum()) for tensor, stream in writes.items() if tensor in scratch),
+        updated=sum(float(min(reads[tensor].new.sum(), writes[tensor].new.sum())) for tensor in updated),
     )
-    may_miss = bool(reads) and lost_share(target, sum(footprint)) != 0
+    may_miss = bool(reads) and lost_share(target, footprint.distinct) != 0
     loads = [each for each in moves if not each.transfer.write]
     stores = [each for each in moves if each.transfer.write]
     return Traffic(

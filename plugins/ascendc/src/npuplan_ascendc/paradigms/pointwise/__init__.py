@@ -3,12 +3,16 @@
 `flat` is for equal shapes; `rows` and `packed` broadcast. It may import `lowering`, `tiles` and `stock`.
 """
 
+from dataclasses import replace
+
 from npuplan import Target
+from npuplan.expr import Num, eq, var
 from npuplan.program import Kernel
+from npuplan_ascendc import lowering
 from npuplan_ascendc.paradigms.pointwise.flat import empty, flat
 from npuplan_ascendc.paradigms.pointwise.packed import Packed
 from npuplan_ascendc.paradigms.pointwise.rows import Rows
-from npuplan_ascendc.paradigms.pointwise.shape_class import ShapeClass, normalise
+from npuplan_ascendc.paradigms.pointwise.shape_class import ShapeClass, extent_names, normalise
 from npuplan_ascendc.paradigms.pointwise.spread import can_fill, can_gather
 
 __all__ = ["ASSUMED", "kernels", "normalise"]
@@ -17,6 +21,19 @@ ASSUMED = ("UB bank conflicts do not depend on where the buffers lie",)
 
 
 def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
+    return [_with_overwritable(kernel, shape_class, target) for kernel in _schedules(shape_class, target)]
+
+
+def _with_overwritable(kernel: Kernel, shape_class: ShapeClass, target: Target) -> Kernel:
+    """A tile is loaded before it is stored, so every schedule works in place unless its tiles overlap."""
+    apart: Num = 1
+    if kernel.name == "rows" and not target.arch.facts.copy_pad:  # a row's last piece backs up over its neighbour
+        width = var(extent_names(shape_class.rank)[-1])
+        apart = eq(width % lowering.granule(shape_class.steps), 0)
+    return replace(kernel, overwritable=tuple((tensor, apart) for tensor in kernel.inputs))
+
+
+def _schedules(shape_class: ShapeClass, target: Target) -> list[Kernel]:
     if shape_class.rank == 0:
         return [empty(shape_class, target)]
     if shape_class.rank == 1:

@@ -253,17 +253,32 @@ def _smallest_tiling_is_legal(kernel: Kernel, target: Target, buffers: Num) -> N
     return substitute(legal, {knob.name: knob.low for knob in kernel.knobs} | {"buffers": buffers})
 
 
+def _with_overwritable(kernel: Kernel, shape_class: ShapeClass, target: Target) -> Kernel:
+    """Each element of an input with every axis has one reader, whose last pass loads it and then stores there.
+
+    Other inputs are shared between tiles or cores. With no DataCopyPad, a row's copy reaches into the next row.
+    """
+    pairs = zip(shape_class.inputs, kernel.inputs, strict=True)
+    if not shape_class.results:
+        tensors = list(kernel.inputs)
+    elif target.arch.facts.copy_pad:
+        tensors = [tensor for step, tensor in pairs if shape_class.has_every_axis(step)]
+    else:
+        tensors = []
+    return replace(kernel, overwritable=tuple((tensor, 1) for tensor in tensors))
+
+
 def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
     if not shape_class.results:
         k = Builder("empty", target)
         declare_tensors(k, shape_class)
-        return [k.finish()]
+        return [_with_overwritable(k.finish(), shape_class, target)]
     rules = _stock_rules(shape_class, target)
     found = []
     earlier_is_stock: Num = 0
     for kernel in _build(shape_class, target, can_fuse(shape_class, target.arch), rules):
         buffers = rules.get(kernel.name, stock.Rule()).buffers
         is_stock = every(kernel.stock, _smallest_tiling_is_legal(kernel, target, buffers), negate(earlier_is_stock))
-        found.append(replace(kernel, stock=is_stock))
+        found.append(_with_overwritable(replace(kernel, stock=is_stock), shape_class, target))
         earlier_is_stock = either(earlier_is_stock, is_stock)
     return found

@@ -50,7 +50,7 @@ class Sample:
 
 def folds(samples: Iterable[Sample], count: int, seed: int = 0) -> NDArray[np.int64]:
     """The fold of each sample. Samples of the same shapes share one, whatever their operator, dtype or SoC."""
-    keys = [repr((seed, [tensor.shape for tensor in sample.plan.inputs])) for sample in samples]
+    keys = [repr((seed, [tensor.shape for tensor in sample.plan.job.inputs])) for sample in samples]
     order = sorted(set(keys), key=lambda key: zlib.crc32(key.encode()))
     place = {key: i % count for i, key in enumerate(order)}
     return np.array([place[key] for key in keys])
