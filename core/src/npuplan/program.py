@@ -20,6 +20,7 @@ from npuplan.ir.kernel import (
     When,
     walk,
 )
+from npuplan.ir.labels import ConstantName, FlagName, Label, StageEnd, StageStart
 
 __all__ = [
     "BLOCK_BYTES",
@@ -29,12 +30,17 @@ __all__ = [
     "Buffer",
     "Call",
     "Comment",
+    "ConstantName",
+    "FlagName",
     "Kernel",
     "Knob",
+    "Label",
     "Let",
     "Loop",
     "QueueOp",
     "Section",
+    "StageEnd",
+    "StageStart",
     "Statement",
     "View",
     "When",

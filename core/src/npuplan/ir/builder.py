@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from npuplan.errors import InputError, unknown
-from npuplan.ir import dtypes
+from npuplan.ir import dtypes, labels
 from npuplan.ir import kernel as program
 from npuplan.ir.expr import Expr, Num, ceil_div, eq, is_real, minimum, multiple_of, var, variables, where
 from npuplan.ir.guards import field_guards
@@ -165,6 +165,21 @@ class Builder:
 
     def comment(self, text: str) -> None:
         self._block.append(program.Comment(text))
+
+    @contextlib.contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """The block is emitted as a function of this name. Like the next two, this changes no result and no time."""
+        self._block.append(labels.StageStart(str(name)))
+        yield
+        self._block.append(labels.StageEnd(str(name)))
+
+    def name_flag(self, name: str, id: int) -> None:
+        """The emitted kernel calls the cross-core flag with this id by `name`."""
+        self._block.append(labels.FlagName(str(name), id))
+
+    def name_constant(self, name: str, value: float) -> None:
+        """The emitted kernel calls this float by `name`, wherever it is an operand."""
+        self._block.append(labels.ConstantName(str(name), value))
 
     def _variable(self, name: str, real: bool = False, multiple: int = 1) -> Expr:
         name = self.fresh(name)

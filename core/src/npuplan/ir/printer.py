@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npuplan.ir.expr import Expr, Num, terms_of
 from npuplan.ir.kernel import Block, Buffer, Call, Comment, Kernel, Knob, Let, Loop, QueueOp, Section, View, When
+from npuplan.ir.labels import Label
 from npuplan.ir.operations import OPERATIONS, Precedence
 
 if TYPE_CHECKING:
@@ -98,6 +99,8 @@ class _Printer:
     def block(self, block: Block) -> Iterator[str]:
         for statement in block:
             match statement:
+                case Label():
+                    pass
                 case Comment(text):
                     yield from (f"# {line}" for line in text.splitlines())
                 case Let(variable, value):

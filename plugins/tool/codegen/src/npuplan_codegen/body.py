@@ -2,27 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+import itertools
+import string
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from npuplan import Target, UnsupportedError, dtypes
-from npuplan.expr import Expr, Num, nodes, substitute
-from npuplan.program import Block, Call, Comment, Kernel, Let, Loop, QueueOp, Section, Statement, View, When
+from npuplan.expr import Expr, Num, is_real, negate, nodes, substitute
+from npuplan.hardware import FETCH
+from npuplan.program import (
+    Block,
+    Call,
+    Comment,
+    Kernel,
+    Label,
+    Let,
+    Loop,
+    QueueOp,
+    Section,
+    StageEnd,
+    StageStart,
+    Statement,
+    View,
+    When,
+    walk,
+)
 from npuplan_codegen import storage
-from npuplan_codegen.cpp_printer import SUM, CorePrinter, variable_name
-from npuplan_codegen.lines import Line, nested
-from npuplan_codegen.names import Names, camel, identifiers
+from npuplan_codegen.constants import Constants
+from npuplan_codegen.cpp_printer import PRODUCT, SUM, CorePrinter, variable_name
+from npuplan_codegen.lines import Code, Declaration, Line, Nest, Node, Remark, Stage, Variable, Work, text_lines
+from npuplan_codegen.names import Names, camel, identifiers, pascal
 from npuplan_codegen.text import comment
 
-# A block of the kernel: the index of each statement that encloses it, outermost first. The kernel's own body is ().
+# A block of the kernel: a number for each statement that encloses it, outermost first. The kernel's own body is ().
 Scope = tuple[int, ...]
-_INSIDE_CALL = -1  # the index of a block that is a call's argument
+_INSIDE_CALL = -1  # the number of a block that is a call's argument
 
 _BUILTIN_NAMES = {"block_idx": "coreIdx", "sub_block_idx": "subCoreIdx", "block_dim": "coreNum"}
 # The compiler has no scalar cast from these. AscendC::ToFloat converts their bits (kernel_scalar_convert.h).
 _CONVERTED_BY_CALL = ("bfloat16", "hifloat8", "float8_e5m2", "float8_e4m3fn")
+_SYNC_PIPES = """\
+// Holds the event's second pipe until its first has caught up.
+template <AscendC::HardEvent EVENT>
+__aicore__ inline void SyncPipes()
+{
+    const auto eventId = GetTPipePtr()->FetchEventID(EVENT);
+    AscendC::SetFlag<EVENT>(eventId);
+    AscendC::WaitFlag<EVENT>(eventId);
+}"""
 
 
 class _Declaration(NamedTuple):
@@ -40,11 +70,11 @@ class _Use(NamedTuple):
 
 
 class BodyWriter:
-    """The `Printer` that records are given. While it prints, it notes what the function must declare before the body.
+    """The `Printer` that records are given. While it prints, it notes what the class must declare.
 
     A *key* identifies a name: a scalar's is its variable's name, and a tensor's is `storage.local_key`. The builder's
     names last to the kernel's end, unlike C++'s. So the keys in `hoisted`, which are used outside their block, are
-    declared at the top of the function.
+    members of the class.
     """
 
     def __init__(
@@ -54,6 +84,7 @@ class BodyWriter:
         self.target = target
         self.npu_arch = target.arch.npu_arch
         self.names = names
+        self.constants = Constants(kernel, names)
 
         # What the body needs. A dict of None is a set that keeps its order.
         self.definitions: dict[str, None] = {}
@@ -67,6 +98,7 @@ class BodyWriter:
         self._signed: set[str] = set()  # variables that may be negative
         self._lets: dict[Num, Expr] = {}  # the variables in scope, by their values
         self._scope: Scope = ()
+        self._block_numbers = itertools.count()
         self._declarations: dict[Hashable, _Declaration] = {}
         self._uses: list[_Use] = []
         self._hoisted = dict.fromkeys(hoisted)
@@ -83,10 +115,16 @@ class BodyWriter:
             return self._view(value)
         number: Num = value if isinstance(value, Expr | int | float) else value.item()
         self._note_variables(number)
-        return self._printer.operand(number).code
+        code = self._printer.operand(number).code
+        return self.constants.of_float(number, code) if isinstance(number, float) else code
+
+    def factor(self, value: Num) -> str:
+        """The value, in brackets if a product needs them."""
+        self._note_variables(value)
+        return self._printer.operand(value).within(PRODUCT)
 
     def block(self, body: Block) -> list[str]:
-        return [line.text for line in self.statements(body, (*self._scope, _INSIDE_CALL))]
+        return text_lines(self.statements(body, (*self._scope, _INSIDE_CALL)))
 
     def define(self, text: str) -> None:
         self.definitions[text] = None
@@ -96,6 +134,8 @@ class BodyWriter:
         return substitute(value, self._constants)
 
     def variable(self, name: str) -> str:
+        if constant := self.constants.spelling(name):
+            return constant
         self._uses.append(_Use(name, self._scope))
         return self.names(name, _BUILTIN_NAMES.get(name, ""))
 
@@ -104,9 +144,9 @@ class BodyWriter:
         declared = [use for use in self._uses if use.key in self._declarations]
         return [use.key for use in declared if not self._declarations[use.key].is_visible_in(use.scope)]
 
-    def hoisted_declarations(self) -> list[Line]:
+    def hoisted_variables(self) -> list[Variable]:
         declarations = [self._declarations[key] for key in self._hoisted]
-        return [Line(f"{each.cpp_type} {each.name}{{}};", each.name) for each in declarations]
+        return [Variable(each.name, each.cpp_type) for each in declarations]
 
     def free_variables(self) -> list[str]:
         """Variables that no statement sets: the sizes, then the knobs."""
@@ -115,35 +155,49 @@ class BodyWriter:
         sizes = [name for name in free if name not in knobs]
         return sizes + [name for name in knobs if name in free]
 
-    def statements(self, body: Block, scope: Scope) -> list[Line]:
-        lines: list[Line] = []
+    def statements(self, body: Block, scope: Scope) -> Code:
+        open_stages: list[list[Node]] = [[]]  # the block's own code, then that of each stage that has not ended
         outer_lets = len(self._lets)
-        for i, statement in enumerate(body):
+        for group in _grouped(body):
             self._scope = scope
-            lines += self._statement(statement, inner=(*scope, i))
+            first = group[0]
+            if isinstance(first, StageStart):
+                open_stages.append([])
+            elif isinstance(first, StageEnd):
+                stage = Stage(_title(first.text), tuple(open_stages.pop()))
+                open_stages[-1].append(stage)
+            else:
+                open_stages[-1] += self._statement(group, inner=(*scope, next(self._block_numbers)))
         while len(self._lets) > outer_lets:  # this block's variables go out of scope
             self._lets.popitem()
-        return lines
+        return tuple(node for stage in open_stages for node in stage)
 
-    def _statement(self, statement: Statement, inner: Scope) -> list[Line]:
+    def _statement(self, group: Block, inner: Scope) -> Sequence[Node]:
         """`inner` is the scope of the statement's own body, if it has one."""
-        match statement:
-            case Comment(text):
-                return [Line(line) for line in comment(text)]
-            case Let(variable, value):
+        match group:
+            case [Label()]:
+                return []
+            case [Comment(text)]:
+                return [Remark(line) for line in comment(text)]
+            case [Let(variable, value)]:
                 return [self._let(variable, value)]
-            case Loop(index, count, body):
+            case [Loop(index, count, body)]:
                 return self._loop(index, count, body, inner)
-            case When(condition, body):
-                return self._when(condition, body, inner)
-            case Section(core, body):
+            case [When(condition, body)]:
+                return self._when(condition, body, (), inner)
+            case [When(condition, body), When(_, otherwise)]:
+                return self._when(condition, body, otherwise, inner)
+            case [Section(core, body)]:
                 macro = "ASCEND_IS_AIC" if core == "cube" else "ASCEND_IS_AIV"
-                return nested(f"if {macro}", self.statements(body, inner))
-            case QueueOp(action, view):
+                return [Nest(f"if {macro}", self.statements(body, inner), pascal(core), is_section=True)]
+            case [QueueOp(action, view)]:
                 return [self._queue_operation(action, view)]
-        return self._call(statement)
+            case [Call() as flag, Call()]:
+                self.define(_SYNC_PIPES)
+                return [Line(f"SyncPipes<AscendC::HardEvent::{flag.args['event']}>();")]
+        return [self._call(call) for call in group if isinstance(call, Call)]
 
-    def _let(self, variable: Expr, value: Num) -> Line:
+    def _let(self, variable: Expr, value: Num) -> Node:
         decided = self.decide(value)
         if not isinstance(decided, Expr):
             self._constants[variable_name(variable)] = decided
@@ -153,56 +207,80 @@ class BodyWriter:
         if isinstance(value, Expr) and value.op != "var":
             self._lets.setdefault(value, variable)
         # A rounding that the kernel names itself needs no second name.
-        return self._scalar(variable, self.roundings.get(code, code), removable=True)
+        return self._assignment(
+            variable_name(variable), self._scalar(variable, self.roundings.get(code, code), pure=True)
+        )
 
-    def _loop(self, index: Expr, count: Num, body: Block, inner: Scope) -> list[Line]:
+    def _loop(self, index: Expr, count: Num, body: Block, inner: Scope) -> Code:
         if self.decide(count) == 0:
-            return []
+            return ()
         end = self._printer.operand(count).within(SUM)
         key = variable_name(index)
         name = self.names(key)
         self._note_variables(count)
         self._declarations[key] = _Declaration((), "int64_t", name)  # the outermost scope, so it is never hoisted
-        return nested(f"for (int64_t {name} = 0; {name} < {end}; ++{name})", self.statements(body, inner))
+        head = f"for (int64_t {name} = 0; {name} < {end}; ++{name})"
+        return (Nest(head, self.statements(body, inner), _loop_title(key), Variable(name, "int64_t")),)
 
-    def _when(self, condition: Num, body: Block, inner: Scope) -> list[Line]:
+    def _when(self, condition: Num, body: Block, otherwise: Block, inner: Scope) -> Code:
         decided = self.decide(condition)
         if not isinstance(decided, Expr):
-            return self.statements(body, self._scope) if decided else []
+            return self.statements(body if decided else otherwise, self._scope)
         self._note_variables(condition)
-        return nested(f"if ({self._printer.test(condition).code})", self.statements(body, inner))
+        test = self._printer.test(condition).code
+        then = self.statements(body, (*inner, 0))
+        title = f"If{pascal(test).rstrip(string.digits)}" if test.isidentifier() else "Case"
+        return (Nest(f"if ({test})", then, title, otherwise=self.statements(otherwise, (*inner, 1))),)
 
-    def _queue_operation(self, action: str, view: View) -> Line:
+    def _queue_operation(self, action: str, view: View) -> Node:
         queue = storage.queue_name(self.names, view.buffer)
         element = dtypes.CPP[view.buffer.dtype]
         name = self._view(View(view.buffer, view.name, view.buffer.dtype))
+        ends = self.target.arch.facts.sync.queue_ends(view.buffer.position)
+        work = Work(frozenset([ends.producer if action in ("AllocTensor", "EnQue") else ends.consumer]))
         if action in ("EnQue", "FreeTensor"):
-            return Line(f"{queue}.{action}({name});")
-        key = storage.local_key(view.name)
-        tensor_type = f"AscendC::LocalTensor<{element}>"
-        return Line(self._assignment(key, tensor_type, name, f"{queue}.{action}<{element}>()", qualifier=""))
+            return Line(f"{queue}.{action}({name});", work)
+        tensor = Variable(name, f"AscendC::LocalTensor<{element}>")
+        return self._assignment(
+            storage.local_key(view.name), Declaration(tensor, f"{queue}.{action}<{element}>()", work)
+        )
 
-    def _call(self, call: Call) -> list[Line]:
-        code = self._records[call.name].cpp(call, self)
+    def _call(self, call: Call) -> Node:
+        code = self._records[call.name].cpp(self.constants.in_call(call), self)
         self.names_in_calls.update(identifiers(code))
+        work = self._work(call)
         if call.result is None:
-            return [Line(text) for text in code.split("\n")]
-        self._signed.add(variable_name(call.result))
-        return [self._scalar(call.result, _widened(call, code), removable=False)]
+            return Line(code, work)
+        key = variable_name(call.result)
+        self._signed.add(key)
+        return self._assignment(key, replace(self._scalar(call.result, _widened(call, code)), work=work))
 
-    def _scalar(self, variable: Expr, code: str, removable: bool) -> Line:
-        """`removable` says that the code has no side effect, so the line may go if the variable is unused."""
-        key = variable_name(variable)
-        name = self.names(key)
-        text = self._assignment(key, "float" if variable.real else "int64_t", name, code, qualifier="const ")
-        return Line(text, declares=name if removable else "")
+    def _work(self, call: Call) -> Work:
+        if call.name == "PipeBarrier":
+            return Work(frozenset([call.args["pipe"].removeprefix("PIPE_")]))
+        in_gm = []
+        written = []
+        for each in (inner for inner in walk((call,)) if isinstance(inner, Call)):
+            for parameter, view in each.args.items():
+                if isinstance(view, View) and view.buffer.memory == "GM":
+                    in_gm.append(view.buffer.name)
+                elif (
+                    isinstance(view, View)
+                    and view.buffer.memory != "REG"
+                    and self._records[each.name].may_write(parameter)
+                ):
+                    written.append(view.buffer.name.removesuffix("_queue"))
+        return Work(frozenset([self._records[call.name].pipe(call)]), tuple(in_gm or written))
 
-    def _assignment(self, key: Hashable, cpp_type: str, name: str, code: str, qualifier: str) -> str:
-        """It also declares the name, unless that is hoisted."""
+    def _scalar(self, variable: Expr, code: str, pure: bool = False) -> Declaration:
+        name = self.names(variable_name(variable))
+        return Declaration(Variable(name, "float" if variable.real else "int64_t"), code, pure=pure)
+
+    def _assignment(self, key: Hashable, declaration: Declaration) -> Node:
+        """The declaration, or only its assignment if the name is hoisted."""
+        name, cpp_type = declaration.variable
         self._declarations[key] = _Declaration(self._scope, cpp_type, name)
-        if key in self._hoisted:
-            return f"{name} = {code};"
-        return f"{qualifier}{cpp_type} {name} = {code};"
+        return declaration.as_assignment() if key in self._hoisted else declaration
 
     def _view(self, view: View) -> str:
         buffer = view.buffer
@@ -239,8 +317,45 @@ class BodyWriter:
 
     def _note_variables(self, value: Num) -> None:
         for node in nodes([value]):
-            if node.op == "var":
+            if node.op == "var" and not self.constants.spelling(variable_name(node)):
                 self.is_real[variable_name(node)] = node.real
+
+
+def _grouped(body: Block) -> Iterator[Block]:
+    """Each statement alone, but for the pairs that are printed as one."""
+    i = 0
+    while i < len(body):
+        count = 2 if _is_pair(body[i : i + 2]) else 1
+        yield body[i : i + count]
+        i += count
+
+
+def _is_pair(statements: Sequence[Statement]) -> bool:
+    """A branch and its opposite; or a flag with a fetched id and the wait for it."""
+    match statements:
+        case [When(condition), When(opposite)]:
+            return isinstance(condition, Expr) and opposite in _opposites(condition)
+        case [Call("SetFlag") as flag, Call("WaitFlag") as wait]:
+            return flag.args == wait.args and flag.args["id"] == FETCH
+    return False
+
+
+def _opposites(condition: Expr) -> list[Num]:
+    if condition.op not in ("lt", "le") or any(map(is_real, condition.args)):  # a NaN fails both comparisons
+        return [negate(condition)]
+    left, right = condition.args
+    return [negate(condition), right <= left if condition.op == "lt" else right < left]
+
+
+def _title(name: str) -> str:
+    title = pascal(name)
+    return title if title[:1].isalpha() else f"Stage{title}"
+
+
+def _loop_title(index: str) -> str:
+    """An index of one letter says nothing."""
+    title = pascal(index).rstrip(string.digits)
+    return title if len(title) > 1 else "Tile"
 
 
 def _widened(call: Call, code: str) -> str:

@@ -1,32 +1,45 @@
-"""A kernel program as an Ascend C function: its declarations, then its body."""
+"""A kernel program as an Ascend C class, and the function `Process` that runs it."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from npuplan import Target, UnsupportedError
 from npuplan.expr import Num
 from npuplan.program import Kernel
-from npuplan_codegen import storage
+from npuplan_codegen import lines, stages, storage
 from npuplan_codegen.body import BodyWriter
-from npuplan_codegen.lines import BLANK, Line, finished
-from npuplan_codegen.names import Names, identifiers
+from npuplan_codegen.lines import Code, Declaration, Line, Variable
+from npuplan_codegen.methods import Method, Methods, Title
+from npuplan_codegen.names import Names, identifiers, pascal, renamed
+from npuplan_codegen.storage import Setup
 from npuplan_codegen.text import indented, prose
 
-_OWN_NAMES = ("tiling", "workspace", "pipe", "userWorkspace")
+_OWN_NAMES = ("tiling", "workspace", "pipe", "userWorkspace", "Init", "Process", "SyncPipes")
+_TILING_TYPE = "__TilingData"  # stands for the name of the struct
+_WORKSPACE = Variable("workspace", "GM_ADDR")
+_TILING = Variable("tiling", f"const {_TILING_TYPE}&")
+_PIPE = Variable("pipe", "AscendC::TPipe*")
+_INIT_STAGES = ("InitTiling", "InitGlobalTensors", "InitBuffers")
+_MAX_UNDIVIDED_INIT_LINES = 30  # our own choice, for the reader
 _TRIAL_PREFIX = "_"
 _MAX_HELP_CHARACTERS = 60  # of a comment after a declaration; our own choice, so that the line fits
 
 
 @dataclass(frozen=True)
 class Function:
-    parameters: tuple[str, ...]  # an unused one is commented out
-    body: str
+    """`Process` takes the tensors, then `workspace` and `tiling` if it mentions them."""
+
+    parameters: tuple[str, ...]  # the tensors; an unused one is commented out
+    body: str  # the class and `Process`
     includes: tuple[str, ...]
     definitions: tuple[str, ...]  # at file scope
     mentions: frozenset[str]  # every identifier in the body
     reads: tuple[str, ...]  # the sizes and knobs that it takes from the tiling data
+
+    def source(self, tiling_type: str) -> str:
+        return renamed(self.body, {_TILING_TYPE: tiling_type})
 
 
 def function(
@@ -34,25 +47,108 @@ def function(
 ) -> Function:
     """`parameters` name the inputs and outputs; `known` values become constants, and `fields` come from the host."""
     writer = _writer_after_trial(kernel, target, known)
-    parameters = [writer.names(("parameter", name), name) for name in parameters]
+    tensors = [Variable(writer.names(("parameter", name), name), "GM_ADDR") for name in parameters]
+    parts = _printed(writer, [tensor.name for tensor in tensors], known, fields)
 
-    # The body is printed first, because that finds what must be declared.
-    body = [*writer.statements(kernel.body, ()), *storage.closing(kernel)]
-    tensors = [*storage.global_tensors(writer, parameters, writer.global_views), BLANK, *storage.local_tensors(writer)]
-    roundings = [Line(f"const int64_t {name} = {code};", name) for name, code in writer.roundings.items()]
-    scalars = list(_free_scalars(writer, known, fields))
-    lines = finished([*scalars, *roundings, BLANK, *tensors, *writer.hoisted_declarations(), BLANK, *body])
+    mentions = lines.mentions(node for code in (*parts.members, *parts.init, parts.process) for node in code)
+    arguments = [each for each in (*tensors, _WORKSPACE, _TILING, _PIPE) if each.name in mentions]
+    class_name = writer.names(("class",), f"Kernel{pascal(kernel.name)}")
+    names = tuple(tensor.name if tensor in arguments else f"/* {tensor.name} */" for tensor in tensors)
+    signature = [f"GM_ADDR {name}" for name in names]
+    signature += [f"{each.cpp_type} {each.name}" for each in (_WORKSPACE, _TILING) if each in arguments]
+    process = [f"__aicore__ inline void Process({', '.join(signature)})", "{"]
+    if parts.process:
+        taken = {*mentions, *_OWN_NAMES, class_name}
+        text = [*_kernel_class(class_name, parts, arguments, taken), "", *process]
+        text += indented(_run(writer, class_name, arguments))
+    else:
+        text = [*process, *indented(["// There is nothing to write."])]
 
-    mentions = frozenset(name for line in lines for name in identifiers(line))
-    includes = tuple(text for text in writer.definitions if text.startswith("#include"))
+    includes = tuple(line for line in writer.definitions if line.startswith("#include"))
     return Function(
-        parameters=tuple(name if name in mentions else f"/* {name} */" for name in parameters),
-        body="\n".join(indented(lines)),
+        parameters=names,
+        body="\n".join([*text, "}"]),
         includes=includes,
-        definitions=tuple(text for text in writer.definitions if text not in includes),
-        mentions=mentions,
+        definitions=tuple(line for line in writer.definitions if line not in includes),
+        mentions=frozenset(mentions),
         reads=tuple(name for name in writer.free_variables() if name in fields and writer.names(name) in mentions),
     )
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """A kernel's code, before it is divided into methods."""
+
+    members: Sequence[Code]  # in groups
+    init: Sequence[Code]  # for each of _INIT_STAGES
+    process: Code
+
+
+def _printed(writer: BodyWriter, tensors: Sequence[str], known: Mapping[str, Num], fields: Mapping[str, str]) -> _Parts:
+    # The body is printed first, because that finds what must be declared.
+    body = (*writer.statements(writer.kernel.body, ()), *storage.closing(writer.kernel))
+    in_gm = storage.global_tensors(writer, tensors, writer.global_views)
+    on_chip = storage.local_tensors(writer)
+    constants, scalars = _free_scalars(writer, known, fields)
+    for name, code in writer.roundings.items():
+        scalars.add(name, "int64_t", f"{name} = {code};")
+    process = _without_invariants(body, scalars)
+    hoisted = [Line(each.declaration, serves=each.name) for each in writer.hoisted_variables()]
+
+    members = [constants, writer.constants.members, in_gm.members, on_chip.members, scalars.members, hoisted]
+    init = [scalars.code, in_gm.code, on_chip.code]
+    process, *kept = lines.without_unused([process, *map(tuple, members), *map(tuple, init)])
+    return _Parts(kept[: len(members)], kept[len(members) :], process)
+
+
+def _without_invariants(body: Code, scalars: Setup) -> Code:
+    """Scalars outside all loops and branches that follow from the tiling alone become members, which Init sets."""
+    varying: set[str] = set()
+    rest = []
+    for node in body:
+        if isinstance(node, Declaration) and node.pure and varying.isdisjoint(identifiers(node.value)):
+            scalars.add(*node.variable, node.as_assignment().text)
+        else:
+            varying |= lines.assigned([node])
+            rest.append(node)
+    return tuple(rest)
+
+
+def _kernel_class(name: str, parts: _Parts, arguments: Sequence[Variable], taken: set[str]) -> list[str]:
+    nodes = lines.descendants(node for code in (*parts.init, parts.process) for node in code)
+    methods = Methods([*arguments, *filter(None, map(lines.declared, nodes))], taken)
+    init = Method(Title("Init"), tuple(arguments), _init_body(methods, parts.init))
+    process = Method(Title("Process"), (), stages.divided(methods, parts.process))
+    public, private = methods.texts([init, process])
+    members = ["\n".join(lines.text_lines(group)) for group in parts.members if group]
+
+    text = [f"class {name} {{", "public:", *_paragraphs([f"__aicore__ inline {name}() {{}}", *public])]
+    if private or members:
+        text += ["", "private:", *_paragraphs([*private, *members])]
+    return [*text, "};"]
+
+
+def _paragraphs(texts: Sequence[str]) -> list[str]:
+    return indented("\n\n".join(texts).split("\n"))
+
+
+def _init_body(methods: Methods, groups: Sequence[Code]) -> Code:
+    is_short = sum(map(lines.length, groups)) <= _MAX_UNDIVIDED_INIT_LINES
+    body: list[lines.Node] = []
+    for stage, code in zip(_INIT_STAGES, groups, strict=True):
+        if code and is_short:
+            body += (Line(""), *code) if body else code
+        elif code:
+            body += methods.extract(Title(stage), stages.shortened(methods, Title(stage), code))
+    return tuple(body)
+
+
+def _run(writer: BodyWriter, class_name: str, arguments: Sequence[Variable]) -> list[str]:
+    """The TPipe stands outside the class, as the vendor advises: the compiler then optimises the members better."""
+    pipe = ["AscendC::TPipe pipe;"] if storage.has_pipe(writer.kernel) else []
+    instance = writer.names(("instance",), "kernel")
+    given = ", ".join("&pipe" if each == _PIPE else each.name for each in arguments)
+    return [*pipe, f"{class_name} {instance};", f"{instance}.Init({given});", f"{instance}.Process();"]
 
 
 class _TrialNames(Names):
@@ -77,22 +173,26 @@ def _writer_after_trial(kernel: Kernel, target: Target, known: Mapping[str, Num]
     return BodyWriter(kernel, target, known, Names((*_OWN_NAMES, *taken)), hoisted=trial.escaping())
 
 
-def _free_scalars(writer: BodyWriter, known: Mapping[str, Num], fields: Mapping[str, str]) -> Iterator[Line]:
-    """Declarations of the sizes, then the knobs, then the built-in variables."""
+def _free_scalars(writer: BodyWriter, known: Mapping[str, Num], fields: Mapping[str, str]) -> tuple[list[Line], Setup]:
+    """The sizes, then the knobs, then the built-in variables: those that are constants, and the others."""
     kernel = writer.kernel
     builtins = _builtins(kernel)
     comments = {knob.name: f"  // {prose(knob.help)[:_MAX_HELP_CHARACTERS]}" for knob in kernel.knobs if knob.help}
+    constants = []
+    scalars = Setup()
     for name in sorted(writer.free_variables(), key=lambda name: name in builtins):
         cpp_type = "float" if writer.is_real[name] else "int64_t"
-        local = writer.variable(name)
+        member = writer.variable(name)
         if name in known:
-            yield Line(f"constexpr {cpp_type} {local} = {writer(known[name])};{comments.get(name, '')}", local)
+            text = f"static constexpr {cpp_type} {member} = {writer(known[name])};{comments.get(name, '')}"
+            constants.append(Line(text, serves=member))
         elif name in builtins:
-            yield Line(f"const {cpp_type} {local} = {builtins[name]};", local)
+            scalars.add(member, cpp_type, f"{member} = {builtins[name]};")
         elif name in fields:
-            yield Line(f"const {cpp_type} {local} = tiling.{fields[name]};", local)
+            scalars.add(member, cpp_type, f"{member} = tiling.{fields[name]};")
         else:
             raise UnsupportedError(f"kernel {kernel.name} uses {name}, which is neither a size nor a knob")
+    return constants, scalars
 
 
 def _builtins(kernel: Kernel) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 
 # C++'s keywords, then the types, macros and built-ins of the vendor's compiler and of the C library.
 RESERVED = frozenset(
@@ -18,7 +18,8 @@ RESERVED = frozenset(
     errno linux unix i386 stdin stdout stderr main std ge gert op ops
     optiling AscendC OpDef TensorType NULL EOF NAN""".split()  # noqa: SIM905
 )
-_UNQUALIFIED_NAME = re.compile(r"(?<![\w.])(?<!::)[A-Za-z_]\w*")
+# Comments and strings are matched too, so that nothing inside them is taken for a name.
+_UNQUALIFIED_NAME = re.compile(r'//.*|"(?:\\.|[^"\\\n])*"|(?<![\w.])(?<!::)(?P<name>[A-Za-z_]\w*)')
 _WORD_BOUNDARY = re.compile("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
@@ -66,5 +67,10 @@ class Names:
 
 
 def identifiers(code: str) -> list[str]:
-    """The unqualified names that C++ code mentions outside its comments."""
-    return _UNQUALIFIED_NAME.findall(re.sub("//.*", "", code))
+    """The unqualified names that C++ code mentions outside its comments and strings."""
+    return [name for name in _UNQUALIFIED_NAME.findall(code) if name]
+
+
+def renamed(code: str, names: Mapping[str, str]) -> str:
+    """`code`, with each of those identifiers replaced if `names` has it."""
+    return _UNQUALIFIED_NAME.sub(lambda match: names.get(match["name"], match[0]), code)

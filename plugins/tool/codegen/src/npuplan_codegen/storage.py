@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from npuplan import UnsupportedError, dtypes
 from npuplan.expr import Expr, Num, substitute, total
 from npuplan.program import Block, Buffer, Call, Comment, Kernel, Let, QueueOp, Statement, walk
-from npuplan_codegen.lines import Line, nested
+from npuplan_codegen.lines import Code, Declaration, Line, Nest, Node, Variable
 from npuplan_codegen.names import Names, camel
 
 _DEFAULT_QUEUE_DEPTH = 8  # tensors, where the number of buffers has no constant bound; our own choice
@@ -21,6 +22,7 @@ class Writer(Protocol):
     names: Names
 
     def __call__(self, value: Num) -> str: ...
+    def factor(self, value: Num) -> str: ...
     def decide(self, value: Num) -> Num: ...
 
 
@@ -29,6 +31,18 @@ class GlobalView(NamedTuple):
 
     buffer: Buffer
     dtype: str
+
+
+@dataclass
+class Setup:
+    """Members of the kernel's class, and the code in Init that sets them up."""
+
+    members: list[Line] = field(default_factory=list)
+    code: list[Node] = field(default_factory=list)
+
+    def add(self, name: str, cpp_type: str, statement: str) -> None:
+        self.members.append(Line(Variable(name, cpp_type).declaration, serves=name))
+        self.code.append(Line(statement, serves=name))
 
 
 def global_name(names: Names, buffer: Buffer, dtype: str) -> str:
@@ -49,17 +63,18 @@ def queue_name(names: Names, buffer: Buffer) -> str:
     return names(buffer, camel(f"{buffer.name.removesuffix('_queue')}_queue"))
 
 
-def global_tensors(cpp: Writer, parameters: Sequence[str], views: Iterable[GlobalView]) -> Iterator[Line]:
+def global_tensors(cpp: Writer, parameters: Sequence[str], views: Iterable[GlobalView]) -> Setup:
     """A GlobalTensor for each view, in the order of the kernel's buffers."""
     addresses = _global_addresses(cpp, parameters)
-    yield Line("GM_ADDR userWorkspace = AscendC::GetUserWorkspace(workspace);", "userWorkspace")
+    user_workspace = Variable("userWorkspace", "GM_ADDR")
+    setup = Setup(code=[Declaration(user_workspace, "AscendC::GetUserWorkspace(workspace)", pure=True)])
     for buffer, dtype in sorted(views, key=lambda view: cpp.kernel.buffers.index(view.buffer)):
         name = global_name(cpp.names, buffer, dtype)
         element = dtypes.CPP[dtype]
-        yield Line(f"AscendC::GlobalTensor<{element}> {name};", name)
-        yield Line(f"{name}.SetGlobalBuffer(reinterpret_cast<__gm__ {element}*>({addresses[buffer]}));", name)
-        for line in _cache_hint(cpp, buffer, name):
-            yield line._replace(declares=name)
+        address = f"reinterpret_cast<__gm__ {element}*>({addresses[buffer]})"
+        setup.add(name, f"AscendC::GlobalTensor<{element}>", f"{name}.SetGlobalBuffer({address});")
+        setup.code += _cache_hint(cpp, buffer, name)
+    return setup
 
 
 def _global_addresses(cpp: Writer, parameters: Sequence[str]) -> dict[Buffer, str]:
@@ -73,37 +88,38 @@ def _global_addresses(cpp: Writer, parameters: Sequence[str]) -> dict[Buffer, st
     return addresses
 
 
-def _cache_hint(cpp: Writer, buffer: Buffer, name: str) -> list[Line]:
-    hint = [Line(f"{name}.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);")]
+def _cache_hint(cpp: Writer, buffer: Buffer, name: str) -> Code:
+    hint = (Line(f"{name}.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);", serves=name),)
     bypass = cpp.decide(buffer.bypass)
     if isinstance(bypass, Expr):
-        return nested(f"if ({cpp(buffer.bypass)})", hint)
-    return hint if bypass else []
+        return (Nest(f"if ({cpp(buffer.bypass)})", hint, "CacheHint"),)
+    return hint if bypass else ()
 
 
-def local_tensors(cpp: Writer) -> Iterator[Line]:
-    """The TPipe, and every queue and buffer on chip."""
+def local_tensors(cpp: Writer) -> Setup:
+    """Every queue and buffer on chip."""
+    setup = Setup()
     buffers = _buffers(cpp.kernel, "queue", "buf", "static")
-    if _has_pipe(cpp.kernel):
-        yield Line("AscendC::TPipe pipe;")
-    elif buffers and not _resets_state(cpp.kernel):
-        yield Line("AscendC::InitSocState();  // no TPipe does it, and the last kernel may have left any state")
+    if buffers and not has_pipe(cpp.kernel) and not _resets_state(cpp.kernel):
+        reset = "AscendC::InitSocState();  // no TPipe does it, and the last kernel may have left any state"
+        setup.code.append(Line(reset))
     memories_with_static = set()
     for buffer in buffers:
         if buffer.kind == "static":
             memories_with_static.add(buffer.memory)
-            yield _static_tensor(cpp, buffer)
+            _add_static_tensor(setup, cpp, buffer)
         elif buffer.memory in memories_with_static:
             raise UnsupportedError(f"a TPipe would put {buffer.name} over a static tensor; declare it before that")
         elif buffer.kind == "queue":
-            yield from _queue(cpp, buffer)
+            _add_queue(setup, cpp, buffer)
         else:
-            yield from _scratch_buffer(cpp, buffer)
+            _add_scratch_buffer(setup, cpp, buffer)
+    return setup
 
 
 def closing(kernel: Kernel) -> Iterator[Line]:
     """A TPipe waits for every pipe when it is destroyed. A kernel with only static tensors must do that itself."""
-    if _buffers(kernel, "static") and not _has_pipe(kernel) and not _ends_with_barrier(kernel):
+    if _buffers(kernel, "static") and not has_pipe(kernel) and not _ends_with_barrier(kernel):
         yield Line(
             "AscendC::PipeBarrier<PIPE_ALL>();  // no TPipe does it, and the next kernel must find the pipes idle"
         )
@@ -113,7 +129,7 @@ def _buffers(kernel: Kernel, *kinds: str) -> list[Buffer]:
     return [buffer for buffer in kernel.buffers if buffer.kind in kinds]
 
 
-def _has_pipe(kernel: Kernel) -> bool:
+def has_pipe(kernel: Kernel) -> bool:
     return bool(_buffers(kernel, "queue", "buf"))
 
 
@@ -135,37 +151,36 @@ def _position(buffer: Buffer) -> str:
     return f"AscendC::TPosition::{buffer.position}"
 
 
-def _static_tensor(cpp: Writer, buffer: Buffer) -> Line:
-    elements = cpp(buffer.elements)
+def _add_static_tensor(setup: Setup, cpp: Writer, buffer: Buffer) -> None:
     name = local_name(cpp.names, buffer.name)
-    arguments = f"{_position(buffer)}, {cpp(buffer.address)}, {elements}"
-    return Line(f"AscendC::LocalTensor<{dtypes.CPP[buffer.dtype]}> {name}({arguments});", name)
+    tensor_type = f"AscendC::LocalTensor<{dtypes.CPP[buffer.dtype]}>"
+    arguments = f"{_position(buffer)}, {cpp(buffer.address)}, {cpp(buffer.elements)}"
+    setup.add(name, tensor_type, f"{name} = {tensor_type}({arguments});")
 
 
-def _scratch_buffer(cpp: Writer, buffer: Buffer) -> list[Line]:
-    size_bytes = cpp(buffer.elements * dtypes.size(buffer.dtype))
+def _size_bytes(cpp: Writer, buffer: Buffer) -> str:
+    """In the vendor's manner, so that the number of elements can be seen."""
+    if dtypes.size(buffer.dtype) == 1:
+        return cpp(buffer.elements)
+    return f"{cpp.factor(buffer.elements)} * sizeof({dtypes.CPP[buffer.dtype]})"
+
+
+def _add_scratch_buffer(setup: Setup, cpp: Writer, buffer: Buffer) -> None:
     element = dtypes.CPP[buffer.dtype]
     name = local_name(cpp.names, buffer.name)
     holder = cpp.names(buffer, f"{name}Buf")
-    return [
-        Line(f"AscendC::TBuf<{_position(buffer)}> {holder};", holder),
-        Line(f"pipe.InitBuffer({holder}, {size_bytes});", holder),
-        Line(f"AscendC::LocalTensor<{element}> {name} = {holder}.Get<{element}>();", name),
-    ]
+    setup.add(holder, f"AscendC::TBuf<{_position(buffer)}>", f"pipe->InitBuffer({holder}, {_size_bytes(cpp, buffer)});")
+    setup.add(name, f"AscendC::LocalTensor<{element}>", f"{name} = {holder}.Get<{element}>();")
 
 
-def _queue(cpp: Writer, buffer: Buffer) -> list[Line]:
-    size_bytes = cpp(buffer.elements * dtypes.size(buffer.dtype))
+def _add_queue(setup: Setup, cpp: Writer, buffer: Buffer) -> None:
     name = queue_name(cpp.names, buffer)
     depth = _queue_depth(cpp, buffer)
     if buffer.position == "VECIN_VECOUT":
         queue_type = f"AscendC::TQueBind<AscendC::TPosition::VECIN, AscendC::TPosition::VECOUT, {depth}>"
     else:
         queue_type = f"AscendC::TQue<{_position(buffer)}, {depth}>"
-    return [
-        Line(f"{queue_type} {name};", name),
-        Line(f"pipe.InitBuffer({name}, {cpp(buffer.copies)}, {size_bytes});", name),
-    ]
+    setup.add(name, queue_type, f"pipe->InitBuffer({name}, {cpp(buffer.copies)}, {_size_bytes(cpp, buffer)});")
 
 
 def _queue_depth(cpp: Writer, queue: Buffer) -> int:
