@@ -112,7 +112,7 @@ class Builder:
         """The chip reads through `tensor` this many times, `distance` bytes apart; other rereads hit L2."""
         self._sweeps.append((tensor.buffer, times, distance))
 
-    def declare(self, name: str, kind: str, place: str, dtype: str, elements: Num, **more: Num) -> View:
+    def declare(self, name: str, kind: str, place: str, dtype: str, elements: Num, **more: Any) -> View:
         """Storage of any kind; `place` is a TPosition, GM or REG."""
         if place not in MEMORIES and place not in ("GM", "REG"):
             raise InputError(f"{source()}: {unknown('position', place, MEMORIES)}")
