@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import npuplan
-from npuplan import InputError, Operator, graph
+from npuplan import Builder, InputError, Operator, graph
 from npuplan.expr import substitute
 from npuplan.planning import Job, find_operator
 from npuplan.program import Call, walk
@@ -166,3 +166,53 @@ def test_a_paradigm_that_does_not_ask_for_scalars_gets_none():
     op = operator_of(lambda x, *, a: x * a, {"a": 2.0})
     own = replace(npuplan.default_registry().paradigm("Elementwise"), takes_scalars=False)
     assert not job_of(replace(op, paradigm=own)).run_time.variables
+
+
+def scaling_kernel(default=None, blocks=lambda alpha: 1):
+    k = Builder("scaling", SOCS[0])
+    x = k.input("x", "float32", 64)
+    y = k.output("y", "float32", 64)
+    alpha = k.scalar("alpha", default)
+    k.require(alpha > 0, "a positive alpha")
+    k.block_dim = blocks(alpha)
+    tile = k.buf("tile", "float32", 64)
+    k.DataCopy(tile, x, 64)
+    k.PipeBarrier("ALL")
+    k.Muls(tile, tile, 1 - alpha, 64)
+    k.PipeBarrier("ALL")
+    k.DataCopy(y, tile, 64)
+    return k.finish()
+
+
+def scaled(x, alpha):
+    return x * (1 - alpha)
+
+
+def test_a_kernel_takes_a_scalar():
+    kernel = scaling_kernel(default=0.25)
+    assert npuplan.sim.run(kernel, soc=SOCS[0], golden=scaled).ok
+    assert npuplan.sim.run(kernel, soc=SOCS[0], golden=scaled, values={"alpha": 3}).ok
+    plan = npuplan.plan(kernel, soc=SOCS[0], attrs={"alpha": 3.0})
+    assert npuplan.sim.run(plan, golden=lambda x, alpha: x * -2).ok
+    job = job_of(kernel, [])
+    assert accepts(job, alpha=7.0)
+    assert not accepts(job, alpha=0.0)
+
+
+def test_a_scalar_with_no_default_must_be_given():
+    with pytest.raises(InputError, match="needs the attribute alpha"):
+        npuplan.plan(scaling_kernel(), soc=SOCS[0])
+    with pytest.raises(InputError, match="needs a value for alpha"):
+        npuplan.sim.run(scaling_kernel(), soc=SOCS[0])
+
+
+def test_a_scalar_that_decides_the_tiling_stays_fixed():
+    assert not job_of(scaling_kernel(0.25, blocks=npuplan.expr.ceil), []).run_time.variables
+
+
+@pytest.mark.parametrize(("name", "default"), [("x", 1), ("a b", 1), ("alpha", "1"), ("alpha", math.nan)])
+def test_a_bad_scalar_is_refused(name, default):
+    k = Builder("bad", SOCS[0])
+    k.input("x", "float32", 64)
+    with pytest.raises(npuplan.Error, match=r"identifier|finite number"):
+        k.scalar(name, default)

@@ -11,6 +11,7 @@ import contextlib
 import functools
 import inspect
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,7 @@ from npuplan.authoring.packed import BYTE, as_bytes, in_bytes
 from npuplan.errors import unknown
 from npuplan.ir import builder, dtypes
 from npuplan.ir.expr import Expr, Num, variables
-from npuplan.ir.kernel import BLOCK_IDX, SUB_BLOCK_IDX, Buffer, Call, Kernel, View
+from npuplan.ir.kernel import BLOCK_IDX, SUB_BLOCK_IDX, Buffer, Call, Kernel, ScalarParameter, View
 from npuplan.target.resolve import Target, resolve_target
 
 __all__ = ["Block", "Blocks", "Builder", "dtype_of", "plain", "refuse"]
@@ -67,6 +68,7 @@ class Builder(builder.Builder):
         self._blocks = Blocks()
         self._depth = 0  # of the `with` blocks that are open
         self._sizes: set[str] = set()
+        self._scalars: list[ScalarParameter] = []
         self._packed: dict[Buffer, str] = {}  # buffers of bytes, and the dtype that the author gave each
         self._ended: set[str] = set()  # scalars and tensors of loops and branches that are over
         target = target if isinstance(target, Target) else resolve_target(target)
@@ -123,8 +125,21 @@ class Builder(builder.Builder):
 
     @_checking
     def size(self, name: str, real: bool = False) -> Expr:
+        if any(scalar.name == name for scalar in self._scalars):
+            refuse(f"{name} is a scalar of this kernel; give the size another name")
         self._sizes.add(name)
         return super().size(name, real)
+
+    @_checking
+    def scalar(self, name: str, default: float | None = None) -> Expr:
+        """A float that is given when the kernel is called. It is an attribute of the kernel's operator."""
+        if not name.isidentifier() or name in self._names:
+            refuse(f"a scalar needs an identifier that this kernel does not use yet, not {name!r:.40}")
+        if default is not None and not (isinstance(default, int | float) and abs(default) <= sys.float_info.max):
+            refuse(f"the default of {name} is a finite number, not {default!r:.40}")
+        self._scalars.append(ScalarParameter(name, None if default is None else float(default)))
+        self._sizes.add(name)
+        return super().size(name, real=True)
 
     @_checking
     def declare(self, name: str, kind: str, place: str, dtype: str, elements: Num, **more: Num) -> View:
@@ -188,7 +203,8 @@ class Builder(builder.Builder):
         self._blocks.check()
         if self._depth:
             refuse("finish is inside a `with` block; move it out, to the kernel's end")
-        return replace(super().finish(plain(applies), plain(stock)), block_dim=plain(self.block_dim))
+        kernel = super().finish(plain(applies), plain(stock))
+        return replace(kernel, block_dim=plain(self.block_dim), scalars=tuple(self._scalars))
 
 
 for _name in (

@@ -9,7 +9,7 @@ from npuplan.errors import InputError
 from npuplan.formula.fused import spec_of
 from npuplan.ir import graph
 from npuplan.ir.expr import Num, substitute, variables
-from npuplan.ir.kernel import Buffer, Kernel
+from npuplan.ir.kernel import Buffer, Kernel, ScalarParameter
 from npuplan.ir.tensor import Tensor, as_tensor
 from npuplan.search.operator import Operator
 from npuplan.search.paradigm import Paradigm, Problem
@@ -66,7 +66,7 @@ def _hand_written(kernel: Kernel) -> Operator:
     inputs = kernel.inputs
     outputs = kernel.outputs
 
-    def build(*values: graph.Value) -> list[Tensor]:
+    def build(*values: graph.Value, **_scalars: float) -> list[Tensor]:
         sizes = _sizes(inputs, [each.shape for each in values])
         for buffer, value in zip(inputs, values, strict=True):
             if buffer.shape is not None and len(buffer.shape) != len(value.shape):
@@ -91,7 +91,7 @@ def _hand_written(kernel: Kernel) -> Operator:
             raise InputError(f"{kernel.name} was built for architecture {kernel.npu_arch}; build it for this target")
         return [kernel]
 
-    def golden(*_: Any) -> None:
+    def golden(*_arrays: Any, **_scalars: float) -> None:
         raise InputError(f"{kernel.name} has no golden; give sim.run one with golden=")
 
     def normalise(traced: graph.Graph) -> Problem:
@@ -103,4 +103,11 @@ def _hand_written(kernel: Kernel) -> Operator:
     for output, entry in zip(outputs, spec["outputs"], strict=True):
         if output.updates:
             entry["updates"] = output.updates.name
-    return Operator(spec, build, golden, paradigm=Paradigm("HandWritten", normalise, kernels))
+    spec["attrs"] = {scalar.name: _attribute(scalar) for scalar in kernel.scalars}
+    paradigm = Paradigm("HandWritten", normalise, kernels, takes_scalars=True, attributes=tuple(spec["attrs"]))
+    return Operator(spec, build, golden, paradigm=paradigm)
+
+
+def _attribute(scalar: ScalarParameter) -> dict[str, Any]:
+    """As in op.json."""
+    return {"type": "float"} if scalar.default is None else {"type": "float", "default": scalar.default}

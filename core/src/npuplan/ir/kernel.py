@@ -163,6 +163,13 @@ class Knob:
     flag: bool = False
 
 
+class ScalarParameter(NamedTuple):
+    """A float that the caller gives. In the program it is the real variable of this name."""
+
+    name: str
+    default: float | None
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     name: str
@@ -178,6 +185,7 @@ class Kernel:
     sweeps: tuple[tuple[Buffer, Num, Num], ...] = ()  # (tensor, times it is read through, bytes between those times)
     # (input, condition on the sizes): an output of its shape may be written over it, as no element is read after that
     overwritable: tuple[tuple[Buffer, Num], ...] = ()
+    scalars: tuple[ScalarParameter, ...] = ()
 
     @property
     def inputs(self) -> tuple[Buffer, ...]:

@@ -31,10 +31,15 @@ def evaluator(kernel: Kernel, values: Mapping[str, float]) -> Evaluator:
 
 
 def checked_values(kernel: Kernel, given: Mapping[str, object] | None) -> dict[str, float]:
-    """A caller's sizes and knobs, as plain numbers and within the knobs' ranges."""
+    """A caller's sizes, scalars and knobs, as plain numbers and within the knobs' ranges."""
     if not isinstance(given, Mapping | None):
         raise InputError(f"`values` is a dict from the names of sizes and knobs to numbers, not {given!r:.40}")
     values = {name: _plain_number(name, value) for name, value in (given or {}).items()}
+    for scalar in kernel.scalars:
+        value = values.get(scalar.name, scalar.default)
+        if value is None:
+            raise InputError(f"{kernel.name} needs a value for {scalar.name}; give it in `values`")
+        values[scalar.name] = float(value)
     number = evaluator(kernel, values)
     for knob in kernel.knobs:
         if knob.name not in values:

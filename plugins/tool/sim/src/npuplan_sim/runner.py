@@ -118,7 +118,8 @@ def _run_kernel(
     if golden is None:
         return launch(draw(), device)
     drawn = [i for i, each in enumerate(given) if not data.has_data(each)]
-    reference = Reference(kernel, golden, draw())
+    scalars = {scalar.name: values[scalar.name] for scalar in kernel.scalars}
+    reference = Reference(kernel, golden, draw(), attrs=scalars)
     spare = _copy_of(device)
     result = attempt(reference, device)
     return with_wide_inputs(result, reference, drawn, rng, lambda wide: attempt(wide, spare))
