@@ -10,6 +10,7 @@ from npuplan.plugins.tools import Conformance, Report, Source
 from npuplan.plugins.tools import Simulator as ScalarSimulator
 from npuplan_ascendc import simt as simt_module
 from npuplan_codegen.launch import Simt
+from npuplan_codegen.torch_form.cases import Standards
 from npuplan_conformance.simulator import Simulator
 from npuplan_profile.calibration.scaffold import Scaffold
 from npuplan_sweep.sources import SourceRunner
@@ -24,3 +25,4 @@ simt: Simt = simt_module
 simulator: Simulator = npuplan_sim
 source: Source = npuplan_source
 source_runner: SourceRunner = npuplan_source
+standards: Standards = npuplan_sim

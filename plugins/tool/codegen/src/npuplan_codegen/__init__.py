@@ -1,4 +1,4 @@
-"""Writes an operator package in the vendor's layout, from the kernel program that is priced and simulated.
+"""Writes an operator package, from the kernel program that is priced and simulated.
 
 It imports the core's public modules only. Each instruction's record prints its own call, so no instruction library is
 imported. `package.emit` is the place to start. Its stages are:
@@ -7,6 +7,7 @@ imported. `package.emit` is the place to start. Its stages are:
 2. `schedules` chooses the schedules. For each, `kernel` prints the Ascend C function, `launch` says how it is started,
    and `search` prints the host's search for a tiling.
 3. `golden` writes the numpy reference, and `files` fills the templates.
+4. One of the `forms` arranges the files: `ops_nn` for the vendor's repository, or `torch_form` for PyTorch.
 """
 
 from npuplan_codegen.package import Package, emit

@@ -27,6 +27,8 @@ class Design:
     """The variants have the same names, shapes and attributes, so the first one speaks for all in those."""
 
     variants: tuple[Variant, ...]
+    expr: str | None = None  # the formula, if the operator was given as one
+    namespace: str | None = None  # of torch.ops, if one was asked for
 
     @property
     def interface(self) -> Interface:

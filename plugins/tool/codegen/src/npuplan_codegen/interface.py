@@ -104,7 +104,7 @@ class Attribute:
         if self.kind == "ListInt":
             return "{" + ", ".join(map(str, self.value)) + "}"
         if self.kind == "String":
-            return '"' + "".join(map(_escaped, self.value.encode())) + '"'
+            return string_literal(self.value)
         if self.kind == "Float":
             return f"{np.float32(self.value)!s}f"
         return json.dumps(self.value)
@@ -112,6 +112,11 @@ class Attribute:
     @property
     def cpp_type(self) -> str:
         return _CPP_TYPES[self.kind]
+
+
+def string_literal(text: str) -> str:
+    """`text` in C++."""
+    return '"' + "".join(map(_escaped, text.encode())) + '"'
 
 
 def _escaped(byte: int) -> str:

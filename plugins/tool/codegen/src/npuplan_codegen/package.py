@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -13,7 +13,7 @@ from npuplan.files import PathLike, write_tree
 from npuplan.operator import HAND_WRITTEN
 from npuplan.planning import Job, find_operator
 from npuplan_codegen.design import Design, Variant
-from npuplan_codegen.forms import DEFAULT_FORM, FORMS
+from npuplan_codegen.forms import DEFAULT_FORM, FORMS, TORCH_FORM
 from npuplan_codegen.golden import Golden, from_function, from_graph
 from npuplan_codegen.interface import Interface, interface_of
 from npuplan_codegen.ops_nn import layout_of
@@ -71,6 +71,7 @@ def emit(
     cache: str = "cold",
     form: str = DEFAULT_FORM,
     name: str | None = None,
+    namespace: str | None = None,
     golden: Callable[..., object] | None = None,
     force: bool = False,
     target: Target | None = None,
@@ -79,9 +80,12 @@ def emit(
     """The package of `op`, written to the folder `output` if one is given. The rest is as for `npuplan.plan`.
 
     `name` is the operator type to register, and `golden` a numpy reference for a kernel that has none.
+    `form` is "project" or "torch"; the second registers `torch.ops.<namespace>.<name in snake case>`.
     """
     if form not in FORMS:
         raise InputError(f"there is no form {form!r:.80}; choose {' or '.join(FORMS)}")
+    if namespace is not None and form != TORCH_FORM:
+        raise InputError("only the torch form has a namespace; give --form torch, or leave out --namespace")
     target = target or resolve_target(**where)
     layout_of(target)  # refuses another architecture before any work is done
     operator, tensors = find_operator(op, inputs, target, expr)
@@ -89,7 +93,7 @@ def emit(
     interface = interface_of(shapes.job, name)
     solution = solve(shapes, interface, tiling or {}, cache)
     design = Design((Variant(0, shapes, interface, solution, _golden(shapes.job, interface, golden)),))
-    files = FORMS[form](design)
+    files = FORMS[form](replace(design, expr=expr, namespace=namespace))
     if output is not None:
         _write(output, files, force)
     return Package(

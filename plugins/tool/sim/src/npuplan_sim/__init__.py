@@ -10,8 +10,10 @@ from npuplan_sim.precision import Comparison, compare
 from npuplan_sim.results import Finding, Result
 from npuplan_sim.runner import run
 from npuplan_sim.scalars import returned_scalars
+from npuplan_sim.standards import TOLERANCES
 
 __all__ = [
+    "TOLERANCES",
     "Comparison",
     "CompiledGraph",
     "Device",
