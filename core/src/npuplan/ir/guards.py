@@ -26,9 +26,20 @@ class Extremes:
 
     def __init__(self, ceilings: Mapping[str, Num]) -> None:
         self.ceilings = dict(ceilings)
+        self._names: dict[Expr, set[str]] = {}
 
     def is_fixed(self, value: Num) -> bool:
-        return self.ceilings.keys().isdisjoint(variables(value))
+        return not isinstance(value, Expr) or self.ceilings.keys().isdisjoint(self._names_in(value))
+
+    def _names_in(self, value: Expr) -> set[str]:
+        """Its variables. They are kept, since a bound asks for them again at every level of an expression."""
+        if value not in self._names:
+            names = {value.args[0]} if value.op == "var" else set()
+            for arg in value.args:
+                if isinstance(arg, Expr):
+                    names |= self._names_in(arg)
+            self._names[value] = names
+        return self._names[value]
 
     def most(self, value: Num) -> Num:
         if not isinstance(value, Expr) or self.is_fixed(value):
@@ -93,7 +104,8 @@ class _Walk:
         self.extremes = Extremes({"block_idx": kernel.block_dim - 1, "sub_block_idx": 1})
         self.named: dict[str, Num] = {}  # what each named scalar is in a full tile, where that is fixed
         self.fixed: dict[str, Num] = {}  # the named scalars that never vary
-        self.knob_highs = {knob.name: knob.high for knob in kernel.knobs}
+        any_size = Extremes(dict.fromkeys(variables(*(knob.high for knob in kernel.knobs)), UNBOUNDED))
+        self.knob_ceilings = {knob.name: any_size.most(knob.high) for knob in kernel.knobs}
 
     def block(self, block: Block, reached: Num) -> Iterator[Guard]:
         """`reached` is a fixed condition that is true if the block ever runs."""
@@ -157,10 +169,8 @@ class _Walk:
 
     def _within_by_knob_ranges(self, value: Num, high: int) -> bool:
         """Whether no size and no legal knob can take `value` past `high`. Each guard saved makes the search faster."""
-        sizes = dict.fromkeys(variables(value, *self.knob_highs.values()), UNBOUNDED)
-        any_size = Extremes(sizes)
-        knobs = {name: any_size.most(most) for name, most in self.knob_highs.items()}
-        ceiling = Extremes(sizes | knobs).most(value)
+        sizes = dict.fromkeys(variables(value), UNBOUNDED)
+        ceiling = Extremes(sizes | self.knob_ceilings).most(value)
         return not isinstance(ceiling, Expr) and ceiling <= high
 
 
