@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from npuplan import expr
 from npuplan.expr import align_up, ceil_div, nodes, substitute, var
 from npuplan.ir.evaluate import compile_exprs
+from npuplan.ir.straight_line import CALLS_BEFORE_COMPILING
 
 # Each step: how to build it, and what it means in plain Python.
 STEPS = [
@@ -38,9 +39,13 @@ def test_every_way_of_evaluating_agrees_with_python(program, x, y):
         plain.append(meaning(plain[i % len(plain)], plain[j % len(plain)]))
     values, column = {"x": x, "y": 16 * y}, np.full(2, float(x))
     assert substitute(traced[-1], values) == plain[-1]
-    assert compile_exprs(traced[-1:])(values) == (plain[-1],)
-    assert np.all(compile_exprs(traced[-1:], ["x"])({**values, "x": column})[0] == plain[-1])
-    assert np.all(compile_exprs(traced[-1:], ["x"], {"x": column})({"y": 16 * y})[0] == plain[-1])
+    on_numbers = compile_exprs(traced[-1:])
+    on_arrays = compile_exprs(traced[-1:], ["x"])
+    on_known_arrays = compile_exprs(traced[-1:], ["x"], {"x": column})
+    for _ in range(CALLS_BEFORE_COMPILING + 1):  # interpreted, then compiled
+        assert on_numbers(values) == (plain[-1],)
+        assert np.all(on_arrays({**values, "x": column})[0] == plain[-1])
+        assert np.all(on_known_arrays({"y": 16 * y})[0] == plain[-1])
 
 
 def test_a_chain_of_linear_costs_stays_one_node():

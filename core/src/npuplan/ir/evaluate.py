@@ -1,54 +1,60 @@
 """Turns expressions into one straight-line Python function, over numbers or over numpy arrays of candidates."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from npuplan.ir.expr import Expr, Num, nodes, terms_of
-from npuplan.ir.operations import CONDITIONS, OPERATIONS, PYTHON_SCOPE
+from npuplan.ir.operations import CONDITIONS, OPERATIONS
+from npuplan.ir.straight_line import VALUES, Line, Routine, function_of, runner
+from npuplan.ir.straight_line import Function as Function
 
-Function = Callable[[Mapping[str, Any]], tuple[Any, ...]]
-
-_IN_PLACE = ("add", "subtract", "multiply", "divide", "floor", "ceil", "minimum", "maximum")  # these take `out`
-_NUMPY = (*_IN_PLACE, "array", "logical_and", "logical_or", "where", "log2", "power")
-_SCOPE = {**{name: getattr(np, name) for name in _NUMPY}, **PYTHON_SCOPE}
-_ONE = "(1)"  # as `_literal` writes it
-
-
-class _Line(NamedTuple):
-    name: str
-    text: str
-    operands: Sequence[str]
+_ONE = "(1)"  # as `_Source.literal` writes it
+_KNOWN = "known"  # the operand that stands for the known variables' values
 
 
 class _Source:
     """Lines of source, each written once. An operand is a literal or the name of a line."""
 
     def __init__(self, known: Mapping[str, Any]) -> None:
-        self.scope: dict[str, Any] = {**_SCOPE, "known": known}
-        self.names: dict[str, str] = {}  # by the line's text
-        self.lines: list[_Line] = []  # those that run in each call
-        self.varying: set[str] = set()  # the names of those lines; the others are computed now
+        self.known = known
+        self.constants: dict[str, Any] = {_KNOWN: known}  # the values of literals, and of the lines computed now
+        self.names: dict[tuple[str, tuple[str, ...]], str] = {}  # by the line's template and operands
+        self.lines: list[Line] = []  # those that run in each call
+        self.varying = {VALUES}  # the names of those lines, and their source
         self.arrays: set[str] = set()
         self.floats: set[str] = set()  # arrays that are not among these may hold booleans
-        self.ranks: dict[str, float] = {}  # of each array; infinite where the caller's arrays decide
+        self.ranks: dict[str, float] = {VALUES: math.inf}  # of each array; infinite where the caller's arrays decide
 
-    def assign(self, text: str, operands: Sequence[str], is_array: bool, is_known: bool) -> str:
-        if text in self.names:
-            return self.names[text]
-        name = f"{'c' if is_known else 'v'}{len(self.names)}"
-        self.names[text] = name
+    def literal(self, value: float) -> str:
+        number = value if isinstance(value, int) else float(value)
+        text = f"({number!r})"
+        self.constants[text] = number
+        return text
+
+    def variable(self, name: str, is_array: bool) -> str:
+        key = repr(name)
+        self.constants[key] = name
+        self.ranks[key] = 0
+        line = self._assign("{0}[{1}]", (_KNOWN if name in self.known else VALUES, key), is_array)
+        self.floats.add(line)
+        return line
+
+    def _assign(self, template: str, operands: tuple[str, ...], is_array: bool) -> str:
+        key = (template, operands)
+        if key in self.names:
+            return self.names[key]
+        is_known = self.varying.isdisjoint(operands)
+        name = self.names[key] = f"{'c' if is_known else 'v'}{len(self.names)}"
         if is_array:
             self.arrays.add(name)
         if is_known:
-            self.scope[name] = eval(text, self.scope)
-            self.ranks[name] = getattr(self.scope[name], "ndim", 0)
+            self.constants[name] = function_of(template)(*map(self.constants.__getitem__, operands))
+            self.ranks[name] = getattr(self.constants[name], "ndim", 0)
         else:
-            self.ranks[name] = max([self.ranks[each] for each in operands], default=math.inf) if is_array else 0
+            self.ranks[name] = max(map(self.ranks.__getitem__, operands)) if is_array else 0
             self.varying.add(name)
-            self.lines.append(_Line(name, text, operands))
+            self.lines.append(Line(name, template, operands))
         return name
 
     def emit(self, op: str, *operands: str) -> str:
@@ -61,18 +67,16 @@ class _Source:
             operands = tuple(map(self._numpy_operand, operands))
         else:
             template = operation.python_on_names or operation.python
-        ordered = sorted(operands) if operation.commutative else operands
-        name = self.assign(template.format(*ordered), operands, is_array, self.varying.isdisjoint(operands))
-        data = operands[1:] if op == "where" else operands
-        if op not in CONDITIONS and any(each in self.floats or each not in self.arrays for each in data):
-            self.floats.add(name)
+        name = self._assign(template, tuple(sorted(operands)) if operation.commutative else operands, is_array)
+        if is_array and op not in CONDITIONS:
+            data = operands[1:] if op == "where" else operands
+            if not (self.floats.isdisjoint(data) and self.arrays.issuperset(data)):
+                self.floats.add(name)
         return name
 
     def _numpy_operand(self, operand: str) -> str:
         """numpy takes a number faster as an array of no axes than as it is."""
-        if operand in self.arrays:
-            return operand
-        return self.assign(f"array({operand}, float)", (), is_array=False, is_known=operand not in self.varying)
+        return operand if operand in self.arrays else self._assign("array({0}, float)", (operand,), is_array=False)
 
     def total(self, node: Expr, names: Mapping[Expr, str]) -> str:
         """Numbers are summed before arrays, and what is added before what is subtracted."""
@@ -82,7 +86,7 @@ class _Source:
             return names[term] in self.arrays, weight < 0
 
         constant = node.args[0]
-        result = _literal(constant) if constant else ""
+        result = self.literal(constant) if constant else ""
         for weight, term in sorted(terms_of(node), key=order):
             name = names[term]
             # numpy adds booleans as `or`, so a condition is always multiplied out.
@@ -91,29 +95,18 @@ class _Source:
                 result = self.emit("sub", result, name)
                 continue
             if not is_number or weight != 1:
-                name = self.emit("mul", _literal(weight), name)
+                name = self.emit("mul", self.literal(weight), name)
             result = self.emit("add", result, name) if result else name
         return result
 
-    def function(self, results: Sequence[str]) -> Function:
-        """Each array is dropped after its last use, so the next one takes memory that is still in the cache."""
-        live = set(results)
-        backwards = [f"return ({''.join(result + ',' for result in results)})"]
-        own_arrays = self.arrays & self.varying
-        for name, text, operands in reversed(self.lines):
-            dead = [each for each in dict.fromkeys(operands) if each in own_arrays and each not in live]
-            spare = [each for each in dead if each in self.floats and self.ranks[each] == self.ranks[name] < math.inf]
-            if spare and text.startswith(_IN_PLACE):
-                text = f"{text.removesuffix(')')}, out={spare[0]})"
-            backwards.append(f"{name} = {text}" + "".join(f"; del {each}" for each in dead))
-            live.update(dead)
-        exec("def run(values):\n    " + "\n    ".join(reversed(backwards)), self.scope)
-        # Left in its own globals, the function would be in a cycle, and its arrays would wait for a full collection.
-        return self.scope.pop("run")  # type: ignore[no-any-return]
+    def routine(self, results: Sequence[str]) -> Routine:
+        floats = self.floats
+        ranks = self.ranks
 
+        def can_overwrite(operand: str, line: str) -> bool:
+            return operand in floats and ranks[operand] == ranks[line] < math.inf
 
-def _literal(value: float) -> str:
-    return f"({value if isinstance(value, int) else float(value)!r})"
+        return Routine(self.lines, results, self.constants, frozenset(self.arrays & self.varying), can_overwrite)
 
 
 def compile_exprs(
@@ -125,21 +118,18 @@ def compile_exprs(
     what depends only on `known` variables is computed now. Both arms of a `where` run, so neither may divide by zero.
     Known arrays with equally many axes must have one shape, since a result overwrites an operand that is finished with.
     """
-    known = known or {}
-    source = _Source(known)
+    source = _Source(known or {})
     names: dict[Expr, str] = {}
 
     def text_of(value: Num) -> str:
-        return names[value] if isinstance(value, Expr) else _literal(value)
+        return names[value] if isinstance(value, Expr) else source.literal(value)
 
     for node in nodes(outputs):
         if node.op == "var":
             variable = node.args[0]
-            text = f"{'known' if variable in known else 'values'}[{variable!r}]"
-            names[node] = source.assign(text, (), is_array=variable in arrays, is_known=variable in known)
-            source.floats.add(names[node])
+            names[node] = source.variable(variable, is_array=variable in arrays)
         elif node.op == "sum":
             names[node] = source.total(node, names)
         else:
             names[node] = source.emit(node.op, *map(text_of, node.args))
-    return source.function([text_of(value) for value in outputs])
+    return runner(source.routine([text_of(value) for value in outputs]))
