@@ -93,12 +93,16 @@ def is_real(value: Num) -> bool:
 
 
 def _node(op: str, args: tuple[Any, ...], real: bool) -> Expr:
+    key = (op, args, *map(type, args))
+    known = _NODES.get(key)
+    if known is not None:
+        return known
     node = Expr()
     node.op = op
     node.args = args
     node.real = real
     with _NODES_LOCK:
-        return _NODES.setdefault((op, args, *map(type, args)), node)
+        return _NODES.setdefault(key, node)
 
 
 def var(name: str, real: bool = False, multiple: int = 1) -> Expr:
