@@ -9,7 +9,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar, Union, cast
+from typing import Any, TypeVar, Union, cast, overload
 from weakref import WeakValueDictionary
 
 from npuplan.errors import InputError
@@ -290,6 +290,10 @@ def maximum(*values: Num) -> Num:
     return functools.reduce(functools.partial(_apply, "max"), dict.fromkeys(values))
 
 
+@overload
+def align_up(a: int, unit: int) -> int: ...
+@overload
+def align_up(a: Num, unit: Num) -> Num: ...
 @_keeps_handles
 def align_up(a: Num, unit: Num) -> Num:
     return a if a % unit == 0 and not is_real(a) else ceil_div(a, unit) * unit

@@ -15,7 +15,7 @@ from npuplan.program import BLOCK_BYTES, Call
 from npuplan_ascendc.cost.records import same
 from npuplan_ascendc.isa import rules
 from npuplan_ascendc.isa.high_level import scratch, steps
-from npuplan_ascendc.isa.high_level.scratch import Span, round_up
+from npuplan_ascendc.isa.high_level.scratch import Span
 
 # The page lists int8, uint8, half and float. The vendor's source moves any 16-bit or 32-bit elements alike.
 _DTYPES_IN_UB = ("int8", "uint8", "int16", "uint16", "float16", "bfloat16", "int32", "uint32", "float32")
@@ -29,16 +29,16 @@ def _scratch(target: Target, dst_shape: Dims, src_shape: Dims, width: int) -> Sc
     converted = 0
     if width == 1:  # bytes are broadcast as halves
         width = _HALF_BYTES
-        converted = round_up(src_size * width) + round_up(dst_size * width)
+        converted = align_up(src_size * width, BLOCK_BYTES) + align_up(dst_size * width, BLOCK_BYTES)
     if src_size in (1, dst_size):
         return scratch.exactly(converted + BLOCK_BYTES if converted else 0)
     if src_shape[-1] != 1:
         return scratch.exactly(converted + BLOCK_BYTES)
     # Brcb makes a block of each element. Rows that are not whole blocks are then built padded, and packed.
     rows, columns = dst_shape
-    padded_row = round_up(columns * width) if columns * width % BLOCK_BYTES else 0
+    padded_row = align_up(columns * width, BLOCK_BYTES) if columns * width % BLOCK_BYTES else 0
     least = BLOCK_BYTES // width * (BLOCK_BYTES + padded_row)
-    most = round_up(rows, rules.BLOCKS_PER_REPEAT) * BLOCK_BYTES + rows * padded_row
+    most = align_up(rows, rules.BLOCKS_PER_REPEAT) * BLOCK_BYTES + rows * padded_row
     return Scratch(converted + least, converted + max(least, most))
 
 

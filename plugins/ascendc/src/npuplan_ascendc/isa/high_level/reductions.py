@@ -9,12 +9,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from npuplan import Target, dtypes
+from npuplan.expr import align_up
 from npuplan.instruction import Array, Instruction, Machine, Operand, Printer, Scratch
 from npuplan.pricing import Price, Pricing
 from npuplan.program import BLOCK_BYTES, Call
 from npuplan_ascendc.isa import numerics, rules
 from npuplan_ascendc.isa.high_level import scratch, steps
-from npuplan_ascendc.isa.high_level.scratch import FLOAT_BYTES, FLOATS, Span, round_up
+from npuplan_ascendc.isa.high_level.scratch import FLOAT_BYTES, FLOATS, Span
 from npuplan_ascendc.isa.reductions import pairwise_sum
 from npuplan_ascendc.isa.rules import REPEAT
 
@@ -50,8 +51,8 @@ def _check_shape(core: Machine, rows: int, columns: int) -> None:
 def _rows_scratch(how: str, target: Target, columns: int, width: int, widens: bool = False) -> Scratch:
     """A partial sum for each repeat of a row, and the row in float32 if it is converted."""
     repeats = math.ceil(columns * (FLOAT_BYTES if widens else width) / REPEAT)
-    partial_sums = round_up(repeats * width if how == "Sum" else repeats)
-    converted = round_up(columns * width) // width * FLOAT_BYTES if widens else 0
+    partial_sums = align_up(repeats * width if how == "Sum" else repeats, BLOCK_BYTES)
+    converted = align_up(columns * width, BLOCK_BYTES) // width * FLOAT_BYTES if widens else 0
     return scratch.exactly(partial_sums + converted)
 
 
@@ -70,7 +71,7 @@ def _execute_rows(
     _check_shape(core, rows, columns)
     width = dtypes.size(src.dtype)
     if pitch < columns or pitch * width % BLOCK_BYTES:
-        wanted = round_up(columns * width) // width
+        wanted = align_up(columns * width, BLOCK_BYTES) // width
         core.fault("operand", f"inner is {pitch}, and must be n rounded up to whole blocks, which is {wanted}")
     spans = Span(dst, rows), Span(src, rows * pitch)
     scratch.check_apart(core, call, *spans)
@@ -121,7 +122,7 @@ def _axis_scratch(
     if reuses_source:
         return scratch.NONE
     if not per_row:
-        return scratch.exactly(_folded(rows, rows > 1) * round_up(row_bytes))
+        return scratch.exactly(_folded(rows, rows > 1) * align_up(row_bytes, BLOCK_BYTES))
     if is_sum:
         return scratch.exactly(0 if row_bytes <= REPEAT else rows * _folded(columns, rows > 1) * width)
     if row_bytes <= BLOCK_BYTES:
@@ -147,7 +148,7 @@ def _execute_axis(
     scratch.check_operands(core, call, register_dtypes if in_registers else in_ub_dtypes, dst, src)
     _check_shape(core, rows, columns)
     width = dtypes.size(src.dtype)
-    pitch = round_up(columns * width) // width if padded else columns
+    pitch = align_up(columns * width, BLOCK_BYTES) // width if padded else columns
     if pitch * width % BLOCK_BYTES and not in_registers:
         cause = f"{core.target.arch.npu_arch} takes only rows that are padded to whole blocks"
         core.fault("operand", f"{cause}; pad them, and give srcInnerPad = true")

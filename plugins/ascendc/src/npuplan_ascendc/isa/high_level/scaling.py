@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from npuplan import Target, dtypes
+from npuplan.expr import align_up
 from npuplan.instruction import Instruction, Machine, Operand, Printer, Scratch
 from npuplan.pricing import Price, Pricing
 from npuplan.program import BLOCK_BYTES, Call, View
 from npuplan_ascendc.isa import numerics, rules
 from npuplan_ascendc.isa.high_level import scratch, steps
-from npuplan_ascendc.isa.high_level.scratch import FLOAT_BYTES, FLOATS, Span, round_up
+from npuplan_ascendc.isa.high_level.scratch import FLOAT_BYTES, FLOATS, Span
 from npuplan_ascendc.isa.rules import REPEAT
 
 _HALF_BYTES = 2
@@ -31,7 +32,7 @@ def _check_rows(core: Machine, src: Operand, rows: int, columns: int, pitch: int
 
 def _quant_scratch(target: Target, count: int) -> Scratch:
     least = _HALF_BYTES * REPEAT
-    return Scratch(least, max(least, round_up(count * _HALF_BYTES)))
+    return Scratch(least, max(least, align_up(count * _HALF_BYTES, BLOCK_BYTES)))
 
 
 def _quant(
@@ -87,7 +88,7 @@ def _dequant(
     scratch.check_operands(core, call, (*FLOATS, "bfloat16"), dst)
     scratch.check_operands(core, call, ("int32",), src)
     _check_rows(core, src, rows, columns, pitch)
-    dst_pitch = round_up(pitch, rules.block_elements(dst.dtype))
+    dst_pitch = align_up(pitch, rules.block_elements(dst.dtype))
     spans = Span(dst, (rows - 1) * dst_pitch + columns), Span(src, rows * pitch)
     scratch.check_apart(core, call, *spans, in_place=dst.dtype == "float32")
 
@@ -126,7 +127,7 @@ def _dequant_cpp(call: Call, cpp: Printer) -> str:
 def _norm_scratch(target: Target, rows: int, pitch: int, width: int) -> Scratch:
     """The squares, the rows in float32 if they are converted, and a sum for each row."""
     row = pitch * (1 if width == FLOAT_BYTES else 2)
-    most = rows * row + round_up(rows, BLOCK_BYTES // width)
+    most = rows * row + align_up(rows, BLOCK_BYTES // width)
     return Scratch((row + _BLOCK_FLOATS) * FLOAT_BYTES, most * FLOAT_BYTES)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from npuplan import dtypes
 from npuplan.instruction import Machine, Operand, Printer, Scratch
-from npuplan.program import BLOCK_BYTES, Call, View
+from npuplan.program import Call, View
 from npuplan_ascendc.isa import rules
 
 NONE = Scratch(0, 0)
@@ -27,10 +27,6 @@ class Span(NamedTuple):
 
     def overlaps(self, other: Span) -> bool:
         return max(self.operand.address, other.operand.address) < min(self.end, other.end)
-
-
-def round_up(size: int, unit: int = BLOCK_BYTES) -> int:
-    return size + -size % unit
 
 
 def is_tensor(argument: object) -> bool:

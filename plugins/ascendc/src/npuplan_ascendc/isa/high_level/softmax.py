@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from npuplan import Target, dtypes
+from npuplan.expr import align_up
 from npuplan.instruction import Instruction, Machine, Operand, Printer, Scratch
 from npuplan.pricing import Price, Pricing
 from npuplan.program import BLOCK_BYTES, Call
@@ -25,7 +26,7 @@ def _scratch(target: Target, rows: int, pitch: int, width: int) -> Scratch:
     least = with_statistic + _LANES
     most = rows * least
     if target.arch.facts.register_vector:
-        whole = rows * (pitch + _BLOCK_FLOATS) + _SPARE_REGISTERS * _LANES + scratch.round_up(rows, _BLOCK_FLOATS)
+        whole = rows * (pitch + _BLOCK_FLOATS) + _SPARE_REGISTERS * _LANES + align_up(rows, _BLOCK_FLOATS)
         least = max(whole, rows * with_statistic)
         most = max(whole, most)
     return Scratch(least * FLOAT_BYTES, most * FLOAT_BYTES)
