@@ -5,7 +5,7 @@
     price, execute, cpp, fields  that instruction's time, meaning, C++ and ranges
     advice                       the best thread count
 
-This package may import `cost`, `isa`, `lowering` and `tiles`. Every plan loads `records`, so the rest loads on use.
+This package may import `cost`, `isa`, `lowering` and `tiles`. Many plans load `records`, so the rest loads on use.
 """
 
 from typing import TYPE_CHECKING
@@ -41,6 +41,7 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from npuplan_ascendc.simt import api
+    from npuplan_ascendc.simt import advice, functions, launching, threads, values
 
-    return getattr(api, name)
+    modules = (values, threads, functions, launching, advice)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))

@@ -1,4 +1,4 @@
-"""The record of a SIMT launch. Every plan loads this module, so each function imports its SIMT code when called."""
+"""The record of a SIMT launch. Many plans load this module, so each function imports its SIMT code when called."""
 
 from collections.abc import Iterable
 from typing import Any
