@@ -7,7 +7,7 @@ from npuplan.search.pruning import floors, least_cycles, may_be_legal
 from npuplan.search.result import Frozen
 from npuplan.search.run_time import RunTime
 from npuplan.search.space import IS_STOCK, conditions, in_range, step_name
-from npuplan.search.timing_text import explain_bound
+from npuplan.search.timing_text import explain_bound, time_text
 
 __all__ = [
     "IS_STOCK",
@@ -22,5 +22,6 @@ __all__ = [
     "least_cycles",
     "may_be_legal",
     "step_name",
+    "time_text",
     "weakest",
 ]

@@ -10,7 +10,7 @@ import jinja2
 import npuplan
 from npuplan import InputError, Plan
 from npuplan.configs import pairs_text
-from npuplan.planning import explain_bound
+from npuplan.planning import explain_bound, time_text
 from npuplan.timing import Timing
 from npuplan_report import charts
 
@@ -51,10 +51,6 @@ def _table(title: str, rows: Sequence[Mapping[str, object]], count: int | None =
     return Part(title, note, header=header, rows=[[row[name] for name in header] for row in rows])
 
 
-def _cycles(cycles: float, clock_mhz: float | None) -> str:
-    return f"{cycles / clock_mhz:,.2f} us" if clock_mhz else f"{cycles:,.0f} cycles"
-
-
 def _timing_parts(timing: Timing) -> list[Part]:
     """The timeline, and what to change."""
     if timing.why_untimed:
@@ -67,7 +63,7 @@ def _timing_parts(timing: Timing) -> list[Part]:
             "Line": each.source,
             "Call": each.call,
             "Holds": each.pipe,
-            "Time": _cycles(each.cycles, timing.clock_mhz),
+            "Time": time_text(each.cycles, timing.clock_mhz),
             "Waits for": f"{each.for_call} {each.for_source}",
         }
         for each in timing.waits
@@ -102,13 +98,15 @@ def _launches(timings: Sequence[Timing]) -> Page:
             "Launch": place,
             "Kernel": each.name,
             "Block dim": each.block_dim,
-            "Time": each.why_untimed or _cycles(each.cycles, each.clock_mhz),
+            "Time": each.why_untimed or time_text(each.cycles, each.clock_mhz),
             "Bound": each.bound,
         }
         for place, each in enumerate(timings, 1)
     ]
     timed = {place: each for place, each in enumerate(timings, 1) if not each.why_untimed}
-    total = _cycles(sum(each.cycles for each in timings), first.clock_mhz) if len(timed) == len(timings) else "unknown"
+    total = (
+        time_text(sum(each.cycles for each in timings), first.clock_mhz) if len(timed) == len(timings) else "unknown"
+    )
     parts = [_table("Launches", rows)]
     for place in sorted(timed, key=lambda place: -timed[place].cycles)[:_DRAWN_LAUNCHES]:
         timing = timed[place]
@@ -119,7 +117,7 @@ def _launches(timings: Sequence[Timing]) -> Page:
 
 def _plan(plan: Plan) -> Page:
     figures: dict[str, object] = {
-        "Predicted stock time" if plan.stock else "Predicted time": _cycles(plan.cycles, plan.clock_mhz),
+        "Predicted stock time" if plan.stock else "Predicted time": time_text(plan.cycles, plan.clock_mhz),
         "80% band": plan.band_us and f"{plan.band_us[0]:,.2f} to {plan.band_us[1]:,.2f} us",
         "Bound": plan.bound,
         "Block dim": plan.block_dim,
