@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -48,3 +49,27 @@ def test_a_rival_of_a_record_that_plans_do_not_load_is_still_refused():
     rival = SimpleNamespace(npuplan_register_instructions=npuplan.hookimpl(lambda: [sigmoid]))
     with pytest.raises(npuplan.PluginError, match="'Sigmoid' comes from both"):
         Registry({"instructions.acme": rival}).instructions()["Add"]
+
+
+def test_routing_finds_a_combined_paradigm_without_importing_the_others():
+    modules = modules_after("assert [p.name for p in npuplan.default_registry().combined_paradigms()] == ['FA']")
+    assert "npuplan_ascendc.paradigms.attention" in modules
+    assert "npuplan_ascendc.paradigms.layout" not in modules
+
+
+def combined_plugin(*names):
+    attention = npuplan.default_registry().paradigm("FA")
+    paradigms = [replace(attention, name=name) for name in names]
+    return SimpleNamespace(npuplan_register_paradigms=npuplan.hookimpl(lambda: paradigms))
+
+
+def test_a_combined_paradigm_needs_no_second_entry_point():
+    registry = Registry({"paradigm.Acme": combined_plugin("Acme")})
+    assert [each.name for each in registry.combined_paradigms()] == ["Acme", "FA"]
+
+
+def test_a_plugin_that_lists_only_some_of_its_combined_paradigms_is_broken():
+    plugin = combined_plugin("Acme", "Other")
+    registry = Registry(dict.fromkeys(("paradigm.Acme", "paradigm.Other", "combined.Acme"), plugin))
+    with pytest.raises(npuplan.PluginError, match=r'lacks the entry point "combined\.Other"'):
+        list(registry.combined_paradigms())

@@ -6,7 +6,7 @@ import os
 import pkgutil
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -125,6 +125,28 @@ class Registry:
 
     def paradigm(self, name: str) -> Paradigm:
         return cast("Paradigm", self._named("paradigm", name, "paradigm", PluginError))
+
+    def combined_paradigms(self) -> Iterator[Paradigm]:
+        """The paradigms that a set of labels selects. Others are imported only if no entry point rules them out."""
+        for name in self.names("paradigm"):
+            point = f"combined.{name}".lower()
+            plugins = self._slots[f"paradigm.{name}".lower()]
+            if any(point in map(_slot, each.entry_points) or not self._lists_combined(each) for each in plugins):
+                paradigm = self.paradigm(name)
+                if paradigm.combines:
+                    yield paradigm
+
+    def _lists_combined(self, plugin: Plugin) -> bool:
+        """Whether its distribution has `combined.<Name>` entry points, which then name all such paradigms of it."""
+        listing = self._once("combined", self._distributions_listing_combined)
+        return id(plugin.distribution or plugin) in listing
+
+    def _distributions_listing_combined(self) -> set[int]:
+        return {
+            id(plugin.distribution or plugin)
+            for plugin in self.plugins
+            if any(_slot(point).startswith("combined.") for point in plugin.entry_points)
+        }
 
     def chip_model(self, name: str) -> ChipModel:
         return cast("ChipModel", self._named("chip", name, "chip model", PluginError))
@@ -337,6 +359,8 @@ class Registry:
             for record in results(hook, record_class):
                 for name in (record.name, *(record.aliases if kind == "op" else ())):
                     file(record, f"{kind}.{name}")
+                if kind == "paradigm" and record.combines and self._lists_combined(plugin):
+                    file(record, f"combined.{record.name}")
         platforms = sorted(results("platforms", Soc, Arch), key=lambda record: isinstance(record, Soc))
         archs = {record.npu_arch for record in platforms if isinstance(record, Arch)}
         layers = [layer for each in results("soc_perf_configs", os.PathLike, Mapping) for layer in read_layers(each)]
