@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from npuplan import InputError, Target, TilingError, dtypes
-from npuplan.expr import Expr, Num, substitute, variables
+from npuplan.expr import Expr, Num, align_up, substitute, variables
 from npuplan.instruction import Array
 from npuplan.program import BLOCK_BYTES, Buffer, Call, Kernel, View, walk
 from npuplan_sim import limits
@@ -75,10 +75,6 @@ def _written_buffers(kernel: Kernel, target: Target) -> set[Buffer]:
     }
 
 
-def _round_up(size: int, multiple: int) -> int:
-    return size + -size % multiple
-
-
 class GlobalTensors:
     """A kernel's inputs, outputs and workspaces, one after another in GM."""
 
@@ -103,7 +99,7 @@ class GlobalTensors:
                 writable = readable = size
             else:
                 # Only whole blocks move here, which aclrtMalloc allows for: it rounds up to a block and adds another.
-                writable = _round_up(size, BLOCK_BYTES)
+                writable = align_up(size, BLOCK_BYTES)
                 readable = writable + BLOCK_BYTES
             if buffer in arrays:
                 _check_shape(buffer, arrays[buffer], number)
@@ -117,7 +113,7 @@ class GlobalTensors:
                 store.track()
             self.stores[buffer] = store
             self.refs[buffer] = Ref.whole(buffer, store, writable)
-            address += _round_up(writable, GM_ALIGNMENT)
+            address += align_up(writable, GM_ALIGNMENT)
 
     def arrays(self, kind: str) -> tuple[Array, ...]:
         """The flat contents of each "input", or of each "output"."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, final
 import numpy as np
 
 from npuplan import dtypes
+from npuplan.expr import align_up
 from npuplan.instruction import Array, Dims
 from npuplan.program import BLOCK_BYTES, Buffer, Call
 from npuplan_sim.regions import UNSIGNED, Region
@@ -129,7 +130,7 @@ class Slot(Store):
 
         It is the whole block, because a pointer may write some bytes with the value that they had.
         """
-        span = slice(region.low - region.low % BLOCK_BYTES, region.high + -region.high % BLOCK_BYTES)
+        span = slice(region.low - region.low % BLOCK_BYTES, align_up(region.high, BLOCK_BYTES))
         taint = self.current_taint()[span]
         left = GARBAGE if self._left_undefined is None else self._left_undefined[span]
         changed = (self.data[span] != left) & (taint != 0)
