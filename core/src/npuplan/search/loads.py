@@ -10,6 +10,7 @@ import numpy as np
 from npuplan.errors import InputError
 from npuplan.ir.issued import CoreCalls
 from npuplan.ir.kernel import Buffer, Call, Kernel, View, walk
+from npuplan.ir.tensor import is_array
 from npuplan.target.resolve import Target
 
 
@@ -62,8 +63,3 @@ class SimulatedLoads:
 
     def load(self, core: CoreCalls, call: Call, offsets: Sequence[int]) -> Any:
         return next(self.returned[core.kind, core.block, core.sub_block])
-
-
-def is_array(given: Any) -> bool:
-    """Whether an input has values, and not only a dtype and a shape."""
-    return hasattr(given, "__array__")

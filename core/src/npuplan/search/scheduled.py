@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from npuplan.ir.tensor import is_array
 from npuplan.plugins.tools import SIMULATOR
 from npuplan.search.first_block import overheads_of
-from npuplan.search.loads import InputLoads, SimulatedLoads, is_array
+from npuplan.search.loads import InputLoads, SimulatedLoads
 from npuplan.search.planner import with_time, without_time
 from npuplan.search.result import Plan
 from npuplan.search.timing import Timing, time_calls, times_calls

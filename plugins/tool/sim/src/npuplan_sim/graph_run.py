@@ -11,11 +11,11 @@ from npuplan import InputError, Operator, Plan, Target, TargetError, Tensor
 from npuplan.errors import unknown
 from npuplan.instruction import Array
 from npuplan.planning import Job
-from npuplan.tensor import UNKNOWN_EXTENT, UNKNOWN_RANK, as_tensor
+from npuplan.tensor import UNKNOWN_EXTENT, UNKNOWN_RANK, as_tensor, is_array
 from npuplan_sim.device import Device
 from npuplan_sim.graph_nodes import Edge, Node, infer
 from npuplan_sim.graph_order import Order
-from npuplan_sim.inputs import as_array, auto_sync_on, has_data
+from npuplan_sim.inputs import as_array, auto_sync_on
 from npuplan_sim.plan_run import launch_node
 from npuplan_sim.reference import Reference
 from npuplan_sim.results import FAILED, HEADLINES, INCONCLUSIVE, NOT_COMPARED, PASSED, Finding, Result, counted
@@ -145,7 +145,7 @@ class CompiledGraph:
             raise InputError(unknown("graph input", name, names))
         values = {}
         for node, declared in self._inputs.items():
-            if not has_data(feeds.get(node.name)):
+            if not is_array(feeds.get(node.name)):
                 raise InputError(f"the graph's input {node.name} needs an array of {declared}")
             array = as_array(feeds[node.name])
             given = as_tensor(array)

@@ -12,7 +12,7 @@ import numpy as np
 from npuplan import InputError, Tensor, dtypes, files
 from npuplan.instruction import Array
 from npuplan.program import Kernel
-from npuplan.tensor import as_tensor
+from npuplan.tensor import as_tensor, is_array
 from npuplan_sim.storage import BITS_PER_BYTE, numpy_dtype
 
 FLOAT_RANGE = (-5, 5)  # the precision standard's
@@ -36,12 +36,8 @@ def auto_sync_on(given: Any) -> bool:
     raise InputError(f'auto_sync must be True, False, "on" or "off", not {given!r:.80}')
 
 
-def has_data(given: Any) -> bool:
-    return hasattr(given, "__array__")
-
-
 def as_array(given: Any) -> Array:
-    if not has_data(given):
+    if not is_array(given):
         raise InputError(f"{given!r:.80} is no array")
     array = np.asarray(given)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
@@ -54,7 +50,7 @@ def listed(given: Any, kernel: Kernel) -> list[Any]:
         if given.keys() != set(names):
             raise InputError(f"{kernel.name} takes the inputs {', '.join(names)}, not {', '.join(map(str, given)):.80}")
         return [given[name] for name in names]
-    is_lone = isinstance(given, str) or has_data(given) or not isinstance(given, Iterable)
+    is_lone = isinstance(given, str) or is_array(given) or not isinstance(given, Iterable)
     return [given] if is_lone else list(given)
 
 

@@ -16,7 +16,7 @@ from npuplan.errors import unknown
 from npuplan.instruction import Array
 from npuplan.program import Kernel
 from npuplan.registry import Blame
-from npuplan.tensor import is_absent, tensor_text
+from npuplan.tensor import is_absent, is_array, tensor_text
 from npuplan_sim import inputs as data
 from npuplan_sim import limits, plan_run
 from npuplan_sim.arguments import checked_values, evaluator
@@ -107,7 +107,7 @@ def _run_kernel(
 
     def draw() -> list[Array]:
         pairs = zip(given, specs, strict=True)
-        return [data.as_array(each) if data.has_data(each) else data.random(rng, spec) for each, spec in pairs]
+        return [data.as_array(each) if is_array(each) else data.random(rng, spec) for each, spec in pairs]
 
     def launch(arrays: Sequence[Array], on: Device) -> Result:
         return on.launch(kernel, arrays, values, auto_sync=auto_sync)
@@ -117,7 +117,7 @@ def _run_kernel(
 
     if golden is None:
         return launch(draw(), device)
-    drawn = [i for i, each in enumerate(given) if not data.has_data(each)]
+    drawn = [i for i, each in enumerate(given) if not is_array(each)]
     scalars = {scalar.name: values[scalar.name] for scalar in kernel.scalars}
     reference = Reference(kernel, golden, draw(), attrs=scalars)
     spare = _copy_of(device)
@@ -131,7 +131,7 @@ def _run_plan(
     operator = plan.job.operator
     require_memory(plan, golden is None and is_piecewise(plan))
     given = _in_order(plan, given)
-    drawn = [i for i, each in enumerate(given) if not data.has_data(each)]
+    drawn = [i for i, each in enumerate(given) if not is_array(each)]
     reference = Reference.of(plan, _arrays(plan, given, rng), golden)
     is_small = sum(each.elements for each in (*plan.job.inputs, *plan.outputs)) <= REDRAW_ELEMENTS
     if drawn and is_small and not _has_values(reference):
@@ -178,11 +178,11 @@ def _sampled(plan: Plan, sample: Callable[..., Iterable[Any]], rng: np.random.Ge
 
 
 def _arrays(plan: Plan, given: Sequence[Any], rng: np.random.Generator) -> list[Array]:
-    if plan.job.operator.sample and not all(map(data.has_data, given)):
+    if plan.job.operator.sample and not all(map(is_array, given)):
         made = _sampled(plan, plan.job.operator.sample, rng)
-        given = [mine if data.has_data(mine) else theirs for mine, theirs in zip(given, made, strict=True)]
+        given = [mine if is_array(mine) else theirs for mine, theirs in zip(given, made, strict=True)]
     return [
-        data.as_array(each) if data.has_data(each) else data.random(rng, tensor, _input_spec(plan, i).get("range"))
+        data.as_array(each) if is_array(each) else data.random(rng, tensor, _input_spec(plan, i).get("range"))
         for i, (each, tensor) in enumerate(zip(given, plan.job.inputs, strict=True))
     ]
 

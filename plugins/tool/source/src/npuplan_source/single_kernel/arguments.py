@@ -12,7 +12,7 @@ import numpy as np
 
 from npuplan import InputError, Tensor, dtypes
 from npuplan.instruction import Array
-from npuplan.tensor import as_tensor
+from npuplan.tensor import as_tensor, is_array
 from npuplan_sim import inputs
 from npuplan_sim.storage import BITS_PER_BYTE, numpy_dtype
 
@@ -112,7 +112,7 @@ def _tensor(direction: Direction, given: Any) -> TensorArgument:
         raise InputError(f"{spec} has an extent that is not known; a kernel needs a number for each")
     if dtypes.BITS[spec.dtype] < BITS_PER_BYTE:
         raise InputError(f"{spec.dtype} is packed in GM; give its packed bytes as a uint8 tensor")
-    has_data = inputs.has_data(given) and direction in (Direction.IN, Direction.INOUT)
+    has_data = is_array(given) and direction in (Direction.IN, Direction.INOUT)
     return TensorArgument(direction, spec, inputs.as_array(given) if has_data else None)
 
 
