@@ -173,7 +173,7 @@ class _Writer:
         if blocks:
             line = f"yield from {line}"
         if call.result is not None:
-            line = f"{self.define(call.result.args[0])} = {line}"
+            line = f"{self.define(call.result.args[0])} = core.note_returned({line})"
         self.emit(depth, line)
 
 

@@ -60,6 +60,7 @@ class Core(Pipes):
     ordered_vector_calls: bool  # by the hardware, or by the barriers of auto-sync
     handles: dict[Buffer, Ref | Queue]
     same_place: Callable[[Ref], Ref] | None = None  # `own` for a source, whose cores each declare their buffers
+    returned: list[Any] | None = None  # the scalars that its calls have given, if the launch keeps them
     _body: _Body
 
     def __init__(
@@ -110,6 +111,11 @@ class Core(Pipes):
             return execute(self, self.call, *args)
         except _UninitialisedRead:
             return self._run_with_trials(execute, args)
+
+    def note_returned(self, scalar: Any) -> Any:
+        if self.returned is not None:
+            self.returned.append(scalar)
+        return scalar
 
     def blocking(self, bound_call: BoundCall, *args: Any) -> Generator[None, None, Any]:
         """`step` for a call that can wait."""

@@ -31,8 +31,16 @@ def _buffers_of(call: Call) -> list[Buffer]:
 
 class Launch:
     def __init__(
-        self, kernel: Kernel, device: Device, inputs: Sequence[Array], values: Mapping[str, float], auto_sync: bool
+        self,
+        kernel: Kernel,
+        device: Device,
+        inputs: Sequence[Array],
+        values: Mapping[str, float],
+        auto_sync: bool,
+        keeps_scalars: bool = False,
     ) -> None:
+        """With `keeps_scalars`, each core lists what its calls return, in `Core.returned`."""
+        self.keeps_scalars = keeps_scalars
         self.kernel = kernel
         self.device = device
         self.target = device.target
@@ -103,6 +111,8 @@ class Launch:
         # Buffers are made as late and dropped as early as they can be, to keep few in memory at once.
         if core is block[0]:
             buffers.allocate(self.places, block, self.tensors.refs)
+        if self.keeps_scalars:
+            core.returned = []
         core.state["free_ub"] = self.free_ub
         core.start(self.cores, self.has_tpipe, self.auto_sync)
         try:
