@@ -1,12 +1,14 @@
 """Tensors that are updated in place, hand-written kernels' shapes, and inputs that are absent."""
 
 import json
+import math
 
 import numpy as np
 import pytest
 
 import npuplan
 from npuplan import Builder, ConfigError, InputError, Operator, graph, sim
+from npuplan.paradigm import Paradigm, Problem
 
 CHIPS = ("910B2", "950PR_9579", "310P3")
 
@@ -68,6 +70,10 @@ def test_every_schedule_is_right_in_place(op, inputs):
     for kernel in job.kernels:
         result = sim.run(job.plans({"schedule": kernel.name})[0], auto_sync=False)
         assert result.verdict == "passed", f"{kernel.name}: {result}"
+
+
+def test_a_reduced_axis_of_one_element_works_in_place():
+    assert sim.run(CENTRE, ["float32:3x1"] * 2, "910B2").ok
 
 
 def test_overlapping_tails_are_excluded():
@@ -142,6 +148,34 @@ def test_a_scatter_keeps_the_other_rows_and_is_priced_for_its_own():
     )
     assert huge.outputs == (npuplan.Tensor("int32", (2**24, 64)),)
     assert huge.time_us == pytest.approx(small.time_us)
+
+
+def own_kernels(shape_class, target):
+    """As a paradigm writes a kernel: the output is declared apart, and only its second row is written."""
+    k = Builder("second_row", target)
+    row = k.input("row", "float32", 64)
+    k.input("cache", "float32", k.size("total"))
+    cache = k.output("cache_out", "float32", k.size("total"))
+    tile = k.buf("tile", "float32", 64)
+    k.DataCopy(tile, row, 64)
+    k.PipeBarrier("ALL")
+    k.DataCopy(cache[64], tile, 64)
+    return [k.finish()]
+
+
+def test_an_operators_own_kernel_may_write_a_part():
+    def golden(row, cache):
+        cache[1] = row
+        return cache
+
+    def build(row, cache):
+        return npuplan.Tensor(cache.dtype, cache.shape)
+
+    paradigm = Paradigm("SecondRow", lambda traced: Problem((), {"total": math.prod(traced.shapes[1])}), own_kernels)
+    second_row = operator("SecondRow", "row cache", "cache=cache", build, golden, paradigm=paradigm)
+    result = sim.run(second_row, ["float32:64", "float32:100x64"], "910B2")
+    assert result.verdict == "passed", result
+    assert result.plan.traffic["written"] == 256
 
 
 def test_a_golden_that_changes_its_arguments_cannot_hide_a_fault():

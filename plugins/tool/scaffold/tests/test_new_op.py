@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npuplan
-from npuplan.tensor import as_tensor
+from npuplan_conformance.checks import check_operator
 from npuplan_scaffold import new_op
 from npuplan_scaffold.prototype import Attribute, Parameter, Prototype, read_prototype
 
@@ -33,7 +33,8 @@ SCALE = {
 def trace_example(registry, name):
     operator = registry.operator(name)
     [example] = operator.spec["examples"]
-    return operator.graph([*map(as_tensor, example["inputs"])], operator.attributes(example.get("attrs", {})))
+    operator, tensors = operator.called_with(example["inputs"])
+    return operator.graph(tensors, operator.attributes(example.get("attrs", {})))
 
 
 def test_the_signature_carries_over(save, registry_with):
@@ -45,6 +46,17 @@ def test_the_signature_carries_over(save, registry_with):
     assert any("sizes is left out" in note for note in project.notes)
     with pytest.raises(npuplan.InputError, match="does not take"):
         npuplan.plan("Scale", ["float16:8", "float32:8"], attrs={"axes": [0]}, target=target)
+
+
+def test_an_output_named_as_an_input_updates_it_and_an_optional_input_may_come_first(save, registry_with):
+    inputs = [tensor("var"), tensor("decay", param_type="optional"), tensor("grad")]
+    project = new_op("Step", prototype=save([{"op": "Step", "input_desc": inputs, "output_desc": [tensor("var")]}]))
+    registry = registry_with(project)
+    spec = registry.operator("Step").spec
+    assert [dict(each) for each in spec["outputs"]] == [{"name": "var", "updates": "var"}]
+    [example] = spec["examples"]
+    assert example["inputs"][1] == "-"
+    check_operator(registry.operator("Step"), "910B2", "2201")
 
 
 def test_a_mindspore_type_gives_the_dtype_and_the_format(save):

@@ -262,7 +262,8 @@ def _with_overwritable(kernel: Kernel, shape_class: ShapeClass, target: Target) 
     if not shape_class.results:
         tensors = list(kernel.inputs)
     elif target.arch.facts.copy_pad:
-        tensors = [tensor for step, tensor in pairs if shape_class.has_every_axis(step)]
+        axes = set(shape_class.real(shape_class.kept | shape_class.reduced))
+        tensors = [tensor for step, tensor in pairs if axes <= shape_class.spans[step]]
     else:
         tensors = []
     return replace(kernel, overwritable=tuple((tensor, 1) for tensor in tensors))
