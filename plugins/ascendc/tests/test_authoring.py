@@ -148,7 +148,7 @@ def doubling():
 def test_a_kernel_is_planned_with_the_sizes_of_its_inputs():
     kernel = doubling()
     small, large = (npuplan.plan(kernel, [f"float32:{rows}x1003"], soc=A2) for rows in (3, 300))
-    assert (small.values["rows"], small.values["columns"], small.outputs[0].shape) == (3, 1003, (3009,))
+    assert (small.values["rows"], small.values["columns"], small.outputs[0].shape) == (3, 1003, (3, 1003))
     assert large.tiling["tile"] == 1024 and large.time_us > 10 * small.time_us
     assert sim.run(small, golden=lambda x: 2 * x).ok
     for inputs, message in (([], "from its inputs"), (["float32:9"], "gives rows"), (["half:3x3"], "of float32")):
