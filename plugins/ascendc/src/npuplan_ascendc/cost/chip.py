@@ -109,6 +109,7 @@ def _estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Nu
     # No pipe outlasts its core, except the scalar pipe, whose time beside a barrier is not counted.
     pipes = [busy for pipe, busy in span.busy.items() if chip_level.own_pipe(pipe) != "S"]
     floors = tuple(time.parts["launch"] + busy for busy in (core.waves, *pipes))
+    floors += tuple(time.fixed + time.parts[shared] for shared in ("memory", "L2"))
     return Estimate(cycles, span.busy, time.parts, time.traffic, _why_untimed(kernel, span.loaded_at), {cycles: floors})
 
 

@@ -68,6 +68,7 @@ class ChipTime(NamedTuple):
     parts: dict[str, Num]
     traffic: dict[str, Num]
     fetching: Num  # cycles: the least that the reads from memory take
+    fixed: Num  # the cycles of the launch that overlap with nothing
 
 
 def own_pipe(name: str) -> str:
@@ -165,4 +166,5 @@ def chip_time(target: Target, shape: Shape, core: CoreTime, traffic: Traffic, st
         parts={"launch": fixed + dispatch, "core": core.waves, "memory": memory, "L2": l2},
         traffic={"read": read, "written": written, "memory": fetched + flushed},
         fetching=fetching,
+        fixed=fixed,
     )
