@@ -23,8 +23,8 @@ def route(operator: Operator, graph: Graph, registry: Registry) -> list[Paradigm
     """A combined paradigm alone if its labels and the formula match; else each label's own, or the general method."""
     labels = operator.labels
     if len(labels) > 2:
-        for paradigm in map(registry.paradigm, registry.names("paradigm")):
-            if paradigm.combines and paradigm.combines <= labels and _normalise(paradigm, operator, graph, registry):
+        for paradigm in registry.combined_paradigms():
+            if paradigm.combines <= labels and _normalise(paradigm, operator, graph, registry):
                 return [paradigm]
     names = (label if registry.has(f"paradigm.{label}") else GENERAL for label in sorted(labels))
     return [paradigm for paradigm in map(registry.paradigm, dict.fromkeys(names)) if not paradigm.combines]
