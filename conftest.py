@@ -1,3 +1,5 @@
+import gc
+import os
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,17 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+# New objects between runs of the cycle collector. Traced kernels stay alive, and the default of 700 walks them again
+# and again. The command line sets the same number.
+COLLECTION_THRESHOLD = 100_000
+
+
+def pytest_configure():
+    gc.set_threshold(COLLECTION_THRESHOLD)
+    # The workers already fill the cores. They and the commands that tests start inherit this.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_addoption(parser):

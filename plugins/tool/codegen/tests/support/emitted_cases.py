@@ -1,0 +1,92 @@
+"""Calls to emit packages for, inputs for them, and the judge of their outputs. Nothing here names an operator."""
+
+import contextlib
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import npuplan
+from npuplan import InputError, Tensor, UnsupportedError, codegen, dtypes
+
+REGISTRY = npuplan.default_registry()
+SOCS = [soc for arch, soc in (("2201", "Ascend910B2"), ("3510", "Ascend950PR_9589")) if REGISTRY.has(f"arch.{arch}")]
+UNKNOWN = -1
+
+
+class Case(NamedTuple):
+    """`op` is an operator's name, or a formula if `inputs` is a dict."""
+
+    op: str
+    inputs: Any
+    attrs: Any = None
+
+    @property
+    def is_formula(self):
+        return isinstance(self.inputs, dict)
+
+    def plan(self, soc):
+        if self.is_formula:
+            return npuplan.plan(expr=self.op, inputs=self.inputs, soc=soc)
+        return npuplan.plan(self.op, self.inputs, attrs=self.attrs, soc=soc)
+
+
+def examples_of(operator):
+    return [Case(operator.name, example["inputs"], example.get("attrs")) for example in operator.spec["examples"]]
+
+
+def _emit(plan, unknown_extents, options):
+    inputs = [
+        Tensor(tensor.dtype, tuple(UNKNOWN if extent in unknown_extents else extent for extent in tensor.shape))
+        for tensor in plan.inputs
+    ]
+    return codegen.emit(plan.job.operator, inputs, target=plan.job.target, attrs=plan.attrs, **options)
+
+
+def emit_static(plan, **options):
+    return _emit(plan, (), options)
+
+
+def variable_extents(plan):
+    """An extent of 1 may broadcast and one of 0 leaves no work, so only the larger ones may be -1."""
+    return sorted({extent for tensor in plan.inputs for extent in tensor.shape if extent > 1})
+
+
+def emit_dynamic(plan, **options):
+    """With -1 for every extent that the operator need not know. None if it must know them all."""
+    if not variable_extents(plan):
+        return None
+    with contextlib.suppress(InputError, UnsupportedError):
+        return _emit(plan, variable_extents(plan), options)
+    package = None
+    unknown_extents = []
+    for extent in variable_extents(plan):
+        try:
+            package = _emit(plan, [*unknown_extents, extent], options)
+        except (InputError, UnsupportedError):
+            continue
+        unknown_extents.append(extent)
+    return package
+
+
+def arrays_for(plan):
+    """Random inputs, from the operator's `sample` function or within the ranges of its op.json."""
+    from npuplan_sim.inputs import random
+
+    rng = np.random.default_rng(0)
+    operator = plan.job.operator
+    if operator.sample:
+        made = zip(operator.sample(rng, plan.inputs, plan.attrs), plan.inputs, strict=True)
+        return [np.asarray(array).astype(dtypes.numpy_dtype(tensor.dtype)) for array, tensor in made]
+    specs = operator.spec["inputs"]  # the last one serves all of a variadic input
+    return [random(rng, each, specs[min(i, len(specs) - 1)].get("range")) for i, each in enumerate(plan.inputs)]
+
+
+def mismatches(plan, arrays, outputs):
+    """A line for each output that is not the golden's, as `npuplan run` judges it."""
+    from npuplan_sim.reference import Reference
+
+    assert [np.shape(each) for each in outputs] == [tensor.shape for tensor in plan.outputs]
+    result = SimpleNamespace(outputs=outputs, output_names=[f"output {i}" for i in range(len(outputs))])
+    comparisons = Reference.of(plan, arrays).comparisons(result, saturated=False)
+    return [str(each) for each in comparisons if not each.ok]
