@@ -25,8 +25,14 @@ _MINDSPORE_NAMES = {"INT": "INT32", "UINT": "UINT32", "FRAC_NZ": "FRACTAL_NZ"}
 
 
 @dataclass(frozen=True)
+class Formula:
+    expr: str
+    names: tuple[str, ...]  # of the inputs
+
+
+@dataclass(frozen=True)
 class Run:
-    """The arguments of `npuplan.plan(..., stock=True)`, and the time that the stock kernel took."""
+    """The arguments of `npuplan.plan`, and the time of the stock kernel, or of the emitted one if there is `tiling`."""
 
     op: str
     inputs: tuple[Tensor | None, ...]
@@ -38,6 +44,8 @@ class Run:
     calls: int = 1
     source: str = ""
     assumed: tuple[str, ...] = ()
+    tiling: Mapping[str, int | str] | None = field(default=None, hash=False)
+    formula: Formula | None = None  # what was emitted, in place of the operator `op`
 
 
 def slots(shapes: str, dtypes: str, formats: str, assumed: list[str]) -> list[Tensor | None]:
@@ -141,7 +149,31 @@ def _run(entry: Entry, count: int) -> Run:
             raise InputError(unknown("cache state", entry.cache, ("cold", "warm")))
         if isinstance(entry.attrs, str):
             raise InputError(f'attrs must be a JSON object, such as {{"axis": 1}}, not {entry.attrs!r:.60}')
-        inputs = tuple(map(as_optional_tensor, entry.inputs))
+        if isinstance(entry.tiling, str):
+            raise InputError(f"emitted_tiling must be a JSON object of the schedule and knobs, not {entry.tiling!r:.60}")
+        formula = _formula(entry)
+        tensors = [each.partition("=")[2] for each in entry.inputs] if formula else entry.inputs
+        inputs = tuple(map(as_optional_tensor, tensors))
     except Error as error:
         raise InputError(f"{entry.place}: {error}") from None
-    return Run(entry.op, inputs, entry.attrs, entry.duration_us, entry.cache or "cold", entry.soc, source=entry.source)
+    return Run(
+        entry.op,
+        inputs,
+        entry.attrs,
+        entry.duration_us,
+        entry.cache or "cold",
+        entry.soc,
+        source=entry.source,
+        tiling=entry.tiling,
+        formula=formula,
+    )
+
+
+def _formula(entry: Entry) -> Formula | None:
+    """Only an emitted kernel can be a formula's: the vendor has no stock kernel for one."""
+    if not entry.expr or entry.tiling is None:
+        return None
+    names = tuple(each.partition("=")[0] for each in entry.inputs if "=" in each)
+    if len(set(names)) < len(entry.inputs):
+        raise InputError("with expr, give each input once as NAME=TENSOR, such as x=float16:128x256")
+    return Formula(entry.expr, names)

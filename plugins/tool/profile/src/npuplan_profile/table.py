@@ -16,6 +16,7 @@ from npuplan_profile.sheet import Sheet, is_blank, open_sheet
 from npuplan_profile.summaries import is_table_summary
 
 _EXPECTED = "a table with the columns op and inputs"
+_TEXT_COLUMNS = ("op", "inputs", "attrs", "soc", "cache", "source", "expr", "emittedtiling")
 _TENSOR = re.compile(r"\w+:\d")
 
 
@@ -31,12 +32,14 @@ class Entry:
     cache: str | None
     duration_us: float | None
     source: str
+    expr: str = ""  # a formula, whose inputs are then NAME=TENSOR
+    tiling: Mapping[str, Any] | str | None = field(default=None, hash=False)  # emitted_tiling, read as `attrs` is
 
 
 def read_table(path: Path) -> Iterator[Entry]:
-    """The rows under the columns op and inputs, and optionally attrs, soc, cache, duration_us and source."""
+    """The rows under the columns op and inputs, and the optional ones that `Entry` names."""
     with open_sheet(path, ("op", *MARKS), _EXPECTED) as sheet:
-        places = {name: sheet.column(name) for name in ("op", "inputs", "attrs", "soc", "cache", "source")}
+        places = {name: sheet.column(name) for name in _TEXT_COLUMNS}
         if sheet.column("inputshapes") is not None:
             raise InputError(f"{path} is a profile, not {_EXPECTED}; `npuplan analyze --on` compares chips on it")
         if places["op"] is None or places["inputs"] is None:
@@ -50,11 +53,13 @@ def read_table(path: Path) -> Iterator[Entry]:
                 place=sheet.place,
                 op=cells["op"],
                 inputs=tuple(re.findall(r"[^\s;]+", cells["inputs"])),
-                attrs=_attrs(cells["attrs"]),
+                attrs=_json_object(cells["attrs"]),
                 soc=cells["soc"] or None,
                 cache=cells["cache"].lower() or None,
                 duration_us=time or None,
                 source=cells["source"],
+                expr=cells["expr"],
+                tiling=_json_object(cells["emittedtiling"]) if cells["emittedtiling"] else None,
             )
     if row is None:
         raise InputError(f"{path} has a header but no rows")
@@ -72,9 +77,9 @@ def _records(sheet: Sheet, op: int, inputs: int) -> Iterator[list[str]]:
             yield sheet.fitted(row, 0)
 
 
-def _attrs(cell: str) -> Mapping[str, Any] | str:
+def _json_object(cell: str) -> Mapping[str, Any] | str:
     try:
-        attrs = json.loads(cell or "{}")
+        value = json.loads(cell or "{}")
     except (ValueError, RecursionError):
         return cell
-    return attrs if isinstance(attrs, dict) else cell
+    return value if isinstance(value, dict) else cell

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Target, plan, resolve_target
+from npuplan import Plan, Target, plan, resolve_target
 from npuplan.configs import Source, thaw
 from npuplan.errors import Error, InputError, PluginError, TargetError
 from npuplan.files import PathLike, write_tree
@@ -77,7 +77,7 @@ def calibrate(
     registry: Registry | None = None,
     **hardware: Any,
 ) -> Calibration:
-    """Fit a SoC to the stock kernels' times in profiles, tables or `Run`s, starting from its bindings and `config`.
+    """Fit a SoC to kernels' times in profiles, tables or `Run`s, starting from its bindings and `config`.
 
     `hardware` holds cores, ub_size and clock_mhz. For a SoC that is not installed yet it describes the chip as
     `new_soc` takes it: ini, like, bandwidth_gbps and those three.
@@ -155,7 +155,8 @@ def _samples(runs: list[Run], target: Target, fixed_clock: bool) -> tuple[list[S
         elif not 0 < run.duration_us < np.inf:
             raise InputError(f"a run of {run.op} took {run.duration_us} us; durations must be above zero")
         else:
-            calls.setdefault(repr((run.op, run.inputs, run.attrs, run.cache, run.clock_mhz)), []).append(run)
+            call = (run.op, run.formula, run.inputs, run.attrs, run.tiling, run.cache, run.clock_mhz)
+            calls.setdefault(repr(call), []).append(run)
     distinct = list(calls.values())
     if len(distinct) > MAX_CALLS:
         skipped[f"beyond an even sample of {MAX_CALLS:,} distinct calls"] = len(distinct) - MAX_CALLS
@@ -169,7 +170,7 @@ def _samples(runs: list[Run], target: Target, fixed_clock: bool) -> tuple[list[S
             raise InputError(f"the clock of {target.soc.name or 'this target'} is unknown; give --clock")
         at_clock = targets.setdefault(clock, replace(target, soc=replace(target.soc, clock_mhz=clock)))
         try:
-            planned = plan(run.op, run.inputs, attrs=run.attrs, cache=run.cache, stock=True, target=at_clock)
+            planned = _plan_of(run, at_clock)
         except (PluginError, TargetError):
             raise
         except Error as error:
@@ -177,3 +178,12 @@ def _samples(runs: list[Run], target: Target, fixed_clock: bool) -> tuple[list[S
         else:
             samples.append(Sample(planned, median(each.duration_us for each in repeats)))
     return samples, skipped
+
+
+def _plan_of(run: Run, target: Target) -> Plan:
+    """The plan of the kernel that was timed."""
+    if run.formula:
+        inputs = dict(zip(run.formula.names, run.inputs, strict=True))
+        return plan(expr=run.formula.expr, inputs=inputs, tiling=run.tiling, cache=run.cache, target=target)
+    is_stock = run.tiling is None
+    return plan(run.op, run.inputs, attrs=run.attrs, tiling=run.tiling, cache=run.cache, stock=is_stock, target=target)
