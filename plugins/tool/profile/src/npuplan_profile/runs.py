@@ -150,7 +150,9 @@ def _run(entry: Entry, count: int) -> Run:
         if isinstance(entry.attrs, str):
             raise InputError(f'attrs must be a JSON object, such as {{"axis": 1}}, not {entry.attrs!r:.60}')
         if isinstance(entry.tiling, str):
-            raise InputError(f"emitted_tiling must be a JSON object of the schedule and knobs, not {entry.tiling!r:.60}")
+            raise InputError(
+                f"emitted_tiling must be a JSON object of the schedule and knobs, not {entry.tiling!r:.60}"
+            )
         formula = _formula(entry)
         tensors = [each.partition("=")[2] for each in entry.inputs] if formula else entry.inputs
         inputs = tuple(map(as_optional_tensor, tensors))
