@@ -176,14 +176,37 @@ def test_the_schema_follows_the_operators_inputs(op, inputs, schema):
     assert schema_of(emit(op, inputs)) == schema
 
 
-def test_a_tensor_that_is_updated_in_place_is_marked_and_not_returned():
-    k = npuplan.Builder("double", npuplan.resolve_target(SOC))
-    x = k.inout("x", "float32", 64)
-    tile = k.static("tile", "float32", 64, address=0)
+def rewriting_kernel(dtype):
+    k = npuplan.Builder("touch", npuplan.resolve_target(SOC))
+    x = k.inout("x", dtype, 64)
+    tile = k.static("tile", dtype, 64, address=0)
     k.DataCopy(tile, x, 64)
     k.PipeBarrier("ALL")
     k.DataCopy(x, tile, 64)
-    assert schema_of(emit(k.finish(), name="Touch")) == "touch(Tensor(a0!) x) -> ()"
+    return k.finish()
+
+
+def unchanged(x):
+    return x
+
+
+def past_the_end(x):
+    return x[64]
+
+
+def halved(x):
+    return x[:32]
+
+
+def test_a_hand_written_kernel_gets_no_random_indices():
+    package = emit(rewriting_kernel("int32"), golden=unchanged)
+    assert "not every value of the inputs may be legal" in package.files["standalone/operator.h"]
+
+
+@pytest.mark.parametrize(("golden", "message"), [(past_the_end, "IndexError"), (halved, r"outputs of \[32\] elements")])
+def test_a_golden_that_does_not_fit_is_refused(golden, message):
+    with pytest.raises(InputError, match=message):
+        emit(rewriting_kernel("float32"), golden=golden)
 
 
 def test_cores_that_wait_for_each_other_start_together_on_a_workspace_of_their_own():

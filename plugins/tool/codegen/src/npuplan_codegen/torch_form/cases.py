@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from npuplan import Tensor, dtypes
+from npuplan import InputError, Tensor, dtypes
+from npuplan.operator import HAND_WRITTEN
+from npuplan.planning import Job
 from npuplan.tools import Tool
 from npuplan_codegen.design import Variant
 from npuplan_codegen.interface import TensorParameter
@@ -25,6 +27,7 @@ MAX_GOLDEN_ELEMENTS = 2**25  # of any one value in the golden, which holds it in
 _MAX_HELD_ELEMENTS = 512  # of each right output, in the program's source
 _MAX_LISTED_VALUES = 4096  # of an input that is written out, since not every value in its range is legal
 _SEED = 0
+_INDEX_DTYPES = ("int32", "uint32", "int64", "uint64")
 _QUANTISED = Tolerance(absolute=1)  # a float that lies near a tie may round to either integer
 _FLOAT_RANGE = (-5, 5)  # as in the vendor's precision standard
 _INTEGER_RANGE = (-100, 100)  # fits a byte, and a product of two fits 16 bits
@@ -61,37 +64,64 @@ class Expected:
 class Case:
     inputs: tuple[Input, ...]
     tolerances: tuple[Tolerance, ...]
-    expected: tuple[Expected, ...]  # empty if the program cannot check the case alone
-    why_unchecked: str = ""
+    expected: tuple[Expected, ...] = ()
+    why_unchecked: str = ""  # if the program cannot run the case alone
+    is_legal: bool = True  # false if the user must say which values the inputs may have
 
 
 def case_of(variant: Variant, golden: Callable[..., Sequence[Any]] | None) -> Case:
     """`golden` is the package's own. The case has the shapes that the variant was planned for."""
     job = variant.shapes.job
     sample = variant.solution.sample
-    tensors = [Tensor(each.dtype, at(each.shape, sample)) for each in variant.interface.inputs]
     is_large = max(math.prod(at(shape, sample)) for shape in job.graph.shapes) > MAX_GOLDEN_ELEMENTS
-    if job.operator.sample and not is_large:
-        made = job.operator.sample(np.random.default_rng(_SEED), job.operator.with_gaps(tensors), job.attrs)
-        arrays = [each for place, each in enumerate(made) if place not in job.operator.absent]
-        inputs = tuple(_like(np.asarray(array), tensor) for array, tensor in zip(arrays, tensors, strict=True))
-    else:
-        inputs = tuple(map(_in_range, tensors, _ranges(variant)))
-    tolerances = tuple(_tolerance(variant, output) for output in variant.interface.outputs)
+    tensors = [Tensor(each.dtype, at(each.shape, sample)) for each in variant.interface.inputs]
+    is_sampled = job.operator.sample is not None and not is_large
+    inputs = _sampled(job, tensors) if is_sampled else tuple(map(_in_range, tensors, _ranges(variant)))
+    case = Case(inputs, tuple(_tolerance(variant, output) for output in variant.interface.outputs))
 
     if golden is None:
-        return Case(inputs, tolerances, (), "the kernel has no golden")
+        return replace(case, why_unchecked="the kernel has no golden")
+    if not is_sampled and _may_take_indices(job):
+        return replace(case, why_unchecked="not every value of the inputs may be legal", is_legal=False)
     if is_large:
-        return Case(inputs, tolerances, (), "the tensors are too large for a built-in case")
+        return replace(case, why_unchecked="the tensors are too large for a built-in case")
     if any(ELEMENT_TYPES[each.dtype].encoding == OPAQUE for each in variant.interface.tensors):
-        return Case(inputs, tolerances, (), "the program cannot draw complex numbers")
+        return replace(case, why_unchecked="the program cannot draw complex numbers")
+    return replace(case, expected=_results(variant, inputs, golden))
+
+
+def _may_take_indices(job: Job) -> bool:
+    """Whether random integers could make the kernel read or write outside its tensors."""
+    if job.operator.sample:
+        return True
+    has_no_op_json = job.paradigm.name == HAND_WRITTEN and "examples" not in job.operator.spec
+    return has_no_op_json and any(tensor.dtype in _INDEX_DTYPES for tensor in job.inputs)
+
+
+def _results(variant: Variant, inputs: Sequence[Input], golden: Callable[..., Sequence[Any]]) -> tuple[Expected, ...]:
     values = [draw(index, each) for index, each in enumerate(inputs)]
-    results = golden(*(each.copy() for each in values))
+    try:
+        results = golden(*(each.copy() for each in values))
+    except Exception as error:  # it is the user's code
+        raise InputError(f"the golden fails on random inputs ({type(error).__name__}: {error}); mend it") from error
+    outputs = variant.interface.outputs
+    sizes = [math.prod(at(output.shape, variant.solution.sample)) for output in outputs]
+    given = [result.size for result in results]
+    if given != sizes:
+        raise InputError(f"the golden gives outputs of {given} elements, but the kernel gives {sizes}; mend it")
     expected = []
-    for output, result in zip(variant.interface.outputs, results, strict=True):
+    for output, result in zip(outputs, results, strict=True):
         before = None if output.updates is None else values[output.updates]
         expected.append(_expected(result, before))
-    return Case(inputs, tolerances, tuple(expected))
+    return tuple(expected)
+
+
+def _sampled(job: Job, tensors: Sequence[Tensor]) -> tuple[Input, ...]:
+    operator = job.operator
+    assert operator.sample is not None
+    made = operator.sample(np.random.default_rng(_SEED), operator.with_gaps(tensors), job.attrs)
+    arrays = [np.asarray(each) for place, each in enumerate(made) if place not in operator.absent]
+    return tuple(map(_like, arrays, tensors))
 
 
 def _ranges(variant: Variant) -> list[Sequence[float] | None]:

@@ -118,7 +118,7 @@ def _arguments(design: Design) -> tuple[Argument, ...]:
     interface = design.interface
     operator = design.shapes.job.operator
     aliases = {each.updates: f"a{each.index}" for each in interface.outputs if each.updates is not None}
-    names = Names(each.name for each in (*interface.inputs, *interface.attributes))
+    names = Names([each.name for each in interface.inputs] + [each.name for each in interface.attributes])
     left = list(interface.inputs)
     arguments = []
     for place, spec in enumerate(operator.spec["inputs"]):
