@@ -504,3 +504,17 @@ def test_only_files_need_the_report_plugin(tmp_path, monkeypatch):
     args = ["analyze", str(save(tmp_path))]
     assert "26 rows" in CliRunner().invoke(main, args).stdout
     assert "plugins/tool/report" in CliRunner().invoke(main, [*args, "--html", str(tmp_path / "page.html")]).stderr
+
+
+@needs("arch.2201", "op.QuantBatchMatmul")
+@pytest.mark.parametrize("has_reader", [False, True])
+def test_an_absent_input_keeps_its_place(tmp_path, has_reader):
+    installed = npuplan.default_registry()
+    reader = (lambda inputs, outputs: (inputs, {})) if has_reader else None
+    operator = dataclasses.replace(installed.operator("QuantBatchMatmul"), read_row=reader)
+    registry = SimpleNamespace(has=installed.has, operator=lambda name: operator)
+    cells = row("QuantBatchMatmul", 9)
+    cells[5:11] = ['"64,128;128,64;64;;64"', "INT8;INT8;FLOAT;DT_UNDEFINED;INT32", "", '"64,64"', "FLOAT16", "ND"]
+    [run] = read_runs(save(tmp_path, text([cells])), registry)
+    assert run.inputs[3:] == (None, npuplan.Tensor("int32", (64,)))
+    assert npuplan.plan(run.op, run.inputs, "910B2").inputs == run.inputs
