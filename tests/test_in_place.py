@@ -178,6 +178,13 @@ def test_an_operators_own_kernel_may_write_a_part():
     assert result.plan.traffic["written"] == 256
 
 
+def test_an_own_kernels_inout_must_be_in_the_spec():
+    paradigm = Paradigm("Scatter", lambda traced: Problem((), {}), lambda shape_class, target: [scatter_rows()])
+    undeclared = operator("Scatter", "key slots cache", "cache", lambda *values: values[2], None, paradigm=paradigm)
+    with pytest.raises(InputError, match='give that output "updates"'):
+        npuplan.plan(undeclared, ["int32:2x64", "int32:2", "int32:8x64"], "910B2")
+
+
 def test_a_golden_that_changes_its_arguments_cannot_hide_a_fault():
     assert not run_scatter([400, 3], lambda key, slots, cache: scatter_golden(key, slots + 1, cache)).ok
 
@@ -260,6 +267,7 @@ def test_an_input_in_the_middle_may_be_absent(gap):
     stored = json.loads(json.dumps(plan.to_json()))
     assert stored["inputs"] == ["float32:4x64", "-", "float32:64"]
     assert npuplan.plan(AFFINE, stored["inputs"], "910B2") == plan
+    assert None not in npuplan.plan(plan.job.operator, ["float32:64"] * 3, "910B2").inputs
     assert sim.run(plan).verdict == "passed"
     x, shift = floats((4, 64), 64)
     np.testing.assert_array_equal(sim.run(plan, [x, gap, shift]).outputs[0], x + shift)

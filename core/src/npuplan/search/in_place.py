@@ -53,6 +53,10 @@ def _guarded(kernel: Kernel, updates: tuple[Update, ...]) -> Kernel:
 
 
 def _merged(kernel: Kernel, updates: tuple[Update, ...]) -> Kernel:
+    declared = {update.output for update in updates}
+    for place, output in enumerate(kernel.outputs):
+        if output.updates and place not in declared:
+            raise InputError(f'{output.source}: {output.name} is inout; give that output "updates" in op.json')
     homes: dict[Buffer, Buffer] = {}  # by an output or its input: the tensor that calls name instead
     for update in updates:
         output = kernel.outputs[update.output]

@@ -67,6 +67,8 @@ class Operator:
         self._check_updates()
 
     def _check_updates(self) -> None:
+        if any("updates" in spec for spec in self.spec.get("inputs", ())):
+            raise ConfigError(f"operator {self.name!r}: an input has the key updates; move it to the output")
         names = [spec["name"] for spec in self.spec.get("inputs", ()) if not spec.get("variadic")]
         updated = list(self._updated_names.values())
         for name in updated:
@@ -97,7 +99,7 @@ class Operator:
         """The operator for a call whose inputs may have gaps (None or "-"), and the tensors that are present."""
         given = list(inputs)
         absent = tuple(place for place, each in enumerate(given) if is_absent(each))
-        operator = _with_absent(self, absent) if absent and absent != self.absent else self
+        operator = _with_absent(self, absent) if absent != self.absent else self
         return operator, [as_tensor(each) for each in given if not is_absent(each)]
 
     def with_gaps(self, present: Iterable[T]) -> tuple[T | None, ...]:

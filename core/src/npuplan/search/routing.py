@@ -51,11 +51,12 @@ def _normalise(paradigm: Paradigm, operator: Operator, graph: Graph, registry: R
 
 def _for_updates(paradigm: Paradigm, operator: Operator, graph: Graph) -> Paradigm:
     updates = operator.updates(graph)
-    if not updates:
+    is_own = paradigm is operator.paradigm
+    if not (updates or is_own):  # its own kernels may declare an update that its spec does not
         return paradigm
     from npuplan.search.in_place import in_place  # on first use, to keep start-up short
 
-    return in_place(paradigm, tuple(map(Update._make, updates.items())), paradigm is operator.paradigm)
+    return in_place(paradigm, tuple(map(Update._make, updates.items())), is_own)
 
 
 def choose(operator: Operator, graph: Graph, registry: Registry) -> tuple[Paradigm, Problem]:
