@@ -11,6 +11,7 @@ import npuplan
 from npuplan import InputError, Plan
 from npuplan.configs import pairs_text
 from npuplan.planning import explain_bound, time_text
+from npuplan.tensor import tensor_text
 from npuplan.timing import Timing
 from npuplan_report import charts
 
@@ -135,7 +136,7 @@ def _plan(plan: Plan) -> Page:
             charts.tilings(plan),
         ),
     ]
-    return Page(f"{plan.op} {' '.join(map(str, plan.inputs))} on {plan.soc or plan.npu_arch}", figures, parts)
+    return Page(f"{plan.op} {' '.join(map(tensor_text, plan.inputs))} on {plan.soc or plan.npu_arch}", figures, parts)
 
 
 def _total(us: float, measured_us: float = 0) -> str:
