@@ -26,7 +26,7 @@ def test_a_record_that_does_not_say_may_write_any_operand():
 
 
 def test_loading_the_records_does_not_load_the_simt_language():
-    program = "import sys, npuplan; npuplan.default_registry().instructions(); print(*sys.modules)"
+    program = "import sys, npuplan; list(npuplan.default_registry().instructions()); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     of_simt = {name for name in loaded if name.startswith("npuplan_ascendc.simt.")}
     assert of_simt == {"npuplan_ascendc.simt.records", "npuplan_ascendc.simt.names"}
