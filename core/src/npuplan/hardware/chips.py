@@ -3,12 +3,15 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npuplan.configs import config_error, freeze, load_json, thaw
 from npuplan.errors import unknown
 from npuplan.hardware.facts import ArchFacts, read_facts
 from npuplan.hookspecs import hookimpl
+
+if TYPE_CHECKING:
+    from npuplan.ir.expr import Num
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,16 @@ class Soc:
     def label(self) -> str | None:
         """The name that gives this hardware again: unlike `name`, it tells a virtual NPU from its card."""
         return f"{self.name}{self.template}" if self.template else self.name
+
+    @property
+    def available_vector_cores(self) -> "Num":
+        """The vector cores that a tiling may use. In a package for dynamic shapes, it is known only at run time."""
+        return self.vector_cores
+
+    @property
+    def available_cube_cores(self) -> "Num":
+        """As `available_vector_cores`, for cube cores."""
+        return self.cube_cores
 
     def cube_shape(self, dtype: str) -> tuple[int, int, int] | None:
         """The (m, k, n) that the cube multiplies at once."""

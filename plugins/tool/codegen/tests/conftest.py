@@ -73,6 +73,10 @@ class Built:
         selected = re.findall(r"TYPE_SEL\(ASCENDC_TPL_(\w+)\),.*?UI_LIST,\s+(\w+)", self.file("_key.h"), re.DOTALL)
         numbers = dict(re.findall(r"#define (\w+) (\d+)", self.file("_key.h")))
         self.task_types = {int(numbers[macro]): task_type for task_type, macro in selected}
+        # By the vendor's rule, an output with an input's name is that input's memory.
+        inputs = re.findall(r"\.INPUT\((\w+),", self.file("_proto.h"))
+        outputs = re.findall(r"\.OUTPUT\((\w+),", self.file("_proto.h"))
+        self.updates = {index: inputs.index(name) for index, name in enumerate(outputs) if name in inputs}
 
     def sources(self, pattern):
         return [name for name in self.package.files if re.fullmatch(pattern, name)]
@@ -84,9 +88,9 @@ class Built:
 
     def kernel_text(self, key):
         (entry,) = self.sources(KERNEL_SOURCE)
-        headers = re.findall(r'#include "(arch\d+/\w+\.h)"', self.package.files[entry])
-        schedules = [name for name in headers if "_tiling_" not in name]
-        return self.package.files[f"op_kernel/{schedules[list(self.task_types).index(key)]}"]
+        scopes = re.findall(r"([\w:]+)::Process\b", self.package.files[entry])
+        opening = f"namespace {scopes[list(self.task_types).index(key)]} {{"
+        return next(text for text in self.package.files.values() if opening in text and "void Process(" in text)
 
     def wrapper(self, key):
         """What the vendor's build puts around the entry (compile_op.py), and a function that launches that."""
@@ -107,10 +111,10 @@ class Built:
     def file(self, ending):
         return next(text for name, text in self.package.files.items() if name.endswith(ending))
 
-    def golden(self, arrays):
+    def golden(self, arrays, **attrs):
         module = runpy.run_path(str(self.folder / "tests/assets/golden.py"))
         (spec,) = module["__spec__"].values()
-        return module[spec].golden(*arrays)
+        return module[spec].golden(*arrays, **attrs)
 
     def _line(self, soc, inputs, attrs):
         def listed(numbers):
@@ -255,9 +259,10 @@ class Program:
 def _with_arrays(launch, folder):
     outputs = launch.answer.outputs
     first = len(launch.buffers) - len(outputs) - len(("workspace", "tiling"))
+    places = [launch.built.updates.get(index, first + index) for index in range(len(outputs))]
     arrays = [
         np.fromfile(folder / str(place), dtypes.numpy_dtype(tensor.dtype)).reshape(tensor.shape)
-        for place, tensor in enumerate(outputs, first)
+        for place, tensor in zip(places, outputs, strict=True)
     ]
     return launch.answer._replace(arrays=arrays)
 

@@ -280,7 +280,7 @@ def test_a_static_tensor_kernel_resets_the_state_and_waits_at_its_end_once(build
         assert "".join(program.package.files.values()).count("AscendC::InitSocState();") == 1
         assert "".join(program.package.files.values()).count("AscendC::PipeBarrier<PIPE_ALL>();") == 3
         assert "tests/assets/golden.py" not in program.package.files
-        np.testing.assert_array_equal(program.run(target.soc, [x.reshape(2, 128)]).arrays[0], 2 * x)
+        np.testing.assert_array_equal(program.run(target.soc, [x]).arrays[0], 2 * x)
 
 
 @pytest.mark.parametrize("searched", [False, True])
@@ -299,7 +299,7 @@ def test_a_hand_written_kernel_takes_its_size_at_run_time(build, searched):
     (program,) = build([codegen.emit(kernel := k.finish(), ["int32:-1x-1"], target=target)])
     for values in (np.arange(5, dtype="int32")[None], np.arange(100_003 * 2, dtype="int32").reshape(2, -1)):
         answer = program.run(target.soc, [values])
-        np.testing.assert_array_equal(answer.arrays[0], values.ravel())
+        np.testing.assert_array_equal(answer.arrays[0], values, strict=True)
         assert answer.block_dim == npuplan.plan(kernel, [values], target=target).block_dim
 
 

@@ -121,7 +121,7 @@ def call(build):
     ("name", "inputs", "attrs", "says"),
     [
         ("Norm", ["float32:4x64", "float16:64"], {}, "x has dtype"),
-        ("Norm", ["float16:4x64", "float16:64"], {"epsilon": 1e-5}, "epsilon to be 1e-06"),
+        ("Norm", ["float16:4x64", "float16:64"], {"epsilon": 3.402e38}, "must satisfy epsilon >="),
         ("Norm", ["float16:4x64", "float16:32"], {}, "gamma has shape [32], not [xDim1]"),
         ("Norm", ["float16:0x64", "float16:64"], {}, "no empty axis"),
         ("Norm", ["float16:2x4x64", "float16:64"], {}, "x has shape [2, 4, 64]"),

@@ -32,7 +32,7 @@ class Attention(NamedTuple):
 
 def splits_keys(attention: Attention, target: Target) -> Num:
     """Flash decoding, for one query when the heads would leave most cores idle."""
-    half_idle = attention.heads * 2 <= target.soc.cube_cores
+    half_idle = attention.heads * 2 <= target.soc.available_cube_cores
     return every(attention.one_query, half_idle, attention.keys >= 2 * _LEAST_SPLIT_KEYS)
 
 
@@ -50,6 +50,8 @@ def tiling(attention: Attention, target: Target, split: bool) -> Mapping[str, Nu
     rows = attention.rows if attention.one_query else where(stacks_heads, attention.rows, attention.queries)
     block_m = minimum(rows, align_down(most_rows, SIDE))
     most_keys = where(block_m <= _FEW_ROWS, _BLOCK_N_FOR_FEW_ROWS, usual_keys) // shrink
-    splits = maximum(minimum(target.soc.cube_cores // attention.heads, attention.keys // _LEAST_SPLIT_KEYS), 2)
+    splits = maximum(
+        minimum(target.soc.available_cube_cores // attention.heads, attention.keys // _LEAST_SPLIT_KEYS), 2
+    )
     part_keys = align_up(ceil_div(attention.keys, splits) if split else attention.keys, SIDE)
     return {"block_m": block_m, "block_n": minimum(align_down(most_keys, SIDE), part_keys), "splits": splits}

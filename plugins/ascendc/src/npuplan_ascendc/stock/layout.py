@@ -144,7 +144,7 @@ def _register_based(problem: Transpose, target: Target) -> Rules:
     if size == 1 and not problem.keeps_last_axis:
         tiles = matrix.batches * ceil_div(matrix.rows, side) * ceil_div(matrix.cols, side)
         tile_bytes = minimum(matrix.rows, side) * minimum(matrix.cols, side)
-        gathers = every(tile_bytes >= _GATHER_TILE_BYTES, 2 * tiles >= target.soc.vector_cores)
+        gathers = every(tile_bytes >= _GATHER_TILE_BYTES, 2 * tiles >= target.soc.available_vector_cores)
     has_threads = target.arch.facts.simt is not None
     small = every(has_threads, problem.elements * size < _THREADED_BYTES, negate(gathers))
     large = every(negate(small), negate(gathers))
@@ -167,7 +167,7 @@ def _whole_axes(length: Num, extents: Sequence[Num]) -> Num:
 
 def _nddma_tile(problem: Transpose, target: Target) -> tuple[Num, Num]:
     """Rows and columns: a square that fills UB, made lower as far as the number of waves allows."""
-    matrix, width, cores = problem.matrix, problem.width, target.soc.vector_cores
+    matrix, width, cores = problem.matrix, problem.width, target.soc.available_vector_cores
     room = target.soc.memories["UB"] // dtypes.size(problem.dtype)
     cols = minimum(matrix.cols, maximum(math.isqrt(room) // width, 1))
     cols = align_down(cols, _whole_axes(cols, matrix.col_extents))
@@ -192,7 +192,7 @@ def _even(extent: Num, strips: Num, most: int) -> Num:
     return ceil_div(share, ceil_div(share, most))
 
 
-def _thin_tile(matrix: Matrices, cores: int, guard: Num) -> Rule:
+def _thin_tile(matrix: Matrices, cores: Num, guard: Num) -> Rule:
     """A short side is taken whole, and the cores share the other."""
     rows, cols = matrix.rows, matrix.cols
     share = minimum(ceil_div(matrix.batches * rows * cols, cores), _THIN_TILE_ELEMENTS)
@@ -200,7 +200,7 @@ def _thin_tile(matrix: Matrices, cores: int, guard: Num) -> Rule:
     return Rule(guard, rows=where(wide, rows, ceil_div(share, cols)), cols=where(wide, ceil_div(share, rows), cols))
 
 
-def _unaligned_tile(matrix: Matrices, cores: int, most_cols: int, guard: Num) -> Rule:
+def _unaligned_tile(matrix: Matrices, cores: Num, most_cols: int, guard: Num) -> Rule:
     """Cores take whole matrices if there are enough, and else strips of one side."""
     many_rows = matrix.rows >= _STRIP_ELEMENTS * cores
     many_cols = matrix.cols >= _STRIP_ELEMENTS * cores
@@ -215,7 +215,7 @@ def _unaligned_tile(matrix: Matrices, cores: int, most_cols: int, guard: Num) ->
 def _moved_last_axis(problem: Transpose, target: Target) -> Rules:
     size = dtypes.size(problem.dtype)
     unit = block(problem.dtype)
-    cores, matrix = target.soc.vector_cores, problem.stock_matrix
+    cores, matrix = target.soc.available_vector_cores, problem.stock_matrix
     rows, cols = matrix.rows, matrix.cols
     if size == 1:
         return _rules(

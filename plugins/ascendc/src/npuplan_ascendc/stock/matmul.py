@@ -61,7 +61,7 @@ def _select(condition: Num, chosen: _Tile, other: _Tile) -> _Tile:
 
 
 def splits_k(product: Product, target: Target) -> Num:
-    cores = target.soc.cube_cores
+    cores = target.soc.available_cube_cores
     few_tiles = _SQUARE.count_in(product) < cores // 2
     only_b_transposed = product.transpose_b and not product.transpose_a
     deep = product.k >= (_SPLIT_DEPTH_TRANSPOSE_B if only_b_transposed else cores * _SPLIT_DEPTH)
@@ -75,7 +75,7 @@ def splits_k(product: Product, target: Target) -> Num:
     return every(eq(product.batch, 1), dtypes.is_float(product.dtype), either(every(few_tiles, deep), weight_gradient))
 
 
-def _cut_for_cores(product: Product, tile: _Tile, cores: int) -> _Tile:
+def _cut_for_cores(product: Product, tile: _Tile, cores: Num) -> _Tile:
     """The tile, with one side made shorter so that more cores get one."""
 
     def share(whole: Num, parts: Num, most: Num) -> Num:
@@ -89,7 +89,7 @@ def _cut_for_cores(product: Product, tile: _Tile, cores: int) -> _Tile:
     return _select(cuts_columns, narrower, shorter).clipped(product)
 
 
-def _small_tile(product: Product, cores: int) -> _Tile:
+def _small_tile(product: Product, cores: Num) -> _Tile:
     """Of a few tiles, each cut so as to occupy the cores, the first that loads least on a core."""
 
     def load(tile: _Tile) -> Num:
@@ -104,7 +104,7 @@ def _small_tile(product: Product, cores: int) -> _Tile:
     return best
 
 
-def _tile(product: Product, cores: int) -> _Tile:
+def _tile(product: Product, cores: Num) -> _Tile:
     m, n, batch = product.m, product.n, product.batch
     is_tall = every(product.transpose_a or product.transpose_b, m > n, n < cores * _SHORT_SIDE)
     usual = _select(is_tall, _TALL, _WIDE)
@@ -114,7 +114,7 @@ def _tile(product: Product, cores: int) -> _Tile:
     tiles = tile.count_in(product)
     balanced_rows = align_up(ceil_div(m, align_up(tiles, cores) // ceil_div(n, tile.columns)), SIDE)
     is_balanced = every(
-        cores == _BALANCED_CORES,
+        eq(cores, _BALANCED_CORES),
         not product.transpose_a,
         eq(batch, 1),
         eq(tile.rows * tile.columns, _SHORT_SIDE * _LONG_SIDE),
@@ -142,7 +142,7 @@ def tiling(product: Product, target: Target, split: bool) -> Mapping[str, Num]:
     # The register-based chips' tiler balances its last wave, as the search does. Older chips' is not public.
     if facts.register_vector or not facts.split_cores:
         return {}
-    cores = target.soc.cube_cores
+    cores = target.soc.available_cube_cores
     tile = _SQUARE.clipped(product) if split else _tile(product, cores)
     l1_k = _l1_k(product, target, tile)
     fitting_l0 = largest_base_k(target, product.dtype, tile.rows, tile.columns)

@@ -119,7 +119,7 @@ def rules(family: Family, sizes: Sizes, target: Target) -> Rules:
 
 def _generic(sizes: Sizes, target: Target) -> Rules:
     """Single buffers. The reduced axis is split over cores when it needs chunks and half the cores would idle."""
-    cores = target.soc.vector_cores
+    cores = target.soc.available_vector_cores
     row = sizes.inner_reduced
     cache_line = target.arch.facts.cache_line // sizes.input_bytes
     tile = maximum(cache_line // row, 1) if sizes.along_rows else cache_line
@@ -210,7 +210,7 @@ def _softmax(sizes: Sizes, target: Target) -> Rules:
             "streamed_row": Rule(),
             "streamed_rows": Rule(),
         }
-    cores_a_slab = maximum(target.soc.vector_cores // sizes.outer_kept, 1)
+    cores_a_slab = maximum(target.soc.available_vector_cores // sizes.outer_kept, 1)
     strip = align_up(ceil_div(sizes.inner_kept, cores_a_slab), unit)
     slab = length * align_up(sizes.inner_kept, unit)
     narrow_strip = maximum(capacity // (_SOFTMAX_STRIPS_IN_UB * length), LANES)
@@ -224,7 +224,7 @@ def _softmax(sizes: Sizes, target: Target) -> Rules:
 
 def _softmax_on_registers(sizes: Sizes, target: Target) -> Rules:
     """As a norm, but many short rows are transposed. An outer axis stays in UB if strips of one register fit."""
-    cores = target.soc.vector_cores
+    cores = target.soc.available_vector_cores
     length = sizes.inner_reduced
 
     def strip(unit: int, column_bytes: Num) -> Num:

@@ -39,7 +39,7 @@ def _binary(interface: Interface, flat: bool) -> dict[str, object]:
 
 def _tensor_entry(tensor: TensorParameter, flat: bool) -> dict[str, object]:
     return {
-        "name": tensor.name,
+        "name": tensor.public_name,
         "index": tensor.index,
         "dtype": "double" if tensor.dtype == "float64" else tensor.dtype,
         "format": "ND",

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 import posixpath
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npuplan import InputError, dtypes
-from npuplan_codegen import launch, schedules, text
+from npuplan_codegen import launch, schedules, sharing, text
 from npuplan_codegen.design import Design
 from npuplan_codegen.folding import fold
 from npuplan_codegen.helpers import CORE_HELPERS, HOST_HELPERS, used
 from npuplan_codegen.host import Host
-from npuplan_codegen.names import camel, snake
-from npuplan_codegen.schedules import Schedule
+from npuplan_codegen.names import Names, camel, snake
 from npuplan_codegen.shapes import Shapes
+from npuplan_codegen.sharing import SharedKernel
 
 if TYPE_CHECKING:
     import jinja2
@@ -32,13 +33,14 @@ class Renderer:
         self._op = design.interface.snake
         self._kernel_folder = kernel_folder
         self._host_folder = host_folder
-        self._headers = _kernel_headers(design)
+        self._kernels = sharing.kernels(design)
+        self._headers = _kernel_headers(self._op, self._kernels)
         self._tiling_data = posixpath.join(kernel_folder, f"{self._op}_tiling_data.h")
         paths = {
             "headers": self._headers,
             "tiling_data_from_host": posixpath.relpath(self._tiling_data, host_folder or "."),
         }
-        self._context = _context(design) | paths | own
+        self._context = _context(design, self._kernels) | paths | own
 
     def render(self, template: str, **more: object) -> str:
         source = _templates().get_template(f"{template}.jinja").render(self._context, **more)
@@ -47,50 +49,68 @@ class Renderer:
     def kernel_files(self) -> dict[str, str]:
         """The tiling data and each schedule's kernel, by path. They need only Ascend C."""
         texts = {f"{self._op}_tiling_data.h": self.render("tiling_data.h")}
-        if len(self._design.schedules) > 1:
-            texts[f"{self._op}_common.h"] = self.render("common.h")
-        for schedule in self._design.schedules:
-            texts[self._headers[schedule.key]] = self.render("kernel.h", schedule=schedule)
+        if len(self._kernels) > 1:
+            texts[f"{self._op}_common.h"] = self.render("common.h", schedules=[each.schedule for each in self._kernels])
+        for kernel in self._kernels:
+            source = self.render("kernel.h", schedule=kernel.schedule, interface=kernel.interface)
+            texts[self._headers[kernel.schedule.key]] = source
         return {posixpath.join(self._kernel_folder, name): source for name, source in texts.items()}
 
     def host_files(self) -> dict[str, str]:
         """The tiler, and for dynamic shapes its search, by path. They need only C++17."""
-        templates = ["tiler.h", "search.h"] if self._design.dynamic else ["tiler.h"]
-        return {posixpath.join(self._host_folder, f"{self._op}_{name}"): self.render(name) for name in templates}
+        texts = {f"{self._op}_tiler.h": self.render("tiler.h")}
+        if self._design.dynamic:
+            texts[f"{self._op}_search.h"] = self.render("search.h", searches=sharing.searches(self._design))
+        return {posixpath.join(self._host_folder, name): source for name, source in texts.items()}
 
 
-def _kernel_headers(design: Design) -> dict[int, str]:
+def _kernel_headers(op: str, kernels: Sequence[SharedKernel]) -> dict[int, str]:
     """The file name of each schedule's kernel, by tiling key."""
-    op = design.interface.snake
-    if len(design.schedules) > 1:
-        return {schedule.key: f"{op}_{snake(schedule.name)}.h" for schedule in design.schedules}
-    (only,) = design.schedules
-    return {only.key: f"{op}_simt.h" if only.simt else f"{op}.h"}
+
+    def header(kernel: SharedKernel) -> str:
+        if len(kernels) > 1:
+            return f"{op}_{snake(kernel.schedule.name)}.h"
+        return f"{op}_simt.h" if kernel.schedule.simt else f"{op}.h"
+
+    return {key: header(kernel) for kernel in kernels for key in kernel.arguments}
 
 
-def _call(design: Design, schedule: Schedule) -> str:
-    """How an entry calls a schedule's kernel."""
-    scope = f"Ns{design.interface.name}"
-    if len(design.schedules) > 1:
-        scope += f"::{schedule.name}"
-    arguments = [tensor.name for tensor in design.interface.tensors]
-    if "workspace" in schedule.function.mentions:
-        arguments.append("workspace")
-    if "tiling" in schedule.function.mentions:
-        arguments.append("tilingData")
-    return f"{scope}::Process({', '.join(arguments)})"
+def _calls(design: Design, kernels: Sequence[SharedKernel]) -> dict[int, str]:
+    """How an entry calls each schedule's kernel, by tiling key."""
+    calls = {}
+    for kernel in kernels:
+        scope = f"Ns{design.interface.name}"
+        if len(kernels) > 1:
+            scope += f"::{kernel.schedule.name}"
+        arguments = [tensor.name for tensor in design.interface.tensors]
+        if "workspace" in kernel.schedule.function.mentions:
+            arguments.append("workspace")
+        if "tiling" in kernel.schedule.function.mentions:
+            arguments.append("tilingData")
+        for key, types in kernel.arguments.items():
+            calls[key] = f"{scope}::Process{types}({', '.join(arguments)})"
+    return calls
 
 
-def _context(design: Design) -> dict[str, object]:
+def _modes(design: Design) -> list[str]:
+    """The macro of each tiling key."""
+    titles = [design.label(variant) + name for variant in design.variants for name in variant.solution.names]
+    if len(titles) == 1:
+        titles = ["Default"]
+    prefix = f"{design.interface.snake.upper()}_TPL_"
+    unique = Names()
+    return [unique(key, prefix + snake(title).upper()) for key, title in enumerate(titles)]
+
+
+def _context(design: Design, kernels: Sequence[SharedKernel]) -> dict[str, object]:
     """The variables of the templates."""
     shapes = design.shapes
     interface = design.interface
-    solution = design.variants[0].solution
+    hosts = [Host(each.shapes, each.interface, each.solution) for each in design.variants]
     soc = design.target.soc
     op = interface.snake
     first = design.schedules[0]
-    alone = len(design.schedules) == 1
-    modes = ["DEFAULT"] if len(solution.names) == 1 else [snake(name).upper() for name in solution.names]
+    alone = len(kernels) == 1
     fields = {field.name: field for schedule in design.schedules for field in schedule.fields.values()}
     everywhere = not design.dynamic and all(
         schedules.on_every_core(each, soc.vector_cores) for each in design.schedules
@@ -109,8 +129,10 @@ def _context(design: Design) -> dict[str, object]:
         # The host code.
         "shapes": shapes,
         "dynamic": design.dynamic,
-        "host": Host(shapes, interface, solution),
-        "plan": solution.plan,
+        "host": hosts[0],
+        "hosts": hosts,  # by variant
+        "tiler_code": " ".join(host.tiler_code() for host in hosts),
+        "plan": design.variants[0].solution.plan,
         "everywhere": everywhere,
         "memories": {}
         if everywhere
@@ -118,17 +140,25 @@ def _context(design: Design) -> dict[str, object]:
         "settings": {member for schedule in design.schedules for member in schedule.launch},
         # The kernels.
         "schedules": design.schedules,
-        "calls": {schedule.key: _call(design, schedule) for schedule in design.schedules},
+        "calls": _calls(design, kernels),
         "alone": alone,
-        "modes": [f"{op.upper()}_TPL_{mode}" for mode in modes],
+        "modes": _modes(design),
         "fields": list(fields.values()),
-        "shared": schedules.shared_definitions(design.schedules),
+        "shared": schedules.shared_definitions([each.schedule for each in kernels]),
         "notes": schedules.notes(first.kernel) if alone else [],
         # The golden.
         "golden": design.golden,
-        "binary_equal": functools.partial(_must_match_exactly, shapes),
-        "numpy_dtypes": [_numpy_name(tensor.dtype) for tensor in interface.outputs],
+        "exact_outputs": _exact_outputs(design),
     }
+
+
+def _exact_outputs(design: Design) -> dict[str, bool]:
+    """For each dtype of an output, whether it must match the golden bit for bit in every variant that has it."""
+    exact: dict[str, bool] = {}
+    for variant in design.variants:
+        for tensor in variant.interface.outputs:
+            exact[tensor.dtype] = exact.get(tensor.dtype, True) and _must_match_exactly(variant.shapes, tensor.dtype)
+    return exact
 
 
 def _must_match_exactly(shapes: Shapes, output_dtype: str) -> bool:
@@ -164,6 +194,7 @@ def _templates() -> jinja2.Environment:
         prose=text.prose,
         python=repr,
         size=dtypes.size,
+        numpy_name=_numpy_name,
         comment=lambda words: "\n".join(text.comment(words)),
     )
     environment.globals.update(

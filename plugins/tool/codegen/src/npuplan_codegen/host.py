@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from npuplan.expr import Expr, Num, eq, substitute, variables
 from npuplan.graph import Shape
+from npuplan_codegen import run_time
 from npuplan_codegen.cpp_printer import ATOM, HostPrinter, variable_name
 from npuplan_codegen.interface import Interface, TensorParameter, shown
 from npuplan_codegen.names import Names, camel
@@ -16,7 +17,7 @@ from npuplan_codegen.schedules import Solution
 from npuplan_codegen.shapes import LEAD, Place, Shapes, at
 from npuplan_codegen.statements import Statements
 
-_TEMPLATE_LOCALS = ("context", "extents", "sizes", "best", "tiling", "call", "refusal")
+_TEMPLATE_LOCALS = ("context", "extents", "sizes", "best", "tiling", "call", "refusal", "variant")
 
 
 class Guards(NamedTuple):
@@ -31,6 +32,14 @@ class Choice(NamedTuple):
 
     declarations: list[str]
     guards: dict[int, Guards]  # by tiling key
+
+
+class Circumstance(NamedTuple):
+    """A member of `Extents` that is no extent."""
+
+    member: str
+    code: str  # that reads it in the tiler
+    default: float
 
 
 class InferenceRead(NamedTuple):
@@ -51,8 +60,15 @@ class Host:
         self._names = Names(_TEMPLATE_LOCALS)
         # The C++ name of each extent that is read at run time.
         self.unknowns = {name: self._extent_name(name, place) for name, place in shapes.unknowns.items()}
-        self._on_locals = HostPrinter(lambda name: self.unknowns[name])
-        self._on_members = HostPrinter(lambda name: f"extents.{self.unknowns[name]}")
+        variable_of = shapes.job.run_time.variables
+        self._attributes = {variable_of[each.given]: each for each in interface.run_time_attributes}
+        # The members of `Extents`, which is all that the search is given.
+        self._members = self.unknowns | {
+            name: self._names(name) for name in (*run_time.CHIP_MEMBERS, *self._attributes)
+        }
+        self._on_locals = HostPrinter(self._shown_name)
+        self._on_members = HostPrinter(lambda name: f"extents.{self._members[name]}")
+        self._on_call = HostPrinter(self._read_in_tiler)
         self.any_rank_input = next((tensor for tensor in interface.inputs if tensor.any_rank), None)
 
     def _extent_name(self, name: str, place: Place) -> str:
@@ -61,6 +77,44 @@ class Host:
         tensor = self._interface.inputs[place.input_index]
         axis = f"last{len(tensor.shape) - place.axis}" if tensor.any_rank else f"dim{place.axis}"
         return self._names(name, camel(f"{tensor.name}_{axis}"))
+
+    def _shown_name(self, name: str) -> str:
+        return self._attributes[name].name if name in self._attributes else self.unknowns[name]
+
+    def _read_in_tiler(self, name: str) -> str:
+        if name not in self._attributes:
+            return f"extents.{self._members[name]}"
+        attribute = self._attributes[name]
+        member = f"call.{attribute.member}"
+        return member if attribute.kind == "Float" else f"static_cast<double>({member})"
+
+    def circumstances(self) -> list[Circumstance]:
+        """What the search is given beside the extents."""
+        planned = run_time.planned_cores(self._shapes.job.target)
+        cores = [
+            Circumstance(self._members[name], f"chip.{member}", planned[name])
+            for name, member in run_time.CHIP_MEMBERS.items()
+        ]
+        attributes = [
+            Circumstance(self._members[name], self._read_in_tiler(name), attribute.value)
+            for name, attribute in self._attributes.items()
+        ]
+        return cores + attributes
+
+    def attribute_conditions(self) -> dict[str, str]:
+        """What the run-time attributes must meet, each with how a message shows it."""
+        return {
+            self._on_call.test(condition).within(ATOM): self._on_locals.test(condition).code
+            for condition in self._shapes.job.run_time.conditions
+        }
+
+    def static_fields(self) -> dict[str, str]:
+        """The tiling data of static shapes, by member. It holds only what is worked out from attributes."""
+        if self.unknowns:
+            return {}
+        (schedule,) = self._solution.schedules
+        sizes = self._shapes.job.problem.sizes
+        return {field.name: self._on_call.operand(sizes[name]).code for name, field in schedule.fields.items()}
 
     def shown(self, tensor: TensorParameter) -> str:
         return shown(tensor.shape, lambda extent: self._on_locals.operand(extent).code)
@@ -124,7 +178,9 @@ class Host:
 
     def tiler_code(self) -> str:
         """The expressions that the tiler has, for finding the helpers that they call."""
-        return " ".join([*self.assumptions(), self.too_large(), *map(self.output_dims, self._interface.outputs)])
+        conditions = [*self.assumptions(), self.too_large(), *self.attribute_conditions()]
+        values = [*map(self.output_dims, self._interface.outputs), *self.static_fields().values()]
+        return " ".join(conditions + values)
 
     def too_large(self) -> str:
         """The condition that a tensor has too many elements. An empty axis counts as 1, so every extent is limited."""
@@ -133,8 +189,9 @@ class Host:
         return " || ".join(f"{code} > MAX_ELEMENTS" for code in codes)
 
     def sizes(self, code: str) -> dict[str, str]:
-        """The members of `Sizes` that `code` reads, with their values."""
-        read = set(re.findall(r"\bsizes\.(\w+)", code))
+        """The members of `Sizes` that `code` or a schedule's search reads, with their values."""
+        searches = [schedule.search.body for schedule in self._solution.schedules if schedule.search]
+        read = set(re.findall(r"\bsizes\.(\w+)", " ".join([code, *searches])))
         members = self._solution.members
         return {
             members[name]: self._on_members.operand(size).code

@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,12 @@ class TensorParameter:
     dtype: str
     shape: Shape
     updates: int | None = None  # of an output: the index of the input that it overwrites
+    input_name: str = ""  # of that input
+
+    @property
+    def public_name(self) -> str:
+        """Its name in the prototype. There, an output that has an input's name updates that input in place."""
+        return self.input_name or self.name
 
     @property
     def ge(self) -> str:
@@ -87,6 +93,7 @@ class Attribute:
     kind: str  # Int, Float, Bool, String or ListInt
     value: Any  # of the Python type that `kind` stands for
     shown: str  # the value, for a person to read
+    given: str  # its name in the operator
     run_time: bool = False  # `value` is then the default
 
     @property
@@ -164,10 +171,12 @@ def interface_of(job: Job, name: str | None) -> Interface:
             TensorParameter(safe_name("input", index, given), index, graph.steps[step].dtype, graph.shapes[step])
         )
     outputs = []
+    updates = job.operator.updates(graph)
     for index, (given, step) in enumerate(zip(graph.output_names, graph.outputs, strict=True)):
-        outputs.append(
-            TensorParameter(safe_name("output", index, given), index, graph.steps[step].dtype, graph.shapes[step])
-        )
+        updated = inputs[updates[index]] if index in updates else None
+        own_name = safe_name("output", index, f"{updated.name}_ref" if updated else given)
+        output = TensorParameter(own_name, index, graph.steps[step].dtype, graph.shapes[step])
+        outputs.append(replace(output, updates=updated.index, input_name=updated.name) if updated else output)
     # An attribute that is None is left out of the definition, so it cannot be set.
     values = {given: value for given, value in job.attrs.items() if value is not None}
     attributes = []
@@ -175,7 +184,8 @@ def interface_of(job: Job, name: str | None) -> Interface:
         spec_type = job.operator.spec["attrs"][given]["type"]
         if not _fits(spec_type, value):
             raise UnsupportedError(f"attribute {given} is too large for an operator's definition")
-        attributes.append(_attribute(safe_name("attr", index, given), index, spec_type, value))
+        attribute = _attribute(safe_name("attr", index, given), given, index, spec_type, value)
+        attributes.append(replace(attribute, run_time=given in job.run_time.variables))
     return Interface(type_name, tuple(inputs), tuple(outputs), tuple(attributes))
 
 
@@ -190,13 +200,13 @@ def _fits(spec_type: str, value: Any) -> bool:
     return True
 
 
-def _attribute(name: str, index: int, spec_type: str, value: Any) -> Attribute:
+def _attribute(name: str, given: str, index: int, spec_type: str, value: Any) -> Attribute:
     """`spec_type` is the attribute's type in op.json."""
     if spec_type == "dtype":
         number = _GE_NUMBERS[value]
-        return Attribute(name, index, "Int", number, shown=f"{number} ({value})")
+        return Attribute(name, index, "Int", number, shown=f"{number} ({value})", given=given)
     text = value if spec_type == "string" else json.dumps(value)
-    return Attribute(name, index, pascal(spec_type), value, shown=prose(text))
+    return Attribute(name, index, pascal(spec_type), value, shown=prose(text), given=given)
 
 
 def shown(shape: Shape, print_extent: Callable[[Expr], str]) -> str:

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from npuplan import Target, UnsupportedError
-from npuplan.expr import Num, every, total
+from npuplan.expr import Expr, Num, every, total
 from npuplan.program import Call, Kernel, field_conditions, walk
 from npuplan.tools import Tool
 
@@ -15,6 +15,7 @@ MAX_BLOCKS = 65535  # numBlocks, in the vendor's guide to the built-in keywords
 MAX_WORKSPACE_BYTES = 2**53  # the host counts in doubles, which are exact up to here
 MAX_PIPE_BUFFERS = 64  # QBUF_MAX_LEN: the buffers of all queues and TBufs together
 _NEVER = 0  # the condition that no tiling meets
+_MODE_OF_ALL_BLOCKS = 0  # the modeId of a cross-core flag that every core of one kind must set
 MIXED = "MIX_AIC_1_2"  # a cube core with its two vector cores
 # The C++ type of each setting. `limits` keeps the first two in range; the size of UB bounds the third.
 TYPES = MappingProxyType(
@@ -100,10 +101,12 @@ def _field_limits(kernel: Kernel, target: Target) -> dict[Num, str]:
 
 
 def _launch_limits(kernel: Kernel, target: Target) -> dict[Num, str]:
-    if _calls(kernel, "SyncAll"):
+    if _blocks_wait_for_each_other(kernel):
         # Blocks beyond the cores would start only after the first ones end, and those wait for them.
-        max_blocks = target.soc.vector_cores if kernel.core == "vector" else target.soc.cube_cores
-        meaning = f"1 to {max_blocks} blocks, since SyncAll waits for all of them at once"
+        soc = target.soc
+        max_blocks = soc.available_vector_cores if kernel.core == "vector" else soc.available_cube_cores
+        blocks = "no more blocks than cores" if isinstance(max_blocks, Expr) else f"1 to {max_blocks} blocks"
+        meaning = f"{blocks}, since they wait for each other, as in SyncAll"
     else:
         max_blocks = MAX_BLOCKS
         meaning = f"1 to {MAX_BLOCKS} blocks"
@@ -113,6 +116,12 @@ def _launch_limits(kernel: Kernel, target: Target) -> dict[Num, str]:
         kernel.workspace <= MAX_WORKSPACE_BYTES: "a workspace of at most 2^53 bytes",
         buffers <= MAX_PIPE_BUFFERS: f"at most {MAX_PIPE_BUFFERS} buffers in its TPipe",
     }
+
+
+def _blocks_wait_for_each_other(kernel: Kernel) -> bool:
+    flags = _calls(kernel, "CrossCoreWaitFlag")
+    waits_for_every_block = any(call.args["mode"] == _MODE_OF_ALL_BLOCKS for call in flags)
+    return waits_for_every_block or bool(_calls(kernel, "SyncAll", "SoftSyncAll", "IBWait", "WaitPreBlock"))
 
 
 def _check_synchronisation(kernel: Kernel) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from types import MappingProxyType
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from npuplan_codegen import launch
 from npuplan_codegen.binary_config import binary_config
 from npuplan_codegen.design import Design
 from npuplan_codegen.files import Renderer
+from npuplan_codegen.interface import TensorParameter
 
 
 class Layout(NamedTuple):
@@ -54,6 +56,7 @@ def files(design: Design) -> dict[str, str]:
         arch=arch,
         unit=unit,
         entry=entry,
+        inferred_dtype=functools.partial(_inferred_dtype, design),
         clears_workspace=arch == "arch22" and has_mixed_kernel,
     )
     render = renderer.render
@@ -79,6 +82,25 @@ def files(design: Design) -> dict[str, str]:
         f"tests/ut/op_host/{arch}/test_{op}_tiling.cpp": render("test_tiling.cpp"),
         f"examples/test_geir_{op}.cpp": render("test_geir.cpp"),
     }
+
+
+def _inferred_dtype(design: Design, output: TensorParameter) -> str:
+    """The C++ that gives an output's dtype from those of the inputs."""
+    inputs = design.interface.inputs
+    dtypes = design.dtypes(output)
+    alike = [tensor.index for tensor in inputs if design.dtypes(tensor) == dtypes]
+    is_constant = len(set(dtypes)) == 1
+    if alike and (alike[0] == 0 or not is_constant):
+        return f"context->GetInputDataType({alike[0]})"
+    if is_constant:
+        return f"ge::{output.ge}"
+
+    *others, last = design.variants
+    code = f"ge::{last.interface.outputs[output.index].ge}"
+    for variant in reversed(others):
+        tests = [f"context->GetInputDataType({each.index}) == ge::{each.ge}" for each in variant.interface.inputs]
+        code = f"{' && '.join(tests)} ? ge::{variant.interface.outputs[output.index].ge} : {code}"
+    return code
 
 
 def _compute_unit(target: Target, layout: Layout) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
@@ -12,27 +12,34 @@ from npuplan import InputError, Plan, Target, resolve_target
 from npuplan.files import PathLike, write_tree
 from npuplan.operator import HAND_WRITTEN
 from npuplan.planning import Job, find_operator
-from npuplan_codegen.design import Design, Variant
+from npuplan_codegen import dtype_lists, run_time
+from npuplan_codegen.design import Design, Variant, check_alike
 from npuplan_codegen.forms import DEFAULT_FORM, FORMS, TORCH_FORM
 from npuplan_codegen.golden import Golden, from_function, from_graph
 from npuplan_codegen.interface import Interface, interface_of
 from npuplan_codegen.ops_nn import layout_of
-from npuplan_codegen.schedules import solve
-from npuplan_codegen.shapes import trace
+from npuplan_codegen.schedules import SharedNames, solve
+from npuplan_codegen.shapes import Shapes, trace
 from npuplan_codegen.text import prose
 
 
 @dataclass(frozen=True)
 class Package:
-    """`plan` is what static shapes were planned with; it is None where the host searches at run time."""
+    """`dtypes` has the inputs' dtypes of each set, and `plans` each set's plan, or nothing if the host searches."""
 
     op: str
     soc: str | None
     npu_arch: str
     schedules: Mapping[int, str]  # by tiling key
-    plan: Plan | None = field(repr=False)
+    plans: tuple[Plan, ...] = field(repr=False)
+    dtypes: tuple[tuple[str, ...], ...]
     files: Mapping[str, str] = field(repr=False)  # by relative path
     folder: Path | None = None
+
+    @property
+    def plan(self) -> Plan | None:
+        """That of the first set of dtypes; None where the host searches at run time."""
+        return self.plans[0] if self.plans else None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -41,6 +48,7 @@ class Package:
             "soc": self.soc,
             "npu_arch": self.npu_arch,
             "dynamic": self.plan is None,
+            "dtypes": [list(each) for each in self.dtypes],
             "schedules": [{"tiling_key": key, "name": name} for key, name in self.schedules.items()],
             "tiling": self.plan and dict(self.plan.tiling),
             "folder": self.folder and str(self.folder),
@@ -51,13 +59,19 @@ class Package:
         heading = f"{self.op} for {self.soc or self.npu_arch}: {len(self.files)} files"
         if self.folder:
             heading += f" in {self.folder}"
-        names = ", ".join(map(prose, dict.fromkeys(self.schedules.values())))
-        if self.plan:
-            knobs = " ".join(f"{name}={value}" for name, value in self.plan.tiling.items())
-            tiling = f"schedule {names} {knobs}"
+        if self.plans:
+            tilings = [_tiling_text(plan) for plan in self.plans]
         else:
-            tiling = f"the host searches at run time among: {names}"
-        return "\n".join([heading, tiling.rstrip(), *(f"  {path}" for path in self.files)])
+            names = ", ".join(map(prose, dict.fromkeys(self.schedules.values())))
+            tilings = [f"the host searches at run time among: {names}"]
+        if len(self.dtypes) > 1:
+            tilings.insert(0, "dtypes: " + "; ".join(", ".join(each) for each in self.dtypes))
+        return "\n".join([heading, *tilings, *(f"  {path}" for path in self.files)])
+
+
+def _tiling_text(plan: Plan) -> str:
+    knobs = [f"{name}={value}" for name, value in plan.tiling.items()]
+    return " ".join(["schedule", prose(plan.schedule), *knobs])
 
 
 def emit(
@@ -79,7 +93,8 @@ def emit(
 ) -> Package:
     """The package of `op`, written to the folder `output` if one is given. The rest is as for `npuplan.plan`.
 
-    `name` is the operator type to register, and `golden` a numpy reference for a kernel that has none.
+    An input may list several dtypes, as in `float16,bfloat16:-1x4096`. `name` is the operator type to register,
+    and `golden` a numpy reference for a kernel that has none.
     `form` is "project" or "torch"; the second registers `torch.ops.<namespace>.<name in snake case>`.
     """
     if form not in FORMS:
@@ -88,23 +103,46 @@ def emit(
         raise InputError("only the torch form has a namespace; give --form torch, or leave out --namespace")
     target = target or resolve_target(**where)
     layout_of(target)  # refuses another architecture before any work is done
-    operator, tensors = find_operator(op, inputs, target, expr)
-    shapes = trace(operator, tensors, attrs or {}, target)
-    interface = interface_of(shapes.job, name)
-    solution = solve(shapes, interface, tiling or {}, cache)
-    design = Design((Variant(0, shapes, interface, solution, _golden(shapes.job, interface, golden)),))
+    traces = [_trace(op, tensors, expr, attrs or {}, target) for tensors in dtype_lists.expand(inputs)]
+    design = _design(traces, name, tiling or {}, cache, golden)
     files = FORMS[form](replace(design, expr=expr, namespace=namespace))
     if output is not None:
         _write(output, files, force)
     return Package(
-        op=interface.name,
+        op=design.interface.name,
         soc=target.soc.name,
         npu_arch=target.arch.npu_arch,
-        schedules=MappingProxyType({schedule.key: schedule.kernel.name for schedule in solution.schedules}),
-        plan=None if shapes.unknowns else solution.plan,
+        schedules=MappingProxyType({schedule.key: schedule.kernel.name for schedule in design.schedules}),
+        plans=() if design.dynamic else tuple(variant.solution.plan for variant in design.variants),
+        dtypes=tuple(variant.input_dtypes for variant in design.variants),
         files=MappingProxyType(files),
         folder=None if output is None else Path(output),
     )
+
+
+def _trace(op: Any, inputs: Any, expr: str | None, attrs: Mapping[str, object], target: Target) -> Shapes:
+    operator, tensors = find_operator(op, inputs, target, expr)
+    return trace(operator, tensors, attrs, target)
+
+
+def _design(
+    traces: Sequence[Shapes],
+    name: str | None,
+    tiling: Mapping[str, int | str],
+    cache: str,
+    golden: Callable[..., object] | None,
+) -> Design:
+    """`traces` has one for each set of dtypes."""
+    check_alike(traces)
+    shared = SharedNames()
+    variants = []
+    first_key = 0
+    for index, shapes in enumerate(run_time.opened(traces)):
+        interface = interface_of(shapes.job, name)
+        solution = solve(shapes, interface, tiling, cache, shared, first_key)
+        variants.append(Variant(index, shapes, interface, solution, _golden(shapes.job, interface, golden)))
+        first_key += len(solution.names)
+    return Design(tuple(variants))
 
 
 def _golden(job: Job, interface: Interface, given: Callable[..., object] | None) -> Golden | None:

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from npuplan import CostError, Error, Plan, Tensor, UnsupportedError
 from npuplan.expr import Expr, Num, is_real, substitute, var, variables
 from npuplan.planning import Job
-from npuplan.program import Comment, Kernel
+from npuplan.program import Comment, Kernel, Label
 from npuplan_codegen import kernel as kernels
-from npuplan_codegen import launch, search
+from npuplan_codegen import launch, run_time, search
 from npuplan_codegen.helpers import CORE_HELPERS
 from npuplan_codegen.interface import Interface
 from npuplan_codegen.names import Names, pascal, snake
@@ -52,46 +52,64 @@ class Solution:
     """`plan` is for the shapes themselves if they are static, and else for `sample`."""
 
     schedules: tuple[Schedule, ...]
-    names: tuple[str, ...]  # by tiling key
+    first_key: int
+    names: tuple[str, ...]  # of the tiling keys from `first_key` on
     plan: Plan
     sample: Mapping[str, int]
     members: Mapping[str, str]  # of the host's `Sizes`, by size
 
 
-def solve(shapes: Shapes, interface: Interface, tiling: Mapping[str, int | str], cache: str) -> Solution:
-    """For static shapes, the planned schedule. For dynamic ones, every schedule that may be legal, with its search."""
+class SharedNames:
+    """Names that all variants of a package must agree on, as they fill the same structs."""
+
+    def __init__(self) -> None:
+        self.members = Names()  # of the host's `Sizes`
+        self.fields = Names()  # of the tiling data
+
+
+def solve(
+    shapes: Shapes,
+    interface: Interface,
+    tiling: Mapping[str, int | str],
+    cache: str,
+    shared: SharedNames,
+    first_key: int,
+) -> Solution:
+    """For static shapes, the planned schedule. For dynamic ones, every schedule that may be legal, with its search.
+
+    The tiling keys count up from `first_key`.
+    """
     job = shapes.job
     sample, plan = _trial(shapes, tiling, cache)
     pins = {name: int(plan.tiling[name]) for name in tiling if name != "schedule"}
     static_sizes = {name: size for name, size in job.problem.sizes.items() if not isinstance(size, Expr)}
     titles = Names((*_TEMPLATE_NAMES, *CORE_HELPERS))
-    names = tuple(titles(key, _title(kernel.name)) for key, kernel in enumerate(job.kernels))
-    member_names = Names()
-    members = {name: member_names(name) for name in job.problem.sizes}
-    field_names = Names()
+    names = tuple(titles(place, _title(kernel.name)) for place, kernel in enumerate(job.kernels))
+    members = {name: shared.members(name) for name in job.problem.sizes}
 
     schedules = []
-    for key, kernel in enumerate(job.kernels):
+    for place, kernel in enumerate(job.kernels):
         knobs = {knob.name for knob in kernel.knobs}
         known = {name: size for name, size in static_sizes.items() if name not in knobs} | pins
         if shapes.unknowns:
             keeps_pins = tiling.get("schedule", kernel.name) == kernel.name and pins.keys() <= knobs
             if keeps_pins and search.possible(job, kernel, known):
-                schedule = _schedule(job, interface, key, names[key], known, field_names)
-                schedules.append(replace(schedule, search=_search(job, schedule, cache == "warm", pins, members)))
-        elif key == plan.tiling_key:
+                schedule = _schedule(job, kernel, interface, first_key + place, names[place], known, shared.fields)
+                found = _search(job, schedule, place, cache == "warm", pins, members)
+                schedules.append(replace(schedule, search=found))
+        elif place == plan.tiling_key:
             known |= {name: int(value) for name, value in plan.tiling.items()}
-            schedule = _schedule(job, interface, key, names[key], known, field_names)
+            schedule = _schedule(job, kernel, interface, first_key + place, names[place], known, shared.fields)
             settings = {member: substitute(value, known) for member, value in schedule.launch.items()}
             schedules.append(replace(schedule, launch=settings))
-    return Solution(tuple(schedules), names[: schedules[-1].key + 1], plan, sample, members)
+    key_count = schedules[-1].key + 1 - first_key
+    return Solution(tuple(schedules), first_key, names[:key_count], plan, sample, members)
 
 
 def _schedule(
-    job: Job, interface: Interface, key: int, title: str, known: Mapping[str, Num], field_names: Names
+    job: Job, kernel: Kernel, interface: Interface, key: int, title: str, known: Mapping[str, Num], field_names: Names
 ) -> Schedule:
     """A kernel's function, which reads from the tiling data each size and knob that is not `known`."""
-    kernel = job.kernels[key]
     _check_limits(job, kernel, known)
     knob_help = {knob.name: prose(knob.help) for knob in kernel.knobs}
     offered = {name: field_names(name) for name in (*job.problem.sizes, *knob_help) if name not in known}
@@ -120,7 +138,10 @@ def _trial(shapes: Shapes, tiling: Mapping[str, int | str], cache: str) -> tuple
     for sample in shapes.samples():
         tensors = [Tensor(tensor.dtype, at(tensor.shape, sample)) for tensor in job.inputs]
         try:
-            return sample, Job.of(job.operator, tensors, job.attrs, job.target).plans(tiling, cache)[0]
+            trial = job.retraced(tensors)
+            if shapes.unknowns:
+                trial = run_time.with_sizes(trial, run_time.planned_cores(job.target))
+            return sample, trial.plans(tiling, cache)[0]
         except CostError:
             raise
         except Error as error:
@@ -136,10 +157,11 @@ def _check_limits(job: Job, kernel: Kernel, known: Mapping[str, Num]) -> None:
 
 
 def _search(
-    job: Job, schedule: Schedule, warm: bool, pins: Mapping[str, int], sizes: Mapping[str, str]
+    job: Job, schedule: Schedule, place: int, warm: bool, pins: Mapping[str, int], sizes: Mapping[str, str]
 ) -> search.Search:
+    """It records the schedule's `place` among its variant's, so that variants can share one search."""
     multiples = {knob.name: knob.multiple for knob in schedule.kernel.knobs}
-    results = [search.Result("key", "uint32_t", schedule.key)]
+    results = [search.Result("key", "uint32_t", place)]
     results += [search.Result(member, launch.TYPES[member], value) for member, value in schedule.launch.items()]
     for name, field in schedule.fields.items():
         value = var(name, field.real, multiples.get(name, 1))
@@ -155,8 +177,10 @@ def shared_definitions(schedules: Sequence[Schedule]) -> list[str]:
 
 def notes(kernel: Kernel) -> list[str]:
     """Comments that open a kernel with no tiling speak of the whole operator."""
+    if kernel.knobs:
+        return []
     opening = itertools.takewhile(lambda each: isinstance(each, Comment), kernel.body)
-    return [each.text for each in opening if isinstance(each, Comment) and not kernel.knobs]
+    return [each.text for each in opening if isinstance(each, Comment) and not isinstance(each, Label)]
 
 
 def on_every_core(schedule: Schedule, cores: int) -> bool:

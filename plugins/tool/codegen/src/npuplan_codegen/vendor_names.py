@@ -18,7 +18,8 @@ _MAX_TYPE_CHARACTERS = 64  # our own choice: the type is part of many file names
 
 # Parameters and locals of the kernel's entry, and of the golden.
 _IN_OUR_CODE = frozenset(
-    ("workspace", "tiling", "tilingData", "schMode", "pipe", "userWorkspace", "np", "math", "kwargs", "compute")
+    """workspace tiling tilingData schMode pipe userWorkspace np math kwargs compute self torch to_numpy
+    to_torch""".split()  # noqa: SIM905
 )
 # Members of the tiler's `Call`, which also has one for each run-time attribute.
 _IN_CALL = frozenset(("variant", "inputs"))

@@ -4,9 +4,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstddef>
 #include <iostream>
+#include <iterator>
 #include <limits>
 #include <map>
+#include <utility>
 
 #include "framework.h"
 

@@ -67,13 +67,13 @@ def _packing(shape_class: ShapeClass, inputs: Sequence[View], multiple: int) -> 
 
 
 def _tile_knob(k: Builder, dtype: str, packs: StridedAxis, multiple: int) -> Num:
-    cores = k.target.soc.vector_cores
+    cores = k.target.soc.available_vector_cores
     room = k.target.soc.memories["UB"] - offset_table.RESERVED_BYTES
     queue_bytes = 2 * dtypes.size(dtype) * (packs.src_stride + packs.dst_stride)
     table_bytes = offset_table.bytes_per_element(k.target.arch, dtype) * maximum(packs.src_stride, packs.dst_stride)
     fitting = maximum(align_down(room // (queue_bytes + table_bytes), multiple), multiple)
     fewest_waves = ceil_div(packs.extent, cores * fitting)
-    few_tiles = 2 * cores
+    few_tiles = 2 * k.target.soc.vector_cores  # a number of steps, so it cannot wait for run time
 
     def candidate(step: Expr) -> Num:
         """First every number of tiles up to two waves; then more and more waves, on all or nearly all of the cores."""

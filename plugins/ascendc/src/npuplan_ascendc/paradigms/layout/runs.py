@@ -151,7 +151,7 @@ def kernel(shape_class: ShapeClass, target: Target, rules: Rules, along_source: 
         core_steps, tile_steps = _CORE_STEPS, _TILE_STEPS
     else:
         core_steps, tile_steps = _COARSE_CORE_STEPS, _COARSE_TILE_STEPS
-    stock_cores = target.soc.vector_cores if rule.cores is None else rule.cores
+    stock_cores = target.soc.available_vector_cores if rule.cores is None else rule.cores
     k.block_dim = knobs.cores(k, core_steps, maximum(*(part.blocks for part in parts)), stock_cores)
     tile_elements = _tile_knob(k, shape_class.dtype, parts, tile_steps, rule)
     stream = CopyStream(k, "tile", shape_class.dtype, tile_elements, knobs.double_buffers(k, rule.buffers))

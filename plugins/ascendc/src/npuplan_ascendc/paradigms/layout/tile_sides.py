@@ -39,7 +39,7 @@ class _Side:
     def most_units(self, buffers: int) -> Num:
         return maximum(minimum(self.longest(buffers) // self.multiple, self.units), 1)
 
-    def candidate(self, step: Num, steps: Num, other_tiles: Num, cores: int, fill_waves: Num) -> Num:
+    def candidate(self, step: Num, steps: Num, other_tiles: Num, cores: Num, fill_waves: Num) -> Num:
         """A length that cuts the side into equal pieces, each of which makes at least `other_tiles` tiles."""
         fewest = ceil_div(self.units, self.most_units(buffers=1))
         fewest_double_buffered = ceil_div(self.units, self.most_units(buffers=2))
@@ -75,7 +75,7 @@ def tile_sides(
     rule: Rule,
 ) -> tuple[Num, Num]:
     """The rows and columns of a full tile. `most_rows(buffers)` and `most_cols(rows, buffers)` say what fits UB."""
-    cores, unit = k.target.soc.vector_cores, block(shape_class.dtype)
+    cores, unit = k.target.soc.available_vector_cores, block(shape_class.dtype)
     busy = shape_class.elements * dtypes.size(shape_class.dtype) >= cores * _BUSY_BYTES
 
     def within(knob: Num, extent: Num) -> Num:

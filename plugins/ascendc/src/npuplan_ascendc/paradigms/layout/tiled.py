@@ -93,7 +93,7 @@ class TiledTranspose(ABC):
         rows, cols = tile_sides(k, self.shape_class, matrix, self.multiple, most_rows, most_cols, rule)
         buffers = knobs.double_buffers(k, rule.buffers)
         tiles = matrix.batches * ceil_div(matrix.rows, rows) * ceil_div(matrix.cols, cols)
-        stock_cores = k.target.soc.vector_cores if rule.cores is None else minimum(rule.cores, tiles)
+        stock_cores = k.target.soc.available_vector_cores if rule.cores is None else minimum(rule.cores, tiles)
         k.block_dim = knobs.cores_for_tiles(k, tiles, stock_cores)
 
         self.height = k.let("tile_height", rows)

@@ -123,14 +123,14 @@ class ScheduleBuilder:
         is tried only with the fewest chunks. `groups` shares one with the tile: fewer tiles allow more groups.
         """
         k = self.k
-        cores = k.target.soc.vector_cores
+        cores = k.target.soc.available_vector_cores
         chunk_cuts = reduced.candidates
         buffers = (chunk_cuts + 1, lambda step: where(step < chunk_cuts, 2, 1))
         self.buffers = k.knob("buffers", 1, 2, buffers, help="copies of each queue buffer")
 
         # The steps of `groups` are one run for each cut of the kept axis, and each run counts up from two groups.
         tile_cuts = 1 if kept is None else kept.candidates
-        runs = [max(cores // tile_count - 1, 1) for tile_count in range(1, tile_cuts + 1)]
+        runs = [max(k.target.soc.vector_cores // tile_count - 1, 1) for tile_count in range(1, tile_cuts + 1)]
         step = var("groups_step")
         passed = [where(step >= end, 1, 0) for end in itertools.accumulate(runs[:-1])]
         step_in_run = step - total(is_passed * run for is_passed, run in zip(passed, runs, strict=False))
@@ -148,7 +148,7 @@ class ScheduleBuilder:
         meaning = "cores that share one tile's reduced axes"
         groups = k.knob("groups", 2, cores, candidates, stock=most_groups, help=meaning)
         k.block_dim = tile_count * groups
-        k.require(k.block_dim <= cores, f"at most {cores} blocks, since they wait for each other")
+        k.require(k.block_dim <= cores, "no more blocks than vector cores, since they wait for each other")
         return Split(size, self.chunk_size(reduced, groups, var("buffers_step") % chunk_cuts), groups)
 
     def _even_cuts(
