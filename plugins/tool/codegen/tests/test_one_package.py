@@ -26,7 +26,7 @@ FEWER_CORES = "Ascend910B4"
 FLOATS = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16, "float32": np.float32}
 
 
-def soc_of(A2):
+def soc_of(name):
     return npuplan.resolve_target(name).soc
 
 
