@@ -157,17 +157,20 @@ class Cube:
         first: Num = 1,
         last: Num = 1,
         bias: View | None = None,
+        stage: str = "MultiplyPanels",
     ) -> None:
         """Add the product of two panels to L0C. They may be the `first` or the `last` pair of their tile."""
         k = self.k
-        steps = k.let("k0_blocks", ceil_div(depth, base_k))
-        with k.loop("k0_block", steps) as step:
-            piece = Piece(*k.chunk("k0", step, depth, base_k))
-            starts_tile = every(first, eq(step, 0))
-            ends_tile = every(last, eq(step, steps - 1))
-            flag = where(ends_tile, unit_flags.RELEASE, unit_flags.KEEP) if self._has_unit_flags else unit_flags.OFF
-            with self._blocks.loaded(a.loader(k, m, piece), b.loader(k, n, piece)) as (left, right):
-                k.Mmad(self.sums, left, right, maximum(m, _LEAST_MMAD_ROWS), n, piece.count, starts_tile, bias, flag)
+        rows = maximum(m, _LEAST_MMAD_ROWS)
+        with k.stage(stage):
+            steps = k.let("k0_blocks", ceil_div(depth, base_k))
+            with k.loop("k0_block", steps) as step:
+                piece = Piece(*k.chunk("k0", step, depth, base_k))
+                starts_tile = every(first, eq(step, 0))
+                ends_tile = every(last, eq(step, steps - 1))
+                flag = where(ends_tile, unit_flags.RELEASE, unit_flags.KEEP) if self._has_unit_flags else unit_flags.OFF
+                with self._blocks.loaded(a.loader(k, m, piece), b.loader(k, n, piece)) as (left, right):
+                    k.Mmad(self.sums, left, right, rows, n, piece.count, starts_tile, bias, flag)
 
     def drain(self, destination: Strided) -> None:
         """Empty L0C through Fixpipe. Without unit flags, the cube waits meanwhile."""

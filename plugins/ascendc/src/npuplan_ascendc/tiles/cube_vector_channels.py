@@ -46,16 +46,26 @@ class Channel:
     """The cross-core flags that guard the slots. One flag counts the filled slots; each slot has one for "free"."""
 
     k: Builder
+    name: str  # of what the slots hold
     number: int  # among the kernel's channels, from 0
     writer: str  # the pipe that fills a slot
     reader: str  # the pipe that empties it
+
+    def __post_init__(self) -> None:
+        self.k.name_flag(f"{self.name}_filled_flag", self._filled)
+        for slot in range(SLOTS):
+            self.k.name_flag(f"{self.name}_free_flag_{slot}", self._first_free + slot)
 
     @property
     def _filled(self) -> int:
         return self.number * (1 + SLOTS)
 
+    @property
+    def _first_free(self) -> int:
+        return self._filled + 1
+
     def _free(self, slot: Num) -> Num:
-        return self._filled + 1 + slot
+        return self._first_free + slot
 
     def open(self) -> None:
         """The reader does this first."""
@@ -85,7 +95,7 @@ class ToVector:
 
     def __init__(self, k: Builder, name: str, number: int, height: Num, width: Num) -> None:
         self._direct = has_direct_paths(k.target)
-        self.channel = Channel(k, number, "FIX", "V" if self._direct else "MTE2")
+        self.channel = Channel(k, name, number, "FIX", "V" if self._direct else "MTE2")
         if self._direct:
             size = ceil_div(height, VECTOR_CORES) * pitch_of(width)
             self._slots = k.buf(name, "float32", SLOTS * size)
@@ -118,7 +128,7 @@ class ToCube:
     def __init__(self, k: Builder, name: str, number: int, dtype: str, height: Num, width: Num) -> None:
         self.k = k
         self._direct = has_direct_paths(k.target)
-        self.channel = Channel(k, number, "MTE3", "MTE1" if self._direct else "MTE2")
+        self.channel = Channel(k, name, number, "MTE3", "MTE1" if self._direct else "MTE2")
         panel_rows = align_up(height, SIDE)
         if self._direct:
             size = panel_rows * width

@@ -111,7 +111,7 @@ class ThroughWorkspace(Drain):
         self._slots = workspace_slots(k, "slots", cube.sums.dtype, height * pitch_of(width))
         self._pitch = k.let("slot_pitch", pitch_of(width))
         self._slot_size = height * self._pitch
-        self._channel = Channel(k, 0, "FIX", "MTE2") if k.target.arch.facts.split_cores else None
+        self._channel = Channel(k, "sums", 0, "FIX", "MTE2") if k.target.arch.facts.split_cores else None
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

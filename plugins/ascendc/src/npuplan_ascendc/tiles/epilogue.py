@@ -62,18 +62,19 @@ class Epilogue:
         """This vector core's rows of a tile."""
         k = self.k
         graph = self._tensors.graph
-        mine = my_rows(k, area.rows)
-        pitch = k.let("pitch", pitch_of(area.columns))
-        with self._calls.bands(mine.count, pitch, self.elements) as band:
-            rows = Piece(mine.start + band.start, band.count)
-            part = area._replace(top=k.let("top", area.top + rows.start), rows=rows.count)
-            with source(rows, pitch) as sums, self._operands.reading(self._loads(part, pitch)) as operands:
-                loaded = {operand.step: view for operand, view in zip(graph.operands, operands, strict=True)}
-                loaded[graph.product] = sums
-                values = BandValues(self._calls, self._room, graph, Band(part.rows, part.columns, pitch), loaded)
-                with self._results.producing() as result:
-                    values.compute(result)
-            self._results.store(self._tensors.output.part(part), pitch)
+        with k.stage("Epilogue"):
+            mine = my_rows(k, area.rows)
+            pitch = k.let("pitch", pitch_of(area.columns))
+            with self._calls.bands(mine.count, pitch, self.elements) as band:
+                rows = Piece(mine.start + band.start, band.count)
+                part = area._replace(top=k.let("top", area.top + rows.start), rows=rows.count)
+                with source(rows, pitch) as sums, self._operands.reading(self._loads(part, pitch)) as operands:
+                    loaded = {operand.step: view for operand, view in zip(graph.operands, operands, strict=True)}
+                    loaded[graph.product] = sums
+                    values = BandValues(self._calls, self._room, graph, Band(part.rows, part.columns, pitch), loaded)
+                    with self._results.producing() as result:
+                        values.compute(result)
+                self._results.store(self._tensors.output.part(part), pitch)
 
     def _loads(self, area: Area, pitch: Num) -> list[Transfer]:
         def load_tile(matrices: Matrices, tile: View) -> None:

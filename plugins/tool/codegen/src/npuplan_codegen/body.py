@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import re
 import string
+import textwrap
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -44,6 +46,7 @@ _INSIDE_CALL = -1  # the number of a block that is a call's argument
 _BUILTIN_NAMES = {"block_idx": "coreIdx", "sub_block_idx": "subCoreIdx", "block_dim": "coreNum"}
 # The compiler has no scalar cast from these. AscendC::ToFloat converts their bits (kernel_scalar_convert.h).
 _CONVERTED_BY_CALL = ("bfloat16", "hifloat8", "float8_e5m2", "float8_e4m3fn")
+_ONE_SCOPE = re.compile(r"\{\n((?: .*\n)+)\}")  # a call that has locals of its own: a vector function
 _SYNC_PIPES = """\
 // Holds the event's second pipe until its first has caught up.
 template <AscendC::HardEvent EVENT>
@@ -249,6 +252,8 @@ class BodyWriter:
         code = self._records[call.name].cpp(self.constants.in_call(call), self)
         self.names_in_calls.update(identifiers(code))
         work = self._work(call)
+        if scope := _ONE_SCOPE.fullmatch(code):
+            return Nest("", (Line(textwrap.dedent(scope[1]).rstrip(), work),), "Vf")
         if call.result is None:
             return Line(code, work)
         key = variable_name(call.result)

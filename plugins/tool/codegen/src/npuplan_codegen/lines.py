@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -78,7 +79,7 @@ class Remark:
 
 @dataclass(frozen=True)
 class Nest:
-    """`text { body } else { otherwise }`."""
+    """`text { body } else { otherwise }`. With no text it is only a scope, such as that of a vector function."""
 
     text: str
     body: Code
@@ -134,6 +135,12 @@ def assigned(code: Iterable[Node]) -> set[str]:
     return variables | {name for node in nodes if isinstance(node, Line | Declaration) for name in node.work.sets}
 
 
+def split_remarks(code: Code) -> tuple[Code, Code]:
+    """The comments that open it, and the rest."""
+    remarks = tuple(itertools.takewhile(lambda node: isinstance(node, Remark), code))
+    return remarks, code[len(remarks) :]
+
+
 def mentions(code: Iterable[Node]) -> set[str]:
     return {name for node in descendants(code) for name in _identifiers(node.text)}
 
@@ -151,7 +158,7 @@ def text_lines(code: Iterable[Node]) -> list[str]:
         if isinstance(node, Stage):
             lines += text_lines(node.body)
         elif isinstance(node, Nest):
-            lines += [f"{node.text} {{", *indented(text_lines(node.body))]
+            lines += [f"{node.text} {{".lstrip(), *indented(text_lines(node.body))]
             if node.otherwise:
                 lines += ["} else {", *indented(text_lines(node.otherwise))]
             lines.append("}")

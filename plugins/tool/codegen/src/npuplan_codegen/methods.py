@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import string
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from npuplan_codegen import lines
-from npuplan_codegen.lines import Code, Declaration, Line, Nest, Node, Remark, Variable
+from npuplan_codegen.lines import Code, Declaration, Line, Nest, Node, Variable
 from npuplan_codegen.names import Names, renamed
 from npuplan_codegen.text import indented
 
@@ -50,10 +49,11 @@ class Methods:
         self._placeholders: dict[str, str] = {}  # by the method's text, with its variables numbered
 
     def inputs(self, code: Code) -> list[Variable]:
-        """The variables that `code` uses and does not declare."""
+        """The variables that `code` uses and does not declare: the tensors, then the scalars."""
         own = {variable.name for variable in _declared_in(code)}
         names = lines.mentions(code) - own
-        return [variable for name, variable in self._variables.items() if name in names]
+        used = [variable for name, variable in self._variables.items() if name in names]
+        return sorted(used, key=lambda variable: variable.is_scalar)
 
     def outputs(self, code: Code, later: Collection[str]) -> list[Variable]:
         """The variables that `code` declares and the names in `later` include."""
@@ -61,8 +61,7 @@ class Methods:
 
     def extract(self, title: Title, code: Code, later: Collection[str] = ()) -> Code:
         """What stands in place of `code`: a call of a method. One output is returned, and several are references."""
-        remarks = tuple(itertools.takewhile(lambda node: isinstance(node, Remark), code))
-        body = code[len(remarks) :]
+        remarks, body = lines.split_remarks(code)
         work = lines.work_of(body)
         inputs = self.inputs(body)
         outputs = self.outputs(body, later)
@@ -70,7 +69,7 @@ class Methods:
 
         if len(outputs) == 1:
             (result,) = outputs
-            body = (*body, Line(f"return {result.name};"))
+            body = _returning(body, result)
             name = self._add(Method(title, tuple(parameters), body, remarks, result.cpp_type))
             return (Declaration(result, _call(name, inputs), work),)
         parameters += map(_reference, outputs)
@@ -160,6 +159,13 @@ def _reference(variable: Variable) -> Variable:
 
 def _call(name: str, arguments: Iterable[Variable]) -> str:
     return f"{name}({', '.join(each.name for each in arguments)})"
+
+
+def _returning(body: Code, result: Variable) -> Code:
+    last = body[-1]
+    if isinstance(last, Declaration) and last.variable == result:
+        return (*body[:-1], Line(f"return {last.value};", last.work))
+    return (*body, Line(f"return {result.name};"))
 
 
 def _assigning(body: Code, outputs: Collection[Variable]) -> Iterator[Node]:

@@ -1,7 +1,8 @@
 """Divides a kernel's code into short methods.
 
 First each stage that the kernel has named becomes a method, and so does each run of calls that copy in, compute or
-copy out. Where a method is still too long, the bodies of its loops and branches follow. Last, it is cut into parts.
+copy out. Where a method is still too long, its vector functions follow, and then the bodies of its loops and branches.
+Last, it is cut into parts.
 """
 
 from __future__ import annotations
@@ -24,6 +25,8 @@ _MAX_UNDIVIDED_LINES = 30  # of a named stage that uses several pipes
 _LINES_PER_CROSSING = 4  # how far from the even place a cut may lie, to pass one variable fewer
 _LINES_TO_A_REMARK = 10  # and to lie before a comment
 
+_MAX_SUBJECTS = 2  # tensors in a method's name; our own choice
+
 _STAGE_OF_PIPE = {
     "MTE2": "CopyIn",
     "MTE1": "LoadL0",
@@ -44,7 +47,12 @@ def shortened(methods: Methods, title: Title, code: Code, later: Collection[str]
     """`code` in at most MAX_LINES, unless one statement takes more. `later` has the names that are used after it."""
     if lines.length(code) <= MAX_LINES:
         return code
-    nodes = [_with_short_bodies(methods, node) if isinstance(node, Nest) else node for node in code]
+    nodes: list[Node] = []
+    for node in code:
+        if isinstance(node, Nest) and not node.text:
+            nodes += methods.extract(_body_title(node, node.body), node.body)
+        else:
+            nodes.append(_with_short_bodies(methods, node) if isinstance(node, Nest) else node)
     nests = {i: node for i, node in enumerate(nodes) if isinstance(node, Nest)}
     for i in sorted(nests, key=lambda i: -lines.length([nests[i]])):
         if lines.length(nodes) > MAX_LINES:
@@ -65,8 +73,12 @@ def _stage_of(code: Code) -> str:
 
 
 def _subject(code: Code) -> str:
-    """The last tensor that it copies or writes."""
-    return pascal("".join(lines.work_of(code).tensors[-1:]))
+    """The tensors that a copy moves, if they are few; else the last tensor that the code copies or writes."""
+    tensors = lines.work_of(code).tensors
+    distinct = list(dict.fromkeys(tensors))
+    if _stage_of(code) in ("CopyIn", "CopyOut") and len(distinct) <= _MAX_SUBJECTS:
+        return "And".join(map(pascal, distinct))
+    return pascal(tensors[-1]) if tensors else ""
 
 
 def _by_stage(methods: Methods, code: Code, later: Collection[str], by_pipe: bool = True) -> Code:
@@ -176,7 +188,8 @@ def _with_bodies_extracted(methods: Methods, nest: Nest) -> Node:
 
 def _in_parts(methods: Methods, title: Title, code: Code, later: Collection[str]) -> Code:
     """Calls of methods of about equal length."""
-    result: list[Node] = []
+    remarks, code = lines.split_remarks(code)
+    result = list(remarks)
     number = 0
     while code:
         end = _first_cut(methods, code)

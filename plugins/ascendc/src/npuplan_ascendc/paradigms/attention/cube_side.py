@@ -43,7 +43,7 @@ def write(work: Work) -> None:
         k.comment("Scores: the queries times this step's keys.")
         rows = step.task.rows.count
         with panel_of(tensors.key, step, transposed=False) as keys:
-            cube.multiply(query, keys, rows, step.keys.count, tensors.depth, score_base_k)
+            cube.multiply(query, keys, rows, step.keys.count, tensors.depth, score_base_k, stage="MultiplyByKeys")
         work.scores.send(cube, step.slot, rows, step.keys.count)
 
     def weigh_values(step: Step) -> None:
@@ -53,17 +53,25 @@ def write(work: Work) -> None:
             panel_of(tensors.value, step, transposed=True) as values,
             work.weights.receive(step.slot, rows, step.keys.count) as weights,
         ):
-            cube.multiply(weights, values, rows, tensors.value_depth, step.keys.count, value_base_k)
+            cube.multiply(
+                weights, values, rows, tensors.value_depth, step.keys.count, value_base_k, stage="MultiplyByValues"
+            )
         work.products.send(cube, step.slot, rows, tensors.value_depth)
 
     work.weights.channel.open()
     with work.each_task() as (task, is_real):
-        with queries.producing() as query, tensors.runs(tensors.query, task.rows, is_real) as (run, rows_before):
+        with (
+            k.stage("LoadQueries"),
+            queries.producing() as query,
+            tensors.runs(tensors.query, task.rows, is_real) as (run, rows_before),
+        ):
             cube.fetch(query[rows_before * SIDE], run, query_rows)
         with queries.consuming() as query, work.each_step(task, is_real) as index:
             with k.when(is_real, 1):
-                score(Panel(query, query_rows), work.step(task, index))
-            with work.step_before(task, index) as step:
+                step = work.step(task, index)
+                with k.stage("ComputeScores"):
+                    score(Panel(query, query_rows), step)
+            with work.step_before(task, index) as step, k.stage("WeighValues"):
                 weigh_values(step)
     work.scores.channel.close()
     work.products.channel.close()

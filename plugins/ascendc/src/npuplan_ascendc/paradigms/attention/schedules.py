@@ -63,7 +63,7 @@ def _split_keys(shape_class: ShapeClass, target: Target) -> Kernel:
     with k.section("vector"):
         vector_side.write()
     k.SyncAll()
-    with k.section("vector"):
+    with k.section("vector"), k.stage("MergeParts"):
         vector_side.merge()
     return tiles.finish(k, stock=stock.splits_keys(work.tensors.as_stock(), target))
 

@@ -61,6 +61,9 @@ class Softmax:
         self._calls = calls
         self._scale = scale
         self._causal = causal
+        k.name_constant("hidden_score", HIDDEN)
+        k.name_constant("no_score", _NO_SCORE)
+        k.name_constant("mask_slope", _MASK_SLOPE)
         if causal:
             self._limits = k.buf("last_keys", "float32", LANES)
         if not calls.in_registers:
@@ -110,14 +113,17 @@ class Softmax:
         fill_padding(k, scores, HIDDEN, rows.count, keys.count)
         k.Muls(scores, scores, self._scale, count)
         if mask is not None:
-            with k.when(mask.hides_keys, mask.share):
+            with k.when(mask.hides_keys, mask.share), k.stage("MaskScores"):
                 self._hide(scores, state.scratch, rows, keys.start, pitch)
-        self._reduce("Max", "BlockReduceMax", state.scratch, scores, rows.count, pitch)
-        state.raise_maxima(k, state.scratch, factors, rows.count)
+        with k.stage("FindRowMaxima"):
+            self._reduce("Max", "BlockReduceMax", state.scratch, scores, rows.count, pitch)
+        with k.stage("RaiseMaxima"):
+            state.raise_maxima(k, state.scratch, factors, rows.count)
         self._calls.by_row("Sub", scores, scores, state.maxima, rows.count, pitch)
         k.Exp(scores, scores, count)
         k.Cast(weights, scores, "RINT", count)
-        self._reduce("Add", "BlockReduceSum", state.scratch, scores, rows.count, pitch)
+        with k.stage("SumRows"):
+            self._reduce("Add", "BlockReduceSum", state.scratch, scores, rows.count, pitch)
         k.Add(state.sums, state.sums, state.scratch, rows.count)
 
     def _hide(self, scores: View, scratch: View, rows: Piece, first_key: Num, pitch: Num) -> None:

@@ -44,10 +44,10 @@ class VectorSide:
         work.products.channel.open()
         self.softmax.prepare()
         with work.each_task() as (task, is_real), work.each_step(task, is_real) as index:
-            with k.when(is_real, 1):
+            with k.when(is_real, 1), k.stage("ComputeWeights"):
                 k.comment("Weights: exp(score - running maximum), not yet normalised.")
                 self._weigh(work.step(task, index))
-            with work.step_before(task, index) as step:
+            with work.step_before(task, index) as step, k.stage("AddProduct"):
                 k.comment("The step before: shrink the running sum to the new maximum, and add its product.")
                 self._add(step)
         work.weights.channel.close()
@@ -74,7 +74,7 @@ class VectorSide:
         mine = my_rows(k, step.task.rows.count)
         state, factors = self._statistics(step)
         first_query = k.let("first_query", (step.task.rows.first + mine.start) % tensors.run_rows) if causal else 0
-        with work.once_a_task(eq(step.number, 0)):
+        with work.once_a_task(eq(step.number, 0)), k.stage("StartTask"):
             state.reset(k)
             if causal:
                 self.softmax.set_limits(state.scratch, first_query, mine.count, tensors.run_rows, tensors.keys)
@@ -87,6 +87,7 @@ class VectorSide:
             rows = Piece(mine.start + band.start, band.count)
             with (
                 work.scores.rows(self.loads, step.slot, rows, step.keys.count, HIDDEN) as scores,
+                k.stage("Softmax"),
                 self.stores.producing() as weights,
             ):
                 self.softmax.step(weights, scores, state, factors, band, step.keys, mask)
@@ -102,7 +103,7 @@ class VectorSide:
         with work.products.channel.reading(step.slot), self.calls.bands(mine.count, self.pitch, self.band) as band:
             rows = Piece(mine.start + band.start, band.count)
             total = self.total[band.start * self.pitch]
-            with work.products.rows(self.loads, step.slot, rows, depth) as product:
+            with work.products.rows(self.loads, step.slot, rows, depth) as product, k.stage("Accumulate"):
                 fill_padding(k, product, 0, band.count, depth)
                 with work.once_a_task(eq(step.number, 0)):
                     k.Adds(total, product, 0, band.count * self.pitch)
@@ -121,14 +122,15 @@ class VectorSide:
 
     def _store(self, total: View, state: State, rows: Rows) -> None:
         k, tensors = self.k, self.tensors
-        k.comment("Divide each row by its sum, which is at least 1 if it saw any key.")
-        if tensors.shape_class.causal:
-            k.Maxs(state.sums, state.sums, 0.5, rows.count)
-        k.Duplicate(state.scratch, 1.0, rows.count)
-        k.Div(state.scratch, state.scratch, state.sums, rows.count)
-        self.calls.scale(total, state.scratch, rows.count, self.pitch)
-        with self.stores.producing() as result:
-            k.Cast(result, total, "RINT", rows.count * self.pitch)
+        with k.stage("Normalise"):
+            k.comment("Divide each row by its sum, which is at least 1 if it saw any key.")
+            if tensors.shape_class.causal:
+                k.Maxs(state.sums, state.sums, 0.5, rows.count)
+            k.Duplicate(state.scratch, 1.0, rows.count)
+            k.Div(state.scratch, state.scratch, state.sums, rows.count)
+            self.calls.scale(total, state.scratch, rows.count, self.pitch)
+            with self.stores.producing() as result:
+                k.Cast(result, total, "RINT", rows.count * self.pitch)
         with self.stores.consuming() as result, tensors.runs(tensors.output, rows) as (run, rows_before):
             copy_out(k, run.start, result[rows_before * self.pitch], run.columns, run.rows, run.pitch, self.pitch)
 
@@ -180,7 +182,7 @@ class SplitVectorSide(VectorSide):
                     task = tile * work.parts + part
                     self._state_loads.load(self._state_of(task, mine))
                     self.loads.load(self._sums_of(task, rows), self.pitch)
-                    with consuming([self._state_loads, self.loads]) as (statistics, sums):
+                    with k.stage("AddPart"), consuming([self._state_loads, self.loads]) as (statistics, sums):
                         self._add_part(state, State(statistics).from_row(band.start), sums, band.count)
                 self._store(self.total, state, tile_rows.part(rows))
 

@@ -85,10 +85,11 @@ class Product:
             start, count = k.chunk("k1", panel, depth.count, tiling.l1_k)
             a_area = Area(area.batch, area.top, area.rows, depth.start + start, count)
             b_area = Area(area.batch, area.left, area.columns, depth.start + start, count)
-            with self._a_panels.producing() as a:
-                self.cube.fetch(a, tensors.a.part(a_area.transposed() if a_transposed else a_area), a_pitch)
-            with self._b_panels.producing() as b:
-                self.cube.fetch(b, tensors.b.part(b_area.transposed() if b_transposed else b_area), b_pitch)
+            with k.stage("LoadL1"):
+                with self._a_panels.producing() as a:
+                    self.cube.fetch(a, tensors.a.part(a_area.transposed() if a_transposed else a_area), a_pitch)
+                with self._b_panels.producing() as b:
+                    self.cube.fetch(b, tensors.b.part(b_area.transposed() if b_transposed else b_area), b_pitch)
             with consuming([self._a_panels, self._b_panels]) as (a, b):
                 self.cube.multiply(
                     Panel(a, a_pitch, a_transposed),

@@ -60,15 +60,16 @@ class PackedQueues(Queues):
         count = self.tile.count(ValueShape.FULL)
         work = self._scratch.take(WIDE)
         table = k.buf(name, "int32", count)
-        k.comment(f"Byte offsets that transpose a tile on its way {direction}.")
-        k.CreateVecIndex(work, 0.5, count)  # the half keeps a rounded quotient above the whole number
-        k.Muls(work, work, 1 / height, count)
-        k.Cast(table, work, "FLOOR", count)
-        k.Muls(table, table, (1 - height * width) * transpose.element_bytes, count)
-        index = work.reinterpret("int32")
-        k.CreateVecIndex(index, 0, count)
-        k.Muls(index, index, width * transpose.element_bytes, count)
-        k.Add(table, table, index, count)
+        with k.stage(f"make_{name}"):
+            k.comment(f"Byte offsets that transpose a tile on its way {direction}.")
+            k.CreateVecIndex(work, 0.5, count)  # the half keeps a rounded quotient above the whole number
+            k.Muls(work, work, 1 / height, count)
+            k.Cast(table, work, "FLOOR", count)
+            k.Muls(table, table, (1 - height * width) * transpose.element_bytes, count)
+            index = work.reinterpret("int32")
+            k.CreateVecIndex(index, 0, count)
+            k.Muls(index, index, width * transpose.element_bytes, count)
+            k.Add(table, table, index, count)
         self._scratch.give(work)
         return table.reinterpret("uint32")
 

@@ -40,7 +40,7 @@ class CacheTree:
         """`done` counts the chunks so far, this one included."""
         k = self.k
         k.call(COMBINE[self.how], self.slots, self.slots, partial, count)
-        with contextlib.ExitStack() as carries:
+        with k.stage("CarrySums"), contextlib.ExitStack() as carries:
             for level in range(1, self.levels):
                 carries.enter_context(k.when(eq(done % RADIX**level, 0), share=1 / RADIX))
                 k.Add(self._level(level), self._level(level), self._level(level - 1), self.width)

@@ -188,10 +188,11 @@ class Queues:
                 self._outputs[batch] = OutStreams(self.k, self._slots(batch), self._claim_buffers(batch), shared=True)
         views: dict[int, View] = {}
         with contextlib.ExitStack() as stack:
-            for batch in reversed(batches):  # the last to be entered is the first to be stored
-                copies = [functools.partial(self._copy_out, step, window, condition) for step in batch]
-                views.update(zip(batch, stack.enter_context(self._outputs[batch].writing(copies)), strict=True))
+            for batch in reversed(batches):  # the last to be entered is the first to join its queue
+                views.update(zip(batch, stack.enter_context(self._outputs[batch].producing()), strict=True))
             yield {step: views[step] for batch in batches for step in batch}
+        for batch in batches:
+            self._outputs[batch].store([functools.partial(self._copy_out, step, window, condition) for step in batch])
 
     def hold(self, values: Values, step: int, view: View) -> None:
         """Give `values` a loaded input, to release when it has done with it."""

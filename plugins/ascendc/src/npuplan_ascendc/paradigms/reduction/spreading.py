@@ -16,9 +16,11 @@ def spread(tile: Tile, vector: View, shape: ValueShape) -> View:
     k = tile.k
     dst = tile.scratch[ValueShape.FULL].take(WIDE)
     if shape == ValueShape.PER_COLUMN:
-        _repeat_row(tile, dst, vector)
+        with k.stage("RepeatRow"):
+            _repeat_row(tile, dst, vector)
     elif tile.in_repeats and k.target.arch.supports("Brcb", WIDE):
-        _fill_rows(tile, dst, vector)
+        with k.stage("FillRows"):
+            _fill_rows(tile, dst, vector)
     else:
         with k.loop("row", tile.rows) as row:
             k.Duplicate(dst[row * tile.pitch], k.GetValue(vector[row]), tile.columns)

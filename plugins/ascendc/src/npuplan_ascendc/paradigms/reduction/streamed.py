@@ -86,14 +86,17 @@ class Passes:
         outer.goals = outer.nodes(shape_class.results)
         queues.load(outer, [step for step in outer.missing_inputs() if step not in queues.moved_per_chunk], task.window)
         for depth in sorted({shape_class.depths[step] for step in shape_class.reductions}):
-            self._reduce(task, outer, depth)
+            hows = [shape_class.how(step) for step in shape_class.reductions if shape_class.depths[step] == depth]
+            with self.k.stage(f"{'_and_'.join(dict.fromkeys(hows))}_pass"):
+                self._reduce(task, outer, depth)
         kept_outputs = [step for step in shape_class.results if step not in queues.moved_per_chunk]
         full_outputs = [step for step in shape_class.results if step in queues.moved_per_chunk]
         queues.store(outer, kept_outputs, task.window, task.writes_kept_outputs)
         if full_outputs:
-            self.k.comment("Last pass: compute the outputs again from the inputs, and write them.")
-            with self._pass(task, outer, outer.nodes(full_outputs)) as chunk:
-                queues.store(chunk.values, full_outputs, chunk.window)
+            with self.k.stage("OutputPass"):
+                self.k.comment("Last pass: compute the outputs again from the inputs, and write them.")
+                with self._pass(task, outer, outer.nodes(full_outputs)) as chunk:
+                    queues.store(chunk.values, full_outputs, chunk.window)
         outer.set_goals(())
 
     def _reduce(self, task: _Task, outer: Values, depth: int) -> None:
