@@ -140,6 +140,8 @@ def _buffer_text(buffer: Buffer) -> str:
         text += f" in {buffer.position}"
     if buffer.kind == "static":
         text += f" at {expr_text(buffer.address)}"
+    if buffer.updates:
+        text += f", updates {buffer.updates.name} in place"
     if expr_text(buffer.bypass) != "0":
         text += f", bypasses L2 if {expr_text(buffer.bypass)}"
     return text

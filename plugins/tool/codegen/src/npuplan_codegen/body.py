@@ -6,7 +6,7 @@ import itertools
 import re
 import string
 import textwrap
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -151,6 +151,16 @@ class BodyWriter:
         declarations = [self._declarations[key] for key in self._hoisted]
         return [Variable(each.name, each.cpp_type) for each in declarations]
 
+    def reuse_members(self, members: Collection[str]) -> None:
+        """From now on, expressions are printed with those of the kernel's outermost scalars that have these names."""
+        for let in self.kernel.body:
+            if isinstance(let, Let) and self.names(variable_name(let.var)) in members:
+                self._remember(let.var, let.value)
+
+    def _remember(self, variable: Expr, value: Num) -> None:
+        if isinstance(value, Expr) and value.op != "var":
+            self._lets.setdefault(value, variable)
+
     def free_variables(self) -> list[str]:
         """Variables that no statement sets: the sizes, then the knobs."""
         knobs = [knob.name for knob in self.kernel.knobs]
@@ -207,8 +217,7 @@ class BodyWriter:
         if self._printer.may_be_negative(value):
             self._signed.add(variable_name(variable))
         code = self(value)
-        if isinstance(value, Expr) and value.op != "var":
-            self._lets.setdefault(value, variable)
+        self._remember(variable, value)
         # A rounding that the kernel names itself needs no second name.
         return self._assignment(
             variable_name(variable), self._scalar(variable, self.roundings.get(code, code), pure=True)
@@ -309,7 +318,7 @@ class BodyWriter:
             return None
         for operand in operands:
             self._note_variables(operand)
-        title = f"{value}_by_{unit}" if function == "CeilDiv" else f"{value}_aligned"
+        title = f"{value}_by_{unit}" if function == "CeilDiv" else f"{value}_align_{unit}"
         name = self.names((function, value, unit), camel(title))
         self.roundings[name] = f"{function}({self(value)}, {self(unit)})"
         return name

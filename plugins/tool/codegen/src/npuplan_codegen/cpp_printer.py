@@ -25,6 +25,7 @@ _SWAPPED = {"<": ">", "<=": ">=", "==": "=="}  # the same comparison, with its o
 _NEGATED = {"<": ">=", "<=": ">", "==": "!="}
 _ROUNDINGS = {"floordiv": "Floor", "ceildiv": "Ceil"}  # of a quotient that is already taken
 _INT32_LIMIT = 2**31  # the least size that int does not hold
+_UINT32_MAX = 2**32 - 1
 _INT64_LIMIT = 2**63
 _FLOAT32_OVERFLOW = 2**128 - 2**103  # the least value that rounds to infinity: half a unit above the largest float
 
@@ -298,6 +299,8 @@ class CorePrinter(Printer):
 
     def number(self, value: Num) -> Text:
         """C++ would do arithmetic on an int in 32 bits, and the vendor's compiler cannot turn a bool into a float."""
+        if isinstance(value, int) and value == _UINT32_MAX:  # the other operand is 64 bits wide
+            return Text("UINT32_MAX")
         text = self.operand(value)
         if isinstance(value, Expr) and self._is_narrow(value):
             return Text(f"int64_t{{{text.code}}}")

@@ -87,12 +87,15 @@ class _Parts:
 def _printed(writer: BodyWriter, tensors: Sequence[str], known: Mapping[str, Num], fields: Mapping[str, str]) -> _Parts:
     # The body is printed first, because that finds what must be declared.
     body = (*writer.statements(writer.kernel.body, ()), *storage.closing(writer.kernel))
+    invariants, process = _split_invariants(body)
+    writer.reuse_members({each.variable.name for each in invariants})
     in_gm = storage.global_tensors(writer, tensors, writer.global_views)
     on_chip = storage.local_tensors(writer)
     constants, scalars = _free_scalars(writer, known, fields)
     for name, code in writer.roundings.items():
         scalars.add(name, "int64_t", f"{name} = {code};")
-    process = _without_invariants(body, scalars)
+    for each in invariants:
+        scalars.add(*each.variable, each.as_assignment().text)
     hoisted = [Line(each.declaration, serves=each.name) for each in writer.hoisted_variables()]
 
     members = [constants, writer.constants.members, in_gm.members, on_chip.members, scalars.members, hoisted]
@@ -101,17 +104,18 @@ def _printed(writer: BodyWriter, tensors: Sequence[str], known: Mapping[str, Num
     return _Parts(kept[: len(members)], kept[len(members) :], process)
 
 
-def _without_invariants(body: Code, scalars: Setup) -> Code:
-    """Scalars outside all loops and branches that follow from the tiling alone become members, which Init sets."""
+def _split_invariants(body: Code) -> tuple[list[Declaration], Code]:
+    """The outermost scalars that follow from the tiling alone, which become members that Init sets; and the rest."""
     varying: set[str] = set()
+    invariants = []
     rest = []
     for node in body:
         if isinstance(node, Declaration) and node.pure and varying.isdisjoint(identifiers(node.value)):
-            scalars.add(*node.variable, node.as_assignment().text)
+            invariants.append(node)
         else:
             varying |= lines.assigned([node])
             rest.append(node)
-    return tuple(rest)
+    return invariants, tuple(rest)
 
 
 def _kernel_class(name: str, parts: _Parts, arguments: Sequence[Variable], taken: set[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import string
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from npuplan_codegen import lines
 from npuplan_codegen.lines import Code, Declaration, Line, Nest, Node, Variable
 from npuplan_codegen.names import Names, renamed
 from npuplan_codegen.text import indented
+
+_REPEAT_NUMBER = re.compile(r"(?<!\d)([2-9]|[1-9]\d+)$")  # of a name that was taken; the numbers start at 2
 
 
 class Title(NamedTuple):
@@ -120,9 +122,11 @@ class Methods:
     def _plain_names(self, method: Method) -> dict[str, str]:
         """A variable has a number to keep it apart in the whole kernel. In one method it seldom needs that."""
         names: dict[str, str] = {}
-        visible: set[str] = set()
+        addresses = {each.name for each in method.parameters if each.cpp_type == "GM_ADDR"}  # the operator named these
+        visible = set(addresses)
         for parameter in method.parameters:
-            self._name_plainly(parameter.name, visible, names)
+            if parameter.name not in addresses:
+                self._name_plainly(parameter.name, visible, names)
         self._name_block(method.body, visible, names)
         return names
 
@@ -137,11 +141,15 @@ class Methods:
 
     def _name_plainly(self, name: str, visible: set[str], names: dict[str, str]) -> None:
         """Only the names of other variables are tried, because those are known to hide nothing."""
-        stem = name.rstrip(string.digits)
-        family = [stem, *(other for other in self._variables if other.rstrip(string.digits) == stem)]
+        stem = _stem(name)
         if stem in self._variables:
+            family = [stem, *(other for other in self._variables if _stem(other) == stem)]
             names[name] = next(other for other in family if other not in visible)
             visible.add(names[name])
+
+
+def _stem(name: str) -> str:
+    return _REPEAT_NUMBER.sub("", name)
 
 
 def _declared_in(code: Code) -> list[Variable]:

@@ -68,12 +68,15 @@ def global_tensors(cpp: Writer, parameters: Sequence[str], views: Iterable[Globa
     addresses = _global_addresses(cpp, parameters)
     user_workspace = Variable("userWorkspace", "GM_ADDR")
     setup = Setup(code=[Declaration(user_workspace, "AscendC::GetUserWorkspace(workspace)", pure=True)])
+    by_bypass: dict[Num, list[str]] = {}
     for buffer, dtype in sorted(views, key=lambda view: cpp.kernel.buffers.index(view.buffer)):
         name = global_name(cpp.names, buffer, dtype)
         element = dtypes.CPP[dtype]
         address = f"reinterpret_cast<__gm__ {element}*>({addresses[buffer]})"
         setup.add(name, f"AscendC::GlobalTensor<{element}>", f"{name}.SetGlobalBuffer({address});")
-        setup.code += _cache_hint(cpp, buffer, name)
+        by_bypass.setdefault(buffer.bypass, []).append(name)
+    for bypass, names in by_bypass.items():
+        setup.code += _cache_hints(cpp, bypass, names)
     return setup
 
 
@@ -88,12 +91,14 @@ def _global_addresses(cpp: Writer, parameters: Sequence[str]) -> dict[Buffer, st
     return addresses
 
 
-def _cache_hint(cpp: Writer, buffer: Buffer, name: str) -> Code:
-    hint = (Line(f"{name}.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);", serves=name),)
-    bypass = cpp.decide(buffer.bypass)
-    if isinstance(bypass, Expr):
-        return (Nest(f"if ({cpp(buffer.bypass)})", hint, "CacheHint"),)
-    return hint if bypass else ()
+def _cache_hints(cpp: Writer, bypass: Num, names: Iterable[str]) -> Code:
+    hints = tuple(
+        Line(f"{name}.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);", serves=name) for name in names
+    )
+    decided = cpp.decide(bypass)
+    if isinstance(decided, Expr):
+        return (Nest(f"if ({cpp(bypass)})", hints, "CacheHints"),)
+    return hints if decided else ()
 
 
 def local_tensors(cpp: Writer) -> Setup:

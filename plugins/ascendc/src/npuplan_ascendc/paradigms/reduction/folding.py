@@ -33,10 +33,12 @@ def reduce(tile: Tile, reduction: int, src: View, may_overwrite: bool) -> View:
     if one_call:
         k.call(f"Reduce{how.title()}", dst, src, work, tile.columns)
     elif shape == ValueShape.PER_COLUMN:
-        _reduce_columns(tile, how, dst, src, work)
+        with k.stage(f"{how}_of_columns"):
+            _reduce_columns(tile, how, dst, src, work)
     else:
-        _fold_to_lanes(tile, how, work, src)
-        _reduce_lanes(tile, how, dst, work, tile.scratch[shape])
+        with k.stage(f"{how}_of_rows"):
+            _fold_to_lanes(tile, how, work, src)
+            _reduce_lanes(tile, how, dst, work, tile.scratch[shape])
     if not in_place:
         work_scratch.give(work)
     return dst
