@@ -45,14 +45,14 @@ def largest(name: str) -> Expr:
 
 def cores(k: Builder, steps: int, useful: Num, stock: Num) -> Expr:
     """The knob `cores`, tried up to the `useful` number of vector cores."""
-    available = k.target.soc.vector_cores
-    steps = min(steps, available)
+    available = k.target.soc.available_vector_cores
+    steps = min(steps, k.target.soc.vector_cores)
     return _cores(k, steps, lambda step: ladder(step, steps, 1, minimum(useful, available)), stock)
 
 
 def cores_for_tiles(k: Builder, tiles: Num, stock: Num) -> Expr:
     """The knob `cores`: the fewest that finish `tiles` in the fewest waves, and the fewest that need one wave more."""
-    fewest_waves = ceil_div(tiles, k.target.soc.vector_cores)
+    fewest_waves = ceil_div(tiles, k.target.soc.available_vector_cores)
     return _cores(k, 2, lambda step: ceil_div(tiles, fewest_waves + step), stock)
 
 
@@ -71,8 +71,8 @@ def cores_and_buffers(k: Builder, steps: int, useful: Num, stock_cores: Num) -> 
 
     A single buffer can win only by making room, so it is not tried on fewer cores.
     """
-    available = k.target.soc.vector_cores
-    steps = min(steps, available)
+    available = k.target.soc.available_vector_cores
+    steps = min(steps, k.target.soc.vector_cores)
     buffer_count = _buffers(k, steps + 1, lambda step: where(eq(step, steps), 1, 2), stock=2)
     shared_step = var("buffers_step")
     core_count = _cores(k, 1, lambda _: ladder(shared_step, steps, 1, minimum(useful, available)), stock_cores)
@@ -101,7 +101,7 @@ def finish(k: Builder, applies: Num = 1, stock: Num = 1) -> Kernel:
 
 
 def _cores(k: Builder, steps: int, candidate: Callable[[Expr], Num], stock: Num) -> Expr:
-    available = k.target.soc.vector_cores
+    available = k.target.soc.available_vector_cores
     stock = minimum(stock, available)
     return k.knob("cores", 1, available, (steps, candidate), stock=stock, help="vector cores to launch")
 

@@ -18,7 +18,7 @@ def even_size(whole: Num, size: Num, unit: int = 1) -> Num:
 
 def launch(k: Builder, tasks: Num) -> None:
     """Declare the knob `cores`, and launch the fewest blocks that need no more waves than so many cores would."""
-    most = k.target.soc.cube_cores
+    most = k.target.soc.available_cube_cores
     cores = k.knob("cores", 1, most, [minimum(tasks, most)], help="the most cube cores to launch")
     k.block_dim = even_size(tasks, cores)
 

@@ -74,7 +74,7 @@ def _empty(shape_class: ShapeClass, target: Target) -> Kernel:
     output = Tensors(k, shape_class).output.view
     if shape_class.empty == "keys":
         axis = tiles.Axis("tile", output.buffer.elements, _ZEROS)
-        k.block_dim = minimum(axis.pieces, target.soc.vector_cores)
+        k.block_dim = minimum(axis.pieces, target.soc.available_vector_cores)
         stream = tiles.OutStream(k, "zero", shape_class.dtype, _ZEROS)
         with stream.producing() as zeros:
             k.Duplicate(zeros, 0, _ZEROS)

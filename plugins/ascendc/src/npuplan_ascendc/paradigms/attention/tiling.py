@@ -38,7 +38,7 @@ class Tiling:
         return self.tiles * self.splits
 
 
-def _height(tensors: Tensors, cores: int, step: Num) -> Num:
+def _height(tensors: Tensors, cores: Num, step: Num) -> Num:
     """Three kinds of candidate: heights that cut the rows evenly, whole fractals, and heights that just fill waves."""
     kind = step // _STEPS
     index = step % _STEPS
@@ -67,7 +67,7 @@ def _split_width(part_keys: Num, widest: Num, step: Num) -> Num:
 
 def choose(k: Builder, tensors: Tensors, split: bool) -> Tiling:
     """Declare the knobs, and set the block dim."""
-    cores = k.target.soc.cube_cores
+    cores = k.target.soc.available_cube_cores
     vendor = stock.tiling(tensors.as_stock(), k.target, split)
     heights = (_STEPS if split else 3 * _STEPS, lambda step: _height(tensors, cores, step))
     highest = minimum(tensors.rows, MAX_BLOCK_M)
@@ -78,7 +78,7 @@ def choose(k: Builder, tensors: Tensors, split: bool) -> Tiling:
     splits: Num = 1
     part_keys = align_up(tensors.keys, SIDE)
     if split:
-        most = max(cores, 2)
+        most = maximum(cores, 2)
         filling = minimum(cores // tiles, tensors.keys // LANES)
         most_tried = minimum(maximum(filling, _STEPS + 1), most)
         parts = (_STEPS, lambda step: ladder(step, _STEPS, 2, most_tried))

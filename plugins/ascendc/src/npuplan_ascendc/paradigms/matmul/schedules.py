@@ -74,7 +74,7 @@ def _empty(shape_class: ShapeClass, target: Target) -> Kernel:
     tensors = Tensors(k, shape_class)
     if shape_class.empty == "sums":
         axes = [Axis("batch", tensors.batch), Axis("m", tensors.m, MAX_SIDE), Axis("n", tensors.n, MAX_SIDE)]
-        k.block_dim = minimum(tiles.tasks(axes), target.soc.cube_cores)
+        k.block_dim = minimum(tiles.tasks(axes), target.soc.available_cube_cores)
         elements = band_elements(k, shape_class.epilogue, ZeroSums.TILES)
         epilogue = Epilogue(k, tensors.epilogue, elements)
         zeros = ZeroSums(k, shape_class.sum_dtype, elements)

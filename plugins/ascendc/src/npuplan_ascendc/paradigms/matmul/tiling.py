@@ -67,12 +67,14 @@ def _side(whole: Num, steps: _Steps, split: bool) -> tuple[Num, Num]:
 
 def _splits(k: Builder, tiles: Num, depth: Num, steps: _Steps, vendor: Mapping[str, Num]) -> Num:
     """The knob `splits`, tried downwards from as many parts as fill the cores."""
-    cores = k.target.soc.cube_cores
+    cores = k.target.soc.available_cube_cores
     most = maximum(minimum(cores // tiles, depth // _LEAST_SPLIT_DEPTH), 2)
     choices = minimum(steps.count, cores)
     fewer = ceil(steps.take(choices) * maximum((most - 2) / choices, 1))
     candidates = [maximum(most - fewer, 2)]
-    return k.knob("splits", 2, max(cores, 2), candidates, stock=vendor.get("splits"), help="parts that k is cut into")
+    return k.knob(
+        "splits", 2, maximum(cores, 2), candidates, stock=vendor.get("splits"), help="parts that k is cut into"
+    )
 
 
 def _l1_k(k: Builder, dtype: str, depth: Num, fitting: Num, vendor: Mapping[str, Num]) -> Num:
