@@ -109,6 +109,21 @@ def test_calibrate_fits_the_kernels_whose_rows_the_program_prints(product, tmp_p
     assert not [name for name, _, _ in calibration.changes if "stock" in name]
 
 
+@needs_compiler
+def test_one_program_serves_several_dtypes_and_attribute_values(tmp_path, capfd):
+    package = emit("Muls", ["float16,float32:-1"], tmp_path, attrs={"value": 2.0})
+    assert schema_of(package) == "muls(Tensor x, float value=2.0) -> Tensor"
+    x = np.arange(100, dtype=np.float32)
+    x.tofile(tmp_path / "input0.bin")
+    (x * -0.25).tofile(tmp_path / "golden0.bin")
+    arguments = ["float32:100", "value=-0.25", "--data", str(tmp_path)]
+    assert source.run(tmp_path / "muls.asc", SOC, auto_sync=False, arguments=arguments).ok
+
+    (tmp_path / "runs.csv").write_text(capfd.readouterr().out)
+    (row,) = profile.read_runs(tmp_path / "runs.csv")
+    assert (row.op, row.attrs, row.cache) == ("Muls", {"value": -0.25}, "warm")
+
+
 def test_calibrate_plans_a_row_with_its_own_tiling(tmp_path):
     lines = ["op,inputs,emitted_tiling,duration_us"]
     for power in range(16, 21):
@@ -196,6 +211,10 @@ def past_the_end(x):
 
 def halved(x):
     return x[:32]
+
+
+def test_a_tensor_that_is_updated_in_place_is_marked_and_not_returned():
+    assert schema_of(emit(rewriting_kernel("float32"))) == "touch(Tensor(a0!) x) -> ()"
 
 
 def test_a_hand_written_kernel_gets_no_random_indices():

@@ -32,7 +32,10 @@ from npuplan_codegen.torch_form.signature import DEFAULT_NAMESPACE
 @click.option("--force", is_flag=True, help="Replace files that exist.")
 @options.json
 def command(arguments: tuple[str, ...], as_json: bool, **emit_options: Any) -> None:
-    """Write an operator's Ascend C kernel, host tiling code and binding. -1 marks an extent given at run time."""
+    """Write an operator's Ascend C kernel, host tiling code and binding.
+
+    -1 marks an extent given at run time. A tensor may list several dtypes, as in float16,bfloat16:-1x4096.
+    """
     op, inputs = problem(arguments, emit_options["expr"])
     package = emit(op, inputs, **emit_options)
     if as_json:

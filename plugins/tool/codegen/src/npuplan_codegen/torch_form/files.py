@@ -11,7 +11,7 @@ from npuplan_codegen import launch
 from npuplan_codegen.design import Design
 from npuplan_codegen.files import Renderer
 from npuplan_codegen.interface import string_literal
-from npuplan_codegen.names import snake
+from npuplan_codegen.names import Names, snake
 from npuplan_codegen.torch_form import checking, element_types
 from npuplan_codegen.torch_form.cases import case_of
 from npuplan_codegen.torch_form.meta import MetaShapes
@@ -96,7 +96,12 @@ def _entry_names(design: Design) -> dict[int, str]:
     op = design.interface.snake
     if len(design.schedules) == 1:
         return {design.schedules[0].key: f"{op}_kernel"}
-    return {schedule.key: f"{op}_{snake(schedule.name)}_kernel" for schedule in design.schedules}
+    names = Names()
+    return {
+        schedule.key: names(schedule.key, f"{op}_{snake(design.label(variant) + schedule.name)}_kernel")
+        for variant in design.variants
+        for schedule in variant.solution.schedules
+    }
 
 
 def _outside_includes(headers: dict[str, str], own_names: Sequence[str]) -> list[str]:

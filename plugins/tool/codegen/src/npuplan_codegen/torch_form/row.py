@@ -51,10 +51,10 @@ def _prefixes(design: Design, expr: str | None) -> list[str]:
 
 
 def _attrs(design: Design) -> str:
-    given = {name: value for name, value in design.shapes.job.attrs.items() if value is not None}
+    values = design.shapes.job.attrs
     members = {}
-    for (name, value), attribute in zip(given.items(), design.interface.attributes, strict=True):
-        members[name] = f"Number(call.{attribute.member})" if attribute.run_time else _json(value)
+    for each in design.interface.attributes:
+        members[each.given] = f"Number(call.{each.member})" if each.run_time else _json(values[each.given])
     return _object(members)
 
 
