@@ -38,7 +38,7 @@ CASES = [
     ("AddRmsNorm", ["float16:{0}x{1}", "float16:{0}x{1}", "float16:{1}"], {}, GRID),
     ("DynamicQuant", ["float16:{0}x{1}"], {}, GRID),
     ("SwiGlu", ["float16:{0}x{1}"], {}, GRID),
-    ("Concat", ["float16:{0}x{1}", "float16:{0}x{1}"], {"axis": 1}, GRID),
+    ("Concat", ["float16:{0}x{1}", "float16:{0}x100"], {"axis": 1}, GRID),
     ("Slice", ["float16:{0}x{1}"], {"offsets": [1, 8], "size": [-1, -1]}, GRID),
 ]
 SOCS = timing.SOCS

@@ -122,7 +122,8 @@ def test_no_candidate_is_faster_than_its_bound(soc, parameters):
         for kernel in rng.sample(job.kernels, min(2, len(job.kernels))):
             space, estimate = job.space(kernel), job.estimate(kernel)
             chosen = [knob.name for knob in kernel.knobs[: rng.randrange(len(kernel.knobs))]]
-            bound = maximum(0, *pruning.least_cycles(kernel, estimate, pruning.depends_on_free_knobs(kernel, chosen)))
+            is_open = pruning.depends_on_free_knobs(kernel, chosen)
+            bound = maximum(0, *pruning.least_cycles(kernel, target.soc, estimate, is_open))
             cycles, *knobs = np.broadcast_arrays(*space.price(job.problem.sizes))
             if cycles.min() == math.inf:
                 continue
@@ -140,8 +141,8 @@ def test_a_chip_model_that_changes_the_cycles_inherits_no_bound():
     call = problems(1, seed=0)[0]
     plan = npuplan.plan(call.op, call.inputs, SOCS[0], attrs=call.attrs)
     ours, is_open = plan.job.estimate(plan.kernel), pruning.depends_on_free_knobs(plan.kernel)
-    assert pruning.least_cycles(plan.kernel, ours, is_open)
-    assert pruning.least_cycles(plan.kernel, replace(ours, cycles=ours.cycles / 2), is_open) == ()
+    assert pruning.least_cycles(plan.kernel, plan.target.soc, ours, is_open)
+    assert pruning.least_cycles(plan.kernel, plan.target.soc, replace(ours, cycles=ours.cycles / 2), is_open) == ()
 
 
 def test_a_schedule_is_skipped_only_if_it_has_no_legal_tiling():

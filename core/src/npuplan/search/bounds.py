@@ -23,6 +23,7 @@ from npuplan.ir.expr import (
     is_real,
     maximum,
     minimum,
+    nodes,
     substitute,
     terms_of,
     total,
@@ -34,7 +35,8 @@ from npuplan.ir.operations import CONDITIONS
 Factors = tuple[Num, ...]
 
 # Which factor of a product is bounded first. Sums are multiplied out before a quotient loses its rounding or a knob
-# is replaced, so that a count of tiles cancels their mean length.
+# is replaced, so that a count of tiles cancels their mean length. Of two alike, the larger is first, since the other
+# may cancel against a part of it.
 _EXPANSION_ORDER = ("sum", "max", "min", "where", "ceildiv", "var")
 # These give no negative result unless an operand is negative.
 _KEEPS_SIGN = ("sum", "mul", "div", "floordiv", "ceildiv", "mod", "min", "pow")
@@ -177,7 +179,7 @@ class Bounds:
         self._products_left -= 1
         if self._products_left < 0 or any(each.op not in _EXPANSION_ORDER for each in open_above):
             return by_sign
-        factor = min(open_above, key=lambda each: _EXPANSION_ORDER.index(each.op))
+        factor = min(open_above, key=lambda each: (_EXPANSION_ORDER.index(each.op), -len(nodes([each]))))
         above.remove(factor)
         bound = self._least_with(factor, tuple(above), tuple(below))
         return by_sign if bound == -math.inf else bound

@@ -8,16 +8,19 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from npuplan.ir.expr import Expr, Num, every, where
-from npuplan.ir.kernel import Kernel
+from npuplan.ir.expr import Expr, Num, every, maximum, minimum, var, variables, where
+from npuplan.ir.kernel import Kernel, Knob
 from npuplan.search.bounds import Bounds
 from npuplan.search.pricing import Estimate
 from npuplan.search.space import conditions, in_range
 
 if TYPE_CHECKING:
     from npuplan.hardware.chips import Soc
+
+_LEAST_BYTES_PER_UNIT = 2.0**-53  # keeps a divisor above 0, and still allows every whole number that a double holds
 
 
 def depends_on_free_knobs(kernel: Kernel, pinned: Collection[str] = ()) -> Callable[[Expr], bool]:
@@ -47,12 +50,29 @@ def floors(estimate: Estimate) -> tuple[Num, ...]:
     return estimate.floors.get(estimate.cycles, ())
 
 
-def least_cycles(kernel: Kernel, estimate: Estimate, is_open: Callable[[Expr], bool]) -> tuple[Num, ...]:
-    """Cycles that no open choice can beat: one bound for each floor of which something can be proved."""
+def least_cycles(kernel: Kernel, soc: Soc, estimate: Estimate, is_open: Callable[[Expr], bool]) -> tuple[Num, ...]:
+    """Cycles that no legal open choice can beat: one bound for each floor of which something can be proved."""
+    knobs = [_within_memory(knob, kernel, soc, is_open) for knob in kernel.knobs]
     found = []
     for floor in floors(estimate):
-        bounds = Bounds(kernel.knobs, is_open)  # one each, so that a false premise spoils no other floor
+        bounds = Bounds(knobs, is_open)  # one each, so that a false premise spoils no other floor
         least = bounds.least(floor)
         if least != -math.inf:
             found.append(where(bounds.premise, least, 0))
     return tuple(found)
+
+
+def _within_memory(knob: Knob, kernel: Kernel, soc: Soc, is_open: Callable[[Expr], bool]) -> Knob:
+    """The knob, with a range that ends where a memory is full. That bounds the number of calls from below."""
+    value = var(knob.name, multiple=knob.multiple)
+    if not is_open(value) or isinstance(knob.low, Expr) or knob.low < 1:
+        return knob
+    high = knob.high
+    for memory, used in kernel.used().items():
+        if knob.name not in variables(used):
+            continue
+        bounds = Bounds(kernel.knobs, is_open)
+        bytes_per_unit = bounds.least(used / value)
+        if bytes_per_unit not in (0, -math.inf) and bounds.premise == 1:
+            high = minimum(high, soc.memories.get(memory, 0) / maximum(bytes_per_unit, _LEAST_BYTES_PER_UNIT))
+    return replace(knob, high=high)

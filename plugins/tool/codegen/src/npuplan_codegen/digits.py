@@ -48,11 +48,15 @@ def counters(knobs: Sequence[Knob], choices: Mapping[str, Num]) -> tuple[dict[st
 
 
 def _radix(number: Expr, choices: Mapping[str, Num]) -> Num | None:
-    """The whole `radix`, if the choices read both `number % radix` and `number // radix`, and else nothing of it."""
+    """The whole `radix`, if `number` is read only as `number % radix` and `number // radix`.
+
+    One choice must read the digit alone, or there would be nothing to work out between the two loops.
+    """
     readers = [node for node in nodes([*choices.values()]) if any(operand is number for operand in node.args)]
     if sorted(node.op for node in readers) != ["floordiv", "mod"] or any(each is number for each in choices.values()):
         return None
     radix: Num = readers[0].args[1]
     if is_real(radix) or set(readers) != {number % radix, number // radix}:
         return None
-    return radix
+    parts_read = [set(readers).intersection(nodes([choice])) for choice in choices.values()]
+    return radix if {number % radix} in parts_read else None

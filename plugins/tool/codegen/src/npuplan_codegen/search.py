@@ -22,6 +22,13 @@ from npuplan_codegen.text import INDENT, comment, indented
 
 # Shorter inner loops cost less than a bound on them. Our own choice; it changes the search's speed, never its result.
 _MIN_STEPS_TO_BOUND = 4
+# In shorter loops repeats are neighbours, and in longer ones the list costs more than it saves. Our own choice too.
+_STEPS_TO_REMEMBER = range(8, 33)
+# The coarse pass takes every third step of each long loop. In three such loops, that is one candidate in 27; in fewer,
+# it costs more than it saves. Our own choices too.
+_COARSE_STRIDE = 3
+_MIN_LOOPS_TO_STRIDE = 3
+_STRIDE = "search_stride"
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,7 @@ class _Loops(Statements):
     def __init__(self, job: Job, kernel: Kernel, estimate: Estimate, pins: Mapping[str, int]) -> None:
         super().__init__()
         self.kernel = kernel
+        self.soc = job.target.soc
         self.pins = pins
         self.estimate = estimate
         self.free = [knob for knob in kernel.knobs if knob.name not in pins]
@@ -76,6 +84,8 @@ class _Loops(Statements):
 
         choices = {knob.name: self._candidate(knob) for knob in self.free}
         self.loops, self.choices = nest(kernel.knobs, choices)
+        long_loops = [loop.variable for loop in self.loops if loop.knob.steps > _COARSE_STRIDE and not loop.starts]
+        self.strided = long_loops if len(long_loops) >= _MIN_LOOPS_TO_STRIDE else []
         self.lines = [[] for _ in range(len(self.loops) + 1)]
         self.depths = {loop.variable: level for level, loop in enumerate(self.loops, 1)}
         for name, choice in self.choices.items():
@@ -84,7 +94,7 @@ class _Loops(Statements):
         # Each condition of a legal tiling, with what it needs, for a comment.
         self.checks = {self._in_range(knob, choices.get(knob.name)): "" for knob in kernel.knobs}
         memories = kernel.used()
-        for met, what in conditions(kernel, job.target.soc):
+        for met, what in conditions(kernel, self.soc):
             self.checks[met] = f"room in {what}" if what in memories else what
         self.checks |= launch.limits(kernel, job.target)
 
@@ -104,13 +114,26 @@ class _Loops(Statements):
         record = self._record(results)
         body = [*self.lines[innermost], f"const double cycles = {cost};", *record]
         for level in range(innermost, 0, -1):
-            body = [*self.lines[level - 1], *before_loop[level], *openings[level - 1], *indented(body), "}"]
+            body = [*before_loop[level], *openings[level - 1], *indented(body), "}"]
+            if level == 1 and self.strided:
+                body = self._in_two_passes(body)
+            body = [*self.lines[level - 1], *body]
 
         knobs = {knob.name for knob in self.kernel.knobs}
         pins = {name: value for name, value in self.pins.items() if name in self.read}
         given = [f"constexpr double {self.names(name)} = {value};" for name, value in pins.items()]
         given += self.given({name: member for name, member in sizes.items() if name not in knobs})
         return Search("\n".join(indented([*given, *body])), self.stock)
+
+    def _in_two_passes(self, body: list[str]) -> list[str]:
+        strides = f"STOCK ? 1 : {_COARSE_STRIDE}" if self.stock else _COARSE_STRIDE
+        stride = self.names(_STRIDE)
+        return [
+            "// A coarse pass first finds a good tiling, so that the full pass can skip more.",
+            f"for (double {stride} = {strides}; {stride} >= 1; {stride} /= {_COARSE_STRIDE}) {{",
+            *indented(body),
+            "}",
+        ]
 
     def _candidate(self, knob: Knob) -> Num:
         if self.stock and knob.stock is not None:
@@ -130,9 +153,8 @@ class _Loops(Statements):
 
     def _bounds(self, level: int) -> list[Num]:
         """Cycles that nothing inside this level can beat, the quickest to work out first."""
-        inner_steps = sum(loop.knob.steps for loop in self.loops[level:] if not loop.knob.flag)
-        if inner_steps >= _MIN_STEPS_TO_BOUND:
-            found = least_cycles(self.kernel, self.estimate, lambda value: self.level(value) > level)
+        if self._inner_steps(level) >= _MIN_STEPS_TO_BOUND:
+            found = least_cycles(self.kernel, self.soc, self.estimate, lambda value: self.level(value) > level)
         else:
             found = floors(self.estimate)
         new = [each for each in found if self.level(each) == level and not _is_launch_alone(each)]
@@ -168,6 +190,12 @@ class _Loops(Statements):
     def _skip_repeats(self, level: int, knob: Knob) -> list[str]:
         """Skip a step that gives the same candidates as the one before it. Gives what to declare before the loop."""
         name = self.names(knob.name)
+        if self._remembers_all(level, knob):
+            tried = self.names(("tried", name), camel(f"tried_{name}"))
+            step = f"static_cast<int>({self.names(step_name(knob))})"
+            found = f"std::count({tried}, {tried} + {knob.steps}, {name}) > 0"
+            self.lines[level] += [f"if ({found}) {{", "    continue;", "}", f"{tried}[{step}] = {name};"]
+            return [f"double {tried}[{knob.steps}] = {{}};"]
         watched = {self.names(("last", name), camel(f"last_{name}")): name}
         left = self.loops[level - 1].counter.left
         if isinstance(left, Expr):  # the same value may come with more steps of the higher digits
@@ -176,6 +204,16 @@ class _Loops(Statements):
         self.lines[level] += [f"if ({same}) {{", "    continue;", "}"]
         self.lines[level] += [f"{last} = {value};" for last, value in watched.items()]
         return [f"double {last} = -1;" for last in watched]
+
+    def _remembers_all(self, level: int, knob: Knob) -> bool:
+        """Whether to compare a value with all before it, in a list that starts as zeros, and not only with the last."""
+        is_own_loop = self.loops[level - 1].variable == step_name(knob)
+        has_inner_steps = self._inner_steps(level) >= _MIN_STEPS_TO_BOUND
+        is_never_zero = not isinstance(knob.low, Expr) and knob.low > 0
+        return is_own_loop and has_inner_steps and is_never_zero and knob.steps in _STEPS_TO_REMEMBER
+
+    def _inner_steps(self, level: int) -> int:
+        return sum(loop.knob.steps for loop in self.loops[level:] if not loop.knob.flag)
 
     def _may_repeat(self, loop: StepLoop, chosen: Sequence[Knob]) -> bool:
         """Whether neighbouring steps may give one value, and so the same candidates."""
@@ -194,7 +232,8 @@ class _Loops(Statements):
         if not loop.starts:
             count = loop.counter.count
             last = f"{self.operand(count).within(SUM)} - 1" if isinstance(count, Expr) else count - 1
-            return [f"for (double {variable} = {unless_stock}{last}; {variable} >= 0; --{variable}) {{"]
+            advance = f"{variable} -= {self.names(_STRIDE)}" if loop.variable in self.strided else f"--{variable}"
+            return [f"for (double {variable} = {unless_stock}{last}; {variable} >= 0; {advance}) {{"]
         run = self.names((knob.name, "run"), camel(f"{knob.name}_run"))
         starts = self.names((knob.name, "starts"), camel(f"{knob.name}_starts"))
         if not loop.outer:
