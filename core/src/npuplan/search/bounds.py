@@ -57,6 +57,7 @@ class Bounds:
         self._premises: list[Num] = []
         self._least_quotient = functools.cache(self._derive_least_quotient)
         self._most = functools.cache(self._derive_most)
+        self._less = functools.cache(self._derive_less)
         self._simplified = functools.cache(self._simplify)
         self._never_negative = functools.cache(self._prove_never_negative)
 
@@ -179,7 +180,7 @@ class Bounds:
         self._products_left -= 1
         if self._products_left < 0 or any(each.op not in _EXPANSION_ORDER for each in open_above):
             return by_sign
-        factor = min(open_above, key=lambda each: (_EXPANSION_ORDER.index(each.op), -len(nodes([each]))))
+        factor = min(open_above, key=lambda each: (_EXPANSION_ORDER.index(each.op), -_size(each)))
         above.remove(factor)
         bound = self._least_with(factor, tuple(above), tuple(below))
         return by_sign if bound == -math.inf else bound
@@ -203,6 +204,9 @@ class Bounds:
             terms = _terms(factor)
             if all(weight > 0 for weight, _ in terms):
                 return _sum([(weight, in_its_place(term)) for weight, term in terms], unbounded=-math.inf)
+            cancelled = self._without_subtractions(factor)
+            if cancelled is not None:
+                return in_its_place(cancelled)
             if any(weight < 0 and self.most(term) == math.inf for weight, term in terms):
                 return -math.inf
             ends = [(weight, self.least(term) if weight > 0 else self.most(term)) for weight, term in terms]
@@ -215,6 +219,42 @@ class Bounds:
         if factor.op == "where" and not self.is_open(factor.args[0]):
             return where(factor.args[0], *arms)
         return 0 if 0 in arms and all(map(self._never_negative, arms)) else minimum(*arms)
+
+    def _without_subtractions(self, difference: Expr) -> Num | None:
+        """What a sum is never below, with each open term that it subtracts taken out of another of its terms.
+
+        A pipelined loop takes `trips * period + first_pass - period`. Apart, those terms have no useful bound.
+        """
+        weights = {term: weight for weight, term in _terms(difference) if weight < 0 and self.is_open(term)}
+        if set(weights.values()) != {-1}:
+            return None
+        rest = total([difference, *weights])
+        for term in sorted(weights, key=_size, reverse=True):  # a larger term may hold a smaller one
+            smaller = self._less(rest, term)
+            if smaller is None:
+                return None
+            rest = smaller
+        return rest
+
+    def _derive_less(self, value: Num, part: Num) -> Num | None:
+        """What `value - part` is never below, if `part` is a term or a factor somewhere in `value`."""
+        if value is part:
+            return 0
+        if not isinstance(value, Expr):
+            return None
+        if value.op == "mul" and part in value.args:
+            times: Num = value.args[0] if value.args[1] is part else value.args[1]
+            return (times - 1) * part
+        if value.op == "max":
+            arms = [self._less(arm, part) for arm in value.args]
+            found = [arm for arm in arms if arm is not None]
+            return maximum(*found) if found else None
+        if value.op == "sum":
+            for weight, term in terms_of(value):
+                smaller = self._less(term, part) if weight == 1 else None
+                if smaller is not None:
+                    return value - term + smaller
+        return None
 
     def _derive_most(self, value: Expr) -> Num:
         simplified = self._simplified(value)
@@ -252,6 +292,10 @@ def largest(lower_bounds: Iterable[Num]) -> Num:
     """The best of several lower bounds of one value."""
     finite = [each for each in lower_bounds if each != -math.inf]
     return maximum(*finite) if finite else -math.inf
+
+
+def _size(value: Num) -> int:
+    return len(nodes([value]))
 
 
 def _terms(node: Expr) -> list[tuple[float, Num]]:
