@@ -141,8 +141,8 @@ def test_a_chip_model_that_changes_the_cycles_inherits_no_bound():
     call = problems(1, seed=0)[0]
     plan = npuplan.plan(call.op, call.inputs, SOCS[0], attrs=call.attrs)
     ours, is_open = plan.job.estimate(plan.kernel), pruning.depends_on_free_knobs(plan.kernel)
-    assert pruning.least_cycles(plan.kernel, plan.target.soc, ours, is_open)
-    assert pruning.least_cycles(plan.kernel, plan.target.soc, replace(ours, cycles=ours.cycles / 2), is_open) == ()
+    assert pruning.least_cycles(plan.kernel, plan.job.target.soc, ours, is_open)
+    assert pruning.least_cycles(plan.kernel, plan.job.target.soc, replace(ours, cycles=ours.cycles / 2), is_open) == ()
 
 
 def test_a_schedule_is_skipped_only_if_it_has_no_legal_tiling():

@@ -11,7 +11,7 @@ STEP = var("rows_step")
 
 
 def knob(name, candidate, steps=1):
-    return Knob(name=name, low=0, high=1000, steps=steps, candidate=candidate)
+    return Knob(name, 0, 1000, 1, var(f"{name}_step"), steps, candidate, stock=None, help="")
 
 
 def candidates(loops, choices, values):
