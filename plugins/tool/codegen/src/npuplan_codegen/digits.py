@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from npuplan.expr import Expr, Num, ceil_div, is_real, minimum, nodes, substitute, var, variables
 from npuplan.planning import step_name
 from npuplan.program import Knob
 
 
-class Counter(NamedTuple):
+@dataclass(frozen=True)
+class Counter:
     """A variable that takes `count` values from 0. It is `knob`'s step, or one digit of it.
 
     `count` may depend on lower digits. `left` is how many values the higher digits then have together.
@@ -36,7 +37,8 @@ def counters(knobs: Sequence[Knob], choices: Mapping[str, Num]) -> tuple[dict[st
                 break
             digit = var(f"{knob.name}_digit{place}")
             higher = var(f"{knob.name}_digits_from{place + 1}")
-            parts = {number % radix: digit, number // radix: higher}
+            by_operation = {"mod": digit, "floordiv": higher}
+            parts: dict[Expr, Num] = {node: by_operation[node.op] for node in _readers(number, choices)}
             choices = {name: substitute(choice, {}, dict(parts)) for name, choice in choices.items()}
             left = ceil_div(count - digit, radix)
             found[digit.args[0]] = Counter(knob, minimum(radix, count), left)
@@ -47,12 +49,16 @@ def counters(knobs: Sequence[Knob], choices: Mapping[str, Num]) -> tuple[dict[st
     return found, choices
 
 
+def _readers(number: Expr, choices: Mapping[str, Num]) -> list[Expr]:
+    return [node for node in nodes(choices.values()) if any(operand is number for operand in node.args)]
+
+
 def _radix(number: Expr, choices: Mapping[str, Num]) -> Num | None:
     """The whole `radix`, if `number` is read only as `number % radix` and `number // radix`.
 
     One choice must read the digit alone, or there would be nothing to work out between the two loops.
     """
-    readers = [node for node in nodes([*choices.values()]) if any(operand is number for operand in node.args)]
+    readers = _readers(number, choices)
     if sorted(node.op for node in readers) != ["floordiv", "mod"] or any(each is number for each in choices.values()):
         return None
     radix: Num = readers[0].args[1]
