@@ -49,13 +49,12 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     output = profile_rows.slot(outputs, 0)
     if scale is None or output is None:
         raise InputError("the row records no scale or no output")
-    tensors.append(scale if "float" in scale.dtype else Tensor("float32", scale.shape))
+    slots: list[Tensor | None] = [*tensors, scale if "float" in scale.dtype else Tensor("float32", scale.shape)]
     if pertoken_scale or bias:
-        # Inputs go by position, so a bias needs a pertoken_scale before it.
-        tensors.append(pertoken_scale or Tensor("float32", (1,)))
+        slots.append(pertoken_scale)
     if bias:
-        tensors.append(bias)
-    return tensors, {**attrs, "dst_type": output.dtype}
+        slots.append(bias)
+    return slots, {**attrs, "dst_type": output.dtype}
 
 
 @hookimpl
