@@ -10,7 +10,7 @@ import pytest
 import npuplan
 from npuplan import UnsupportedError, codegen
 from npuplan.builder import Builder
-from npuplan.expr import eq, negate
+from npuplan.expr import align_up, eq, maximum, minimum, negate
 from npuplan.ir.printer import kernel_text
 from npuplan.planning import Job, find_operator
 from npuplan_codegen import kernel as kernels
@@ -158,6 +158,26 @@ def test_stages_change_neither_the_program_nor_its_time():
     x = np.arange(COUNT, dtype="float32")
     times = [npuplan.plan(each, [x], target=target).time_us for each in (with_stages, without)]
     assert times[0] == times[1]
+
+
+@pytest.mark.parametrize(
+    ("formula", "always"),
+    [
+        (lambda i: align_up(minimum(i, 17), 16) * 2 <= 64, True),
+        (lambda i: align_up(minimum(i, 17), 16) * 2 <= 63, False),
+        (lambda i: maximum(i, 17) <= 64, False),
+        (lambda i: 70 - minimum(i, 17) <= 64, False),
+    ],
+)
+def test_only_a_branch_that_is_always_taken_loses_its_test(formula, always):
+    target = npuplan.resolve_target(A2)
+    k = Builder("branch", target)
+    with k.loop("i", 100) as i, k.when(formula(i)):
+        k.PipeBarrier("ALL")
+    source = kernels.function(k.finish(), target, [], {}, {}).body
+    assert all(formula(i) for i in range(100)) == always
+    assert "PipeBarrier" in source
+    assert ("if (" not in source) == always
 
 
 def test_flags_and_floats_have_the_names_that_the_kernel_gives():

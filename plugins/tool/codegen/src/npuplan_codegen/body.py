@@ -38,6 +38,7 @@ from npuplan_codegen.cpp_printer import PRODUCT, SUM, CorePrinter, variable_name
 from npuplan_codegen.lines import Code, Declaration, Line, Nest, Node, Remark, Stage, Variable, Work, text_lines
 from npuplan_codegen.names import Names, camel, identifiers, pascal
 from npuplan_codegen.text import comment
+from npuplan_codegen.upper_limits import UpperLimits
 
 # A block of the kernel: a number for each statement that encloses it, outermost first. The kernel's own body is ().
 Scope = tuple[int, ...]
@@ -72,6 +73,11 @@ class _Use(NamedTuple):
     scope: Scope
 
 
+class _OpenStage(NamedTuple):
+    code: list[Node]
+    outer_lets: int  # how many variables were in scope before it
+
+
 class BodyWriter:
     """The `Printer` that records are given. While it prints, it notes what the class must declare.
 
@@ -99,6 +105,7 @@ class BodyWriter:
         self._records = target.registry.instructions()
         self._constants = dict(known)
         self._signed: set[str] = set()  # variables that may be negative
+        self._limits = UpperLimits()
         self._lets: dict[Num, Expr] = {}  # the variables in scope, by their values
         self._scope: Scope = ()
         self._block_numbers = itertools.count()
@@ -169,21 +176,24 @@ class BodyWriter:
         return sizes + [name for name in knobs if name in free]
 
     def statements(self, body: Block, scope: Scope) -> Code:
-        open_stages: list[list[Node]] = [[]]  # the block's own code, then that of each stage that has not ended
-        outer_lets = len(self._lets)
+        stages = [_OpenStage([], len(self._lets))]  # the block itself, then each stage that has not ended
         for group in _grouped(body):
             self._scope = scope
             first = group[0]
             if isinstance(first, StageStart):
-                open_stages.append([])
+                stages.append(_OpenStage([], len(self._lets)))
             elif isinstance(first, StageEnd):
-                stage = Stage(_title(first.text), tuple(open_stages.pop()))
-                open_stages[-1].append(stage)
+                code = self._close(stages.pop())
+                stages[-1].code.append(Stage(_title(first.text), code))
             else:
-                open_stages[-1] += self._statement(group, inner=(*scope, next(self._block_numbers)))
-        while len(self._lets) > outer_lets:  # this block's variables go out of scope
+                stages[-1].code.extend(self._statement(group, inner=(*scope, next(self._block_numbers))))
+        return tuple(node for stage in stages for node in self._close(stage))
+
+    def _close(self, stage: _OpenStage) -> Code:
+        """Later expressions are not printed with its variables, which are out of scope or in another method."""
+        while len(self._lets) > stage.outer_lets:
             self._lets.popitem()
-        return tuple(node for stage in open_stages for node in stage)
+        return tuple(stage.code)
 
     def _statement(self, group: Block, inner: Scope) -> Sequence[Node]:
         """`inner` is the scope of the statement's own body, if it has one."""
@@ -214,6 +224,7 @@ class BodyWriter:
         decided = self.decide(value)
         if not isinstance(decided, Expr):
             self._constants[variable_name(variable)] = decided
+        self._limits.note(variable, decided)
         if self._printer.may_be_negative(value):
             self._signed.add(variable_name(variable))
         code = self(value)
@@ -236,6 +247,8 @@ class BodyWriter:
 
     def _when(self, condition: Num, body: Block, otherwise: Block, inner: Scope) -> Code:
         decided = self.decide(condition)
+        if isinstance(decided, Expr) and self._limits.ensure(decided):
+            decided = True
         if not isinstance(decided, Expr):
             return self.statements(body if decided else otherwise, self._scope)
         self._note_variables(condition)
