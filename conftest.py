@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 
 import npuplan
 
+pytest_plugins = ["time_gaps"]
+
 # Bundled plugins become importable once a registry has looked for them.
 npuplan.default_registry()
 
@@ -29,6 +31,14 @@ def pytest_configure():
 
 def pytest_addoption(parser):
     parser.addoption("--update-snapshots", action="store_true", help="rewrite the files in tests/snapshots")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps what the tests compile out of the user's cache folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -35,13 +35,9 @@ static void Save(const char* path, uint8_t* device, size_t bytes)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def source_cache(tmp_path_factory):
-    """Keeps what the tests compile out of the user's cache folder."""
+def needs_compiler():
     if shutil.which("c++") is None:
         pytest.skip("needs a C++ compiler")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield
 
 
 @dataclass
