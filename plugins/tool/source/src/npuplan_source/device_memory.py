@@ -10,7 +10,6 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 
@@ -33,10 +32,6 @@ def name_on_line(source: str, pattern: re.Pattern[str], kind: str) -> str:
     found = pattern.search(source_lines.code_at(source))
     line = source.rpartition(":")[2]
     return found[1] if found else f"the {kind} of line {line}"
-
-
-def _padded(size: int, unit: int) -> int:
-    return cast(int, align_up(size, unit))  # which gives an expression only for an expression
 
 
 @dataclass(eq=False)
@@ -63,7 +58,7 @@ class Allocation:
 
     def store(self) -> GlobalStore:
         """A fresh record of accesses, for one launch. The kernel writes the allocation's own bytes."""
-        store = GlobalStore(self.buffer, self.data, _padded(self.size, _WORD), self.address)
+        store = GlobalStore(self.buffer, self.data, align_up(self.size, _WORD), self.address)
         store.initialised = self.filled or bool(self.data.any())  # a raw pointer may have written it
         store.open_to_pointers = True
         return store
@@ -71,7 +66,7 @@ class Allocation:
 
 def _map(size: int) -> mmap.mmap:
     """Whole pages of zeros, which take no memory until they are written, and then a gap that cannot be touched."""
-    usable = _padded(size, mmap.PAGESIZE)
+    usable = align_up(size, mmap.PAGESIZE)
     try:
         pages = mmap.mmap(-1, usable + GAP_BYTES, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
     except (OSError, OverflowError):
@@ -92,7 +87,7 @@ class DeviceMemory:
         return iter(self._allocations.values())
 
     def allocate(self, size: int, source: str, name: str = "") -> Allocation:
-        room = _padded(size, BLOCK_BYTES) + BLOCK_BYTES
+        room = align_up(size, BLOCK_BYTES) + BLOCK_BYTES
         pages = _map(room)
         name = name or name_on_line(source, _ALLOCATED_NAME, "allocation")
         buffer = Buffer(name, "workspace", "GM", "uint32", ceil_div(size, _WORD), "GM", source=source)
