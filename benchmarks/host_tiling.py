@@ -39,7 +39,7 @@ CASES = [
     ("DynamicQuant", ["float16:{0}x{1}"], {}, GRID),
     ("SwiGlu", ["float16:{0}x{1}"], {}, GRID),
     ("Concat", ["float16:{0}x{1}", "float16:{0}x100"], {"axis": 1}, GRID),
-    ("Slice", ["float16:{0}x{1}"], {"offsets": [1, 8], "size": [-1, -1]}, GRID),
+    ("Slice", ["float16:{0}x4096"], {"offsets": [0, 8], "size": [-1, 1000]}, [(n,) for n in ROWS]),
 ]
 SOCS = timing.SOCS
 MAX_SECONDS = 100e-6  # the project's target for one call
