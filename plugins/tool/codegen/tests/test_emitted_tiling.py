@@ -89,6 +89,17 @@ def test_the_host_finds_the_planned_tiling_or_one_of_equal_cost(build, soc, fami
             assert cycles_of(plan, answer) == pytest.approx(plan.cycles, abs=1), (plan.inputs, plan.tiling, answer)
 
 
+@pytest.mark.parametrize("cores", [8, 40])
+def test_with_fewer_cores_the_host_is_about_as_fast_as_a_plan_for_them(call, cores):
+    """Their candidates differ a little, since the numbers of steps are those of the chip that was named."""
+    target = npuplan.resolve_target(SOCS[0], cores=cores)
+    for shape in ("3x100000", "1000x1000", "100000x64"):
+        plan = npuplan.plan("Add", [f"float16:{shape}"] * 2, target=target)
+        answer = call("Both", *plan.inputs, soc=target.soc)
+        assert answer.block_dim <= cores
+        assert cycles_of(plan, answer) == pytest.approx(plan.cycles, rel=0.02)
+
+
 PACKAGES = {
     "Norm": ("RmsNorm", ["float16:-1x-1", "float16:-1"], {}),
     "Fixed": ("Add", ["float16:8x16", "float16"], {}),

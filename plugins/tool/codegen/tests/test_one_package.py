@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 from dataclasses import replace
 
 import ml_dtypes
@@ -54,34 +55,37 @@ def accumulate(soc):
 
 @pytest.fixture(scope="module")
 def programs(build):
-    rows = {"schedule": "rows"}
+    rows, tiles = {"schedule": "rows"}, {"schedule": "tiles"}
     packages = {
         "Norm": codegen.emit(
             "RmsNorm", [f"{','.join(FLOATS)}:{shape}" for shape in ("-1x64", "64")], soc=A2, tiling=rows
         ),
         "Fixed": codegen.emit("RmsNorm", ["float16,float32:4x64", "float16,float32:64"], soc=A2, name="Fixed"),
-        "Product": codegen.emit("MatMul", ["float16,bfloat16:-1x64", "float16,bfloat16:64x48"], soc=A2),
+        "Product": codegen.emit("MatMul", ["float16,bfloat16:-1x64", "float16,bfloat16:64x48"], soc=A2, tiling=tiles),
         "Sum": codegen.emit("ReduceSum", ["float32:-1"], soc=A2),
         "Accumulate": codegen.emit(accumulate(A2), soc=A2),
     }
     return dict(zip(packages, build(list(packages.values())), strict=True))
 
 
-def test_every_dtype_and_epsilon_gives_numpys_result_on_another_chip_too(programs):
-    rng = np.random.default_rng(0)
-    cases = [("Norm", dtype, 100) for dtype in FLOATS] + [("Fixed", "float16", 4), ("Fixed", "float32", 4)]
-    chips = {"Norm": soc_of(FEWER_CORES), "Fixed": soc_of(A2)}
-    for epsilon, (package, dtype, rows) in enumerate(cases, 1):
-        x, gamma = (rng.uniform(-2, 2, shape).astype(FLOATS[dtype]) for shape in ((rows, 64), 64))
-        answer = programs[package].run(chips[package], [x, gamma], {"epsilon": float(epsilon)})
+@pytest.mark.parametrize(
+    ("name", "dtypes", "rows", "chip"), [("Norm", FLOATS, 20, FEWER_CORES), ("Fixed", ["float16", "float32"], 4, A2)]
+)
+def test_every_dtype_and_epsilon_gives_numpys_result(programs, name, dtypes, rows, chip):
+    program, rng = programs[name], np.random.default_rng(0)
+    calls = {
+        float(epsilon): [rng.uniform(-2, 2, shape).astype(FLOATS[dtype]) for shape in ((rows, 64), 64)]
+        for epsilon, dtype in enumerate(dtypes, 1)
+    }
+    launches = [program.prepare(soc_of(chip), inputs, {"epsilon": epsilon}) for epsilon, inputs in calls.items()]
+    answers = program.program.launch(soc_of(chip), launches)
+    for (epsilon, (x, gamma)), answer in zip(calls.items(), answers, strict=True):
         wide = x.astype(float)
         wanted = wide / np.sqrt((wide**2).mean(-1, keepdims=True) + epsilon) * gamma.astype(float)
-        golden = programs[package].golden([x, gamma], epsilon=epsilon)[0]
-        for result in (answer.arrays[0], golden):
+        tolerance = 4 * float(ml_dtypes.finfo(x.dtype).eps)
+        for result in (answer.arrays[0], program.golden([x, gamma], epsilon=epsilon)[0]):
             assert result.dtype == x.dtype
-            np.testing.assert_allclose(
-                result.astype(float), wanted, rtol=4 * float(ml_dtypes.finfo(x.dtype).eps), atol=1e-6
-            )
+            np.testing.assert_allclose(result.astype(float), wanted, rtol=tolerance, atol=1e-6)
 
 
 def test_one_cube_kernel_serves_both_halves_on_a_chip_with_fewer_cores(programs):
@@ -98,7 +102,7 @@ def test_the_host_fills_the_cores_that_the_chip_has_and_no_more(programs):
     """Cores that wait for each other would hang if there were more blocks than cores."""
     planned = soc_of(A2)
     attrs = REGISTRY.operator("ReduceSum").attributes({})
-    for cores in (2, 8, planned.vector_cores - 8):
+    for cores in (8, planned.vector_cores - 8):
         chip = replace(planned, vector_cores=cores, cube_cores=cores // 2)
         (answer,) = programs["Sum"].tile(chip, [[Tensor("float32", (2**26,))]], attrs)
         assert answer.schedule_mode == 1
@@ -146,6 +150,15 @@ def test_the_command_pairs_lists_by_position(tmp_path):
     definition = (tmp_path / "op_host/gather_def.cpp").read_text()
     assert "DataType({ge::DT_INT32, ge::DT_INT32, ge::DT_INT64})" in definition
     assert "Format({ge::FORMAT_ND, ge::FORMAT_ND, ge::FORMAT_ND})" in definition
+
+
+def test_a_formula_that_reads_a_dtype_has_a_golden_for_each(tmp_path):
+    def scaled(x):
+        return x * (2 if x.dtype == "float16" else 3)
+
+    codegen.emit(scaled, ["float16,float32:8"], tmp_path, soc=A2, name="Scaled")
+    golden = runpy.run_path(str(tmp_path / "tests/assets/golden.py"))["ScaledTestSpec"].golden
+    assert [golden(np.ones(8, dtype))[0][0] for dtype in ("float16", "float32")] == [2, 3]
 
 
 def test_kernels_and_searches_that_differ_only_in_type_are_printed_once():

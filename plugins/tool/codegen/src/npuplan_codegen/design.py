@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from npuplan import InputError, Target, UnsupportedError
-from npuplan_codegen.golden import Golden
+from npuplan_codegen.golden import Golden, combined
 from npuplan_codegen.interface import Interface, TensorParameter
 from npuplan_codegen.names import pascal
 from npuplan_codegen.schedules import Schedule, Solution
@@ -48,7 +48,8 @@ class Design:
 
     @property
     def golden(self) -> Golden | None:
-        return self.variants[0].golden
+        goldens = [variant.golden for variant in self.variants if variant.golden]
+        return combined(goldens) if goldens else None
 
     @property
     def target(self) -> Target:

@@ -7,7 +7,7 @@ import inspect
 import math
 import sys
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import NamedTuple
 
@@ -20,20 +20,34 @@ from npuplan_codegen.interface import Interface
 from npuplan_codegen.names import Names
 
 _OWN_NAMES = ("np", "compute", "ATTRIBUTES", "OUTPUT_DTYPES")
+_BETWEEN_DEFINITIONS = "\n\n\n"
 _NUMPY_DTYPES = frozenset(np.dtype(code).name for code in np.typecodes["All"])  # other dtypes come from ml_dtypes
 
 
 class Golden(NamedTuple):
-    """`source` defines `compute`."""
+    """`source` defines `compute`; or else `functions`, which has one for each set of dtypes."""
 
     imports: list[str]
     source: str
+    functions: tuple[str, ...] = ()
+
+
+def combined(goldens: Sequence[Golden]) -> Golden:
+    """The golden of several sets of dtypes. Theirs differ where a formula reads an input's dtype."""
+    if all(each == goldens[0] for each in goldens):
+        return goldens[0]
+    functions = tuple(f"compute_set{index}" for index in range(len(goldens)))
+    definitions = []
+    for golden, name in zip(goldens, functions, strict=True):
+        definitions += golden.source.replace("def compute(", f"def {name}(").split(_BETWEEN_DEFINITIONS)
+    imports = {line for golden in goldens for line in golden.imports}
+    return Golden(sorted(imports), _BETWEEN_DEFINITIONS.join(dict.fromkeys(definitions)), functions)
 
 
 def from_function(function: Callable[..., object]) -> Golden:
     copier = _Copier()
     copier.copy(function, "compute")
-    return Golden(sorted(copier.imports), "\n\n\n".join(copier.definitions))
+    return Golden(sorted(copier.imports), _BETWEEN_DEFINITIONS.join(copier.definitions))
 
 
 def _aliased(real: str, name: str) -> str:
@@ -163,4 +177,4 @@ def from_graph(graph: Graph, interface: Interface) -> Golden:
         if any(isinstance(arg, str) and arg not in _NUMPY_DTYPES for arg in args):
             copier.imports.add("import ml_dtypes")
     lines.append(f"    return {', '.join(map(text_of, transcript.results))}")
-    return Golden(sorted(copier.imports), "\n\n\n".join([*copier.definitions, "\n".join(lines)]))
+    return Golden(sorted(copier.imports), _BETWEEN_DEFINITIONS.join([*copier.definitions, "\n".join(lines)]))
