@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from npuplan.errors import InputError
 from npuplan.ir import dtypes, passes, promotion
@@ -149,6 +149,15 @@ class Value:
         if rank < 2:
             raise InputError(f".mT swaps the last two axes, but the tensor has {rank}; write a vector as 1xK or Kx1")
         return self.apply(table.TRANSPOSE, attrs=TransposeAttrs((*range(rank - 2), rank - 1, rank - 2)))
+
+    def __getitem__(self, key: Any) -> Value:
+        """As in numpy: integers, slices, `...`, None, and at most one tensor of indices."""
+        from npuplan.ir.indexing import index  # on first use, to keep start-up short
+
+        return index(self, key)
+
+    def __iter__(self) -> NoReturn:
+        raise InputError("a traced tensor cannot be unpacked; slice it, or use split(x, parts, axis)")
 
     def __bool__(self) -> bool:
         raise InputError("a traced tensor has no truth value; use where(condition, a, b)")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
 from npuplan.errors import InputError
+from npuplan.ir import dtypes
+from npuplan.ir.expr import Num
 from npuplan.ir.graph import Value
 from npuplan.ir.primitives import table
 from npuplan.ir.primitives.attrs import AxisAttrs, FillAttrs, SliceAttrs, SplitAttrs, TransposeAttrs
@@ -13,6 +16,7 @@ from npuplan.ir.primitives.record import Shape
 from npuplan.ir.primitives.rules import shape_text
 
 TO_THE_END = -1  # as a slice's length
+INFERRED = -1  # as an extent of a reshape
 
 
 def _axis(x: Value, axis: int, purpose: str) -> int:
@@ -31,12 +35,24 @@ def trailing_axes(x: Value, weight: Value, name: str) -> range:
 
 
 def reshape(x: Value, shape: Shape) -> Value:
-    """The same elements in the same order. Every extent must be given."""
+    """The same elements in the same order. One extent may be -1, for what the others leave."""
+    written = tuple(shape)
     before = math.prod(x.shape)
+    shape = _with_inferred_extent(written, before)
     after = math.prod(shape)
     if isinstance(before, int) and isinstance(after, int) and before != after:
-        raise InputError(f"{shape_text(x.shape)} cannot be reshaped to {shape_text(shape)}; the sizes must be equal")
-    return x.apply(table.RESHAPE, shape=shape)
+        raise InputError(f"{shape_text(x.shape)} cannot be reshaped to {shape_text(written)}; the sizes must be equal")
+    return x.apply(table.RESHAPE, shape=shape).written_as("reshape", x, written)
+
+
+def _with_inferred_extent(shape: Shape, elements: Num) -> Shape:
+    negative = [extent for extent in shape if isinstance(extent, int) and extent < 0]
+    if not negative:
+        return shape
+    others = math.prod(extent for extent in shape if extent != INFERRED)
+    if negative != [INFERRED] or others == 0:
+        raise InputError(f"cannot reshape to {list(shape)}; only one extent may be -1, and then no other may be 0")
+    return tuple(elements // others if extent == INFERRED else extent for extent in shape)
 
 
 def transpose(x: Value, perm: Sequence[int] | None = None) -> Value:
@@ -62,7 +78,9 @@ def slice_of(x: Value, starts: Sequence[int], lengths: Sequence[int]) -> Value:
         elif start < 0 or length < TO_THE_END or start + max(length, 0) > extent:
             raise InputError(f"offset {start} and size {length} leave axis {axis}, which runs from 0 to {extent}")
         shape.append(extent - start if length == TO_THE_END else length)
-    return x.apply(table.SLICE, attrs=SliceAttrs(tuple(starts)), shape=tuple(shape))
+    box = x.apply(table.SLICE, attrs=SliceAttrs(tuple(starts)), shape=tuple(shape))
+    stops = [None if length == TO_THE_END else start + length for start, length in zip(starts, lengths, strict=True)]
+    return box.written_as("index", x, *map(slice, starts, stops))
 
 
 def split(x: Value, parts: int, axis: int) -> list[Value]:
@@ -73,9 +91,16 @@ def split(x: Value, parts: int, axis: int) -> list[Value]:
     return [x.apply(table.SPLIT, attrs=SplitAttrs(wrapped, parts, part)) for part in range(parts)]
 
 
-def concat(tensors: Sequence[Value], axis: int) -> Value:
+def concat(tensors: Sequence[Value], axis: int = 0) -> Value:
+    """As numpy's `concatenate`. A formula promotes the dtypes; an operator's must be equal."""
+    if not isinstance(tensors, Sequence) or not tensors or not all(isinstance(each, Value) for each in tensors):
+        raise InputError("concat takes a list of tensors, as in concat([a, b], axis=-1)")
+    wrapped = _axis(tensors[0], axis, "join along")
     first, *others = tensors
-    return first.apply(table.CONCAT, *others, attrs=AxisAttrs(_axis(first, axis, "join along")))
+    if first.trace.is_formula:
+        dtype = functools.reduce(dtypes.promote, (each.dtype for each in tensors))
+        first, *others = (each.promoted(dtype) for each in tensors)
+    return first.apply(table.CONCAT, *others, attrs=AxisAttrs(wrapped)).written_as("concat", *tensors, wrapped)
 
 
 def gather(x: Value, indices: Value, axis: int) -> Value:

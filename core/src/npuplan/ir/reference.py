@@ -114,6 +114,15 @@ def box(x: Any, starts: Any, *, shape: Any) -> Any:
     return x[tuple(slice(start, start + length) for start, length in zip(starts, shape, strict=True))]
 
 
+def strided_box(x: Any, starts: Any, steps: Any, *, shape: Any) -> Any:
+    onwards = x[tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))]
+    return onwards[tuple(slice(length) for length in shape)]
+
+
+def index(x: Any, *key: Any) -> Any:
+    return x[key]
+
+
 def split(x: Any, axis: int, parts: int, part: int) -> Any:
     return np.split(x, parts, axis)[part]
 

@@ -33,7 +33,7 @@ def _references(family: Family) -> Functions:
 _FLOAT_COMPOSITES: Functions = {"silu": reference.silu, "gelu": reference.gelu}
 POINTWISE: Functions = {**_references(Family.POINTWISE), **_FLOAT_COMPOSITES, "clip": np.clip, "pow": np.power}
 _ALONG_AXES: Functions = {**_references(Family.REDUCTION), "softmax": reference.softmax}
-_MOVES = _references(Family.LAYOUT)
+_MOVES: Functions = {**_references(Family.LAYOUT), "index": reference.index, "gather": np.take}
 _GIVE_FLOATS = frozenset({*_FLOAT_COMPOSITES, *(name for name, each in BUILT_IN.items() if each.gives_floats)})
 
 
@@ -97,9 +97,7 @@ class Transcript:
         if name == "matmul":
             return self._product(args)
         if name in _MOVES:
-            tensors = [arg for arg in args if isinstance(arg, Variable)]
-            moved = self._line(x.float_dtype, _MOVES[name], *args)
-            return replace(moved, exact=all(tensor.exact for tensor in tensors))
+            return self._moved(_MOVES[name], args)
         if name == "cast":
             return self._cast(x, value.dtype)
         if name == "fill":
@@ -109,7 +107,15 @@ class Transcript:
                 return self._line(x.float_dtype, np.reshape, x, ())
             squeezed = self._line(x.float_dtype, np.squeeze, x, _units(value.call.args[0].shape))
             return self._line(x.float_dtype, np.expand_dims, squeezed, _units(value.shape))
+        if name == "reshape":
+            return self._moved(np.reshape, [x, args[1] if len(args) > 1 else value.shape])
         raise UnsupportedError(f"no golden is known for the step {name}; pass one as `golden`")
+
+    def _moved(self, function: Callable[..., Any], args: list[Any]) -> Variable:
+        tensors = [arg for arg in args if isinstance(arg, Variable)]
+        moved = tensors if function is reference.concat else tensors[:1]  # the others are indices
+        dtype = _widest([tensor.float_dtype for tensor in moved if tensor.float_dtype])
+        return replace(self._line(dtype, function, *args), exact=all(tensor.exact for tensor in moved))
 
     def _product(self, args: list[Any]) -> Variable:
         """The factors are rounded to their dtype, as the cube unit reads them. The sums are not."""

@@ -53,6 +53,11 @@ class SliceAttrs(NamedTuple):
     starts: tuple[int, ...]  # the first index along each axis; the step's shape gives the lengths
 
 
+class StridedSliceAttrs(NamedTuple):
+    starts: tuple[int, ...]  # as a slice's
+    steps: tuple[int, ...]  # from one index to the next; one at least is not 1, and a negative one goes backwards
+
+
 class AxisAttrs(NamedTuple):
     axis: int  # counted from 0
 

@@ -76,6 +76,7 @@ SPLIT_HEADS: Primitive[attrs.HeadsAttrs] = _view("split_heads", reference.split_
 MERGE_HEADS: Primitive[attrs.HeadsAttrs] = _view("merge_heads", reference.merge_heads, attrs.HeadsAttrs)
 TRANSPOSE = Primitive("transpose", Family.LAYOUT, np.transpose, attrs.TransposeAttrs, shape=rules.transposed_shape)
 SLICE = Primitive("slice", Family.LAYOUT, reference.box, attrs.SliceAttrs, shape=None)
+STRIDED_SLICE = Primitive("strided_slice", Family.LAYOUT, reference.strided_box, attrs.StridedSliceAttrs, shape=None)
 SPLIT = Primitive(
     "split", Family.LAYOUT, reference.split, attrs.SplitAttrs, shape=rules.split_shape, operations=rules.no_operations
 )
@@ -138,6 +139,7 @@ _ALL: tuple[Primitive[Any], ...] = (
     MERGE_HEADS,
     TRANSPOSE,
     SLICE,
+    STRIDED_SLICE,
     SPLIT,
     CONCAT,
     GATHER,
