@@ -34,7 +34,7 @@ class Work(NamedTuple):
 
     pipes: frozenset[str] = frozenset()
     tensors: tuple[str, ...] = ()  # those in GM that it copies, or else those that it writes
-    sets: frozenset[str] = frozenset()  # the members that it assigns
+    sets: frozenset[str] = frozenset()  # the members, and the variables declared elsewhere, that it assigns
 
 
 _NO_WORK = Work()

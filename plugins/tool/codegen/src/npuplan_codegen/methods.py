@@ -67,7 +67,7 @@ class Methods:
         work = lines.work_of(body)
         inputs = self.inputs(body)
         outputs = self.outputs(body, later)
-        parameters = [each if _goes_by_value(each) else _reference(each) for each in inputs]
+        parameters = [_reference(each) if _is_tensor(each) or each.name in work.sets else each for each in inputs]
 
         if len(outputs) == 1:
             (result,) = outputs
@@ -75,6 +75,7 @@ class Methods:
             name = self._add(Method(title, tuple(parameters), body, remarks, result.cpp_type))
             return (Declaration(result, _call(name, inputs), work),)
         parameters += map(_reference, outputs)
+        work = work._replace(sets=work.sets | {each.name for each in outputs})
         name = self._add(Method(title, tuple(parameters), tuple(_assigning(body, outputs)), remarks))
         return (*(Declaration(each, "") for each in outputs), Line(f"{_call(name, inputs + outputs)};", work))
 
@@ -156,8 +157,8 @@ def _declared_in(code: Code) -> list[Variable]:
     return [variable for variable in map(lines.declared, lines.descendants(code)) if variable]
 
 
-def _goes_by_value(variable: Variable) -> bool:
-    return not variable.cpp_type.startswith("AscendC::LocalTensor")
+def _is_tensor(variable: Variable) -> bool:
+    return variable.cpp_type.startswith("AscendC::LocalTensor")
 
 
 def _reference(variable: Variable) -> Variable:
