@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import npuplan
-from npuplan import Builder, InputError, Tensor, codegen
+from npuplan import Builder, InputError, Operator, Tensor, codegen
 from npuplan.cli import main
 from npuplan_codegen import dtype_lists
 from npuplan_codegen.generic import generalised
@@ -159,6 +159,19 @@ def test_a_formula_that_reads_a_dtype_has_a_golden_for_each(tmp_path):
     codegen.emit(scaled, ["float16,float32:8"], tmp_path, soc=A2, name="Scaled")
     golden = runpy.run_path(str(tmp_path / "tests/assets/golden.py"))["ScaledTestSpec"].golden
     assert [golden(np.ones(8, dtype))[0][0] for dtype in ("float16", "float32")] == [2, 3]
+
+
+def affine(x, scale, bias):
+    return x + bias if scale is None else x * scale + bias
+
+
+def test_an_absent_input_is_left_out_and_the_golden_gets_none_in_its_place(tmp_path):
+    inputs = [{"name": "x"}, {"name": "scale", "optional": True}, {"name": "bias", "optional": True}]
+    operator = Operator({**REGISTRY.operator("Add").spec, "inputs": inputs}, affine, affine)
+    package = codegen.emit(operator, ["float32:8", "-", "float32:8"], tmp_path, soc=A2)
+    assert re.findall(r"\.INPUT\((\w+),", file(package, "_proto.h")) == ["x", "bias"]
+    golden = runpy.run_path(str(tmp_path / "tests/assets/golden.py"))["AddTestSpec"].golden
+    assert golden([2.0], [3.0])[0].tolist() == [5]
 
 
 def test_kernels_and_searches_that_differ_only_in_type_are_printed_once():

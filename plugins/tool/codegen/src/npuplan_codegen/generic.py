@@ -95,27 +95,42 @@ class _Merger:
         return ["".join(map(self._as_template, _DECLARATION_END.split(text))) for text in texts]
 
     def _as_template(self, declaration: str) -> str:
-        names = [each.name for each in self._parameters.values()]
         head = _DECLARATION_HEAD.search(declaration)
-        is_entry = head is not None and head[1] == "Process" and bool(names)
-        if not is_entry and {*names, *self._templates}.isdisjoint(_TOKEN.findall(declaration)):
+        is_entry = head is not None and head[1] == "Process"  # every call gives it the arguments
+        needs_parameters = bool(self._parameters) and (is_entry or self._is_dependent(declaration))
+        if not needs_parameters:
             return declaration
         if head is None or re.search("^template", declaration, re.MULTILINE):
             raise _TooDifferentError
 
-        before, text = declaration[: head.start()], declaration[head.start() :]
-        if {*names, *self._templates}.intersection(_TOKEN.findall(re.sub("//.*", "", before))):
+        before = declaration[: head.start()]
+        if self._is_dependent(before):
             raise _TooDifferentError  # a constant that depends on a type
-        text = _TOKEN.sub(lambda token: token[0] + _angled(names) if token[0] in self._templates else token[0], text)
+        text = _TOKEN.sub(self._with_arguments, declaration[head.start() :])
+        text = _MEMBER_TEMPLATE.sub(".template ", text)
         self._templates.add(head[1])
         parameters = _angled([f"{each.kind} {each.name}" for each in self._parameters.values()])
-        return f"{before}template {parameters}\n{_MEMBER_TEMPLATE.sub('.template ', text)}"
+        return f"{before}template {parameters}\n{text}"
+
+    def _parameter_names(self) -> list[str]:
+        return [each.name for each in self._parameters.values()]
+
+    def _is_dependent(self, code: str) -> bool:
+        """Whether it mentions a parameter, or something that has become a template."""
+        tokens = _TOKEN.findall(re.sub("//.*", "", code))
+        return not self._templates.union(self._parameter_names()).isdisjoint(tokens)
+
+    def _with_arguments(self, token: re.Match[str]) -> str:
+        if token[0] in self._templates:
+            return token[0] + _angled(self._parameter_names())
+        return token[0]
 
 
 def _common_name(column: Column) -> str:
     """For names of our own that differ in one dtype, as FLOAT16_TO_FLOAT32 does from BFLOAT16_TO_FLOAT32."""
     for dtype in _DTYPE_IN_NAME.finditer(column[0]):
-        before, after = column[0][: dtype.start()], column[0][dtype.end() :]
+        before = column[0][: dtype.start()]
+        after = column[0][dtype.end() :]
         middles = [name.removeprefix(before).removesuffix(after) for name in column]
         rebuilt = tuple(before + middle + after for middle in middles)
         if rebuilt == column and "::" not in before and all(map(_DTYPE_IN_NAME.fullmatch, middles)):
