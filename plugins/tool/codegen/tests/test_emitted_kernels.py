@@ -28,7 +28,7 @@ EACH_PARADIGM = [
     Case("Gather", ["int8:40x3", "uint32:70"]),
     Case("x * sigmoid(x) + y", {"x": "float16:37x200", "y": "float16:200"}),
 ]
-# Dtypes, shape classes and formulas that no operator's example has.
+# Dtypes, shape classes and formulas that the operators' examples leave out.
 OTHER_KERNELS = [
     Case("Add", ["int64:1003"] * 2),
     Case("Add", ["int8:7x333", "int8:333"]),
@@ -36,6 +36,8 @@ OTHER_KERNELS = [
     Case("Add", ["float16:0x8"] * 2),
     Case("MatMul", ["float32:72x37", "float32:72x50"], {"transpose_a": True}),
     Case("QuantBatchMatmul", ["int8:100x40", "int8:100x70", "float32:70"], {"transpose_a": True}),
+    Case("TensorMove", ["float32:4099"]),
+    Case("ZerosLike", ["float32:4099"]),
     Case("Transpose", ["float32:67x45"]),
     Case("Transpose", ["int64:5x7x9"], {"perm": [2, 0, 1]}),
     Case("where(x > y, erf(x), tanh(y)) * 2", {"x": "float32:1003", "y": "bfloat16:1003"}),

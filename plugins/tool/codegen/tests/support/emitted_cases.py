@@ -1,6 +1,7 @@
 """Calls to emit packages for, inputs for them, and the judge of their outputs. Nothing here names an operator."""
 
 import contextlib
+import itertools
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -32,7 +33,15 @@ class Case(NamedTuple):
 
 
 def examples_of(operator):
-    return [Case(operator.name, example["inputs"], example.get("attrs")) for example in operator.spec["examples"]]
+    """Its first example, and each other one that no earlier operator of the same paradigms has.
+
+    Operators such as Sin and Cos differ only in their steps, which the first example shows.
+    """
+    earlier = itertools.takewhile(lambda each: each.name != operator.name, REGISTRY.operators())
+    covered = [example for each in earlier if each.labels == operator.labels for example in each.spec["examples"]]
+    first, *others = operator.spec["examples"]
+    examples = [first, *(example for example in others if example not in covered)]
+    return [Case(operator.name, example["inputs"], example.get("attrs")) for example in examples]
 
 
 def _emit(plan, unknown_extents, options):
