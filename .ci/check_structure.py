@@ -22,6 +22,7 @@ PUBLIC_MODULES = (
     "calls",
     "dtypes",
     "expr",
+    "formats",
     "golden",
     "graph",
     "instruction",

@@ -31,7 +31,7 @@ from npuplan.ir.graph import (
 )
 from npuplan.ir.interpreter import interpret
 from npuplan.ir.layout import concat, full_like, gather, reshape, slice_of, split, trailing_axes, transpose
-from npuplan.ir.matrices import causal_mask, linear, merge_heads, product, scale, split_heads, vector
+from npuplan.ir.matrices import causal_mask, linear, merge_heads, product, scale, split_heads, stored_as, vector
 from npuplan.ir.primitives.attrs import UNROUNDED
 from npuplan.ir.primitives.record import Family, Primitive, Shape
 from npuplan.ir.scalars import is_run_time
@@ -82,6 +82,7 @@ __all__ = [
     "split",
     "split_heads",
     "sqrt",
+    "stored_as",
     "tanh",
     "trace",
     "trailing_axes",

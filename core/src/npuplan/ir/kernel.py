@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from npuplan.ir import dtypes
 from npuplan.ir.expr import Expr, Num, align_up, maximum, substitute, total, var
+from npuplan.ir.formats import ND
 
 BLOCK_BYTES = 32  # bytes: on-chip buffers start and end on a block
 BLOCK_IDX = var("block_idx")  # in a kernel for both kinds of core: the cube core's, on its vector cores too
@@ -31,6 +32,7 @@ class Buffer:
     bypass: Num = 0  # GM: whether accesses skip L2
     source: str = ""  # file:line of its declaration
     shape: tuple[Num, ...] | None = None  # of an input or an output, if its author gave one
+    format: str = ND  # of an input or an output; `elements` counts the padding of FRACTAL_NZ too
     is_updated: bool = False  # of an input: whether an output is this same memory
     updates: Buffer | None = None  # of an output: the input whose memory it is. Calls name only that input.
 

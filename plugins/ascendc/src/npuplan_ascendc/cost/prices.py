@@ -160,8 +160,26 @@ def wasted_bytes(pricing: Pricing, dtype: str, rows: Num, count: Num, pitch: Num
     return where(pitch > count, rows * where(on_line, 0, target.params.chip["misaligned_row_bytes"]), 0)
 
 
+def rows_to_l1(pricing: Pricing, tensor: View, rows: Num, columns: Num, pitch: Num, calls: Num) -> Price:
+    """Runs of a tensor in GM, which `calls` instructions copy to L1."""
+    target = pricing.target
+    overheads = pricing.overheads
+    chip = target.params.chip
+    pitch = pricing.most(pitch)
+    rows = pricing.mean(rows)
+    length = pricing.most(columns)
+    size = rows * pricing.mean(columns) * width(tensor.dtype)
+    waste = wasted_bytes(pricing, tensor.dtype, rows, length, pitch)
+    busy = maximum((size + waste) / chip["l1_load_bytes_per_cycle"], rows * chip["l1_row_cycles"])
+    busy += calls * chip["l1_copy_cycles"] + overheads.get("copy_cycles", 0)
+    short = maximum(target.arch.facts.cache_line - length * width(tensor.dtype), 0)
+    short_row_waste = where(pitch > length, rows * short * chip["short_row_share"], 0)
+    moved = Transfer(tensor.buffer, write=False, bytes=size, waste=waste + short_row_waste, rows=rows)
+    return Price(busy, chip["load_latency_cycles"], chip["issue_cycles"], (moved,))
+
+
 def copy(call: Call, pricing: Pricing) -> Price:
-    """DataCopy and DataCopyPad between GM and UB, or within UB."""
+    """DataCopy and DataCopyPad between GM and UB, from GM to L1, or within UB."""
     if is_packed(call.args["src"].dtype):  # npuplan.Builder has turned its own into copies of bytes
         dtype = call.args["src"].dtype
         raise UnsupportedError(f"no schedule packs {dtype}; write the kernel with npuplan.Builder, or plan it as uint8")
@@ -172,6 +190,10 @@ def copy(call: Call, pricing: Pricing) -> Price:
     rows = pricing.mean(call.args.get("rows", 1))
     if "GM" not in (dst.buffer.memory, src.buffer.memory):
         return _on_vector(pricing, _cycles(pricing.target, Node("Ub2ub", dst.dtype, (rows * count,))))
+    if dst.buffer.memory == "L1":
+        length = call.args["count"]
+        src_pitch = call.args.get("src_pitch")
+        return rows_to_l1(pricing, src, call.args["rows"], length, length if src_pitch is None else src_pitch, 1)
     writes = dst.buffer.memory == "GM"
     tensor = dst if writes else src
     pitch = call.args.get("dst_pitch" if writes else "src_pitch")

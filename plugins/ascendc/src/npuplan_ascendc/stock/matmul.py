@@ -36,6 +36,7 @@ class Product(NamedTuple):
     m: Num
     n: Num
     k: Num
+    column_unit: int = SIDE  # a tile's columns start on a multiple of this
 
 
 class _Tile(NamedTuple):
@@ -144,6 +145,7 @@ def tiling(product: Product, target: Target, split: bool) -> Mapping[str, Num]:
         return {}
     cores = target.soc.available_cube_cores
     tile = _SQUARE.clipped(product) if split else _tile(product, cores)
+    tile = _Tile(tile.rows, align_up(tile.columns, product.column_unit))
     l1_k = _l1_k(product, target, tile)
     fitting_l0 = largest_base_k(target, product.dtype, tile.rows, tile.columns)
     return {

@@ -6,9 +6,10 @@ from npuplan import dtypes
 from npuplan.builder import Builder
 from npuplan.expr import Expr, Num, align_up, eq, every, negate
 from npuplan.program import BLOCK_BYTES, View
+from npuplan_ascendc.isa.copies import MAX_BLOCKS, longest_gap
 from npuplan_ascendc.isa.copies import MAX_ROWS as MAX_ROWS
-from npuplan_ascendc.isa.copies import longest_gap
 from npuplan_ascendc.isa.rules import block_elements
+from npuplan_ascendc.tiles.views import Strided
 
 _PAST_ANY_MEMORY = 2**39  # bytes; more than any chip's GM
 
@@ -120,3 +121,13 @@ def copy_rows(
         out_of, into = (gm_pitch, ub_pitch) if loads else (ub_pitch, gm_pitch)
         with when(k, negate(steps), by_row_share), k.loop("burst", rows) as burst:
             copy_once(k, dst[burst * into], src[burst * out_of], count, pad=pad)
+
+
+def copy_blocks(k: Builder, dst: View, source: Strided, dst_pitch: Num) -> None:
+    """Runs of whole blocks, by DataCopy. Few tensors have runs too far apart for one call, so one call is priced."""
+    src_pitch = source.columns if source.pitch is None else source.pitch
+    is_near = src_pitch <= MAX_BLOCKS * block(dst.dtype)
+    with k.when(is_near, 1):
+        k.DataCopy(dst, source.start, source.columns, source.rows, src_pitch, dst_pitch)
+    with k.when(negate(is_near), 0), k.loop("run", source.rows) as run:
+        k.DataCopy(dst[run * dst_pitch], source.start[run * src_pitch], source.columns)

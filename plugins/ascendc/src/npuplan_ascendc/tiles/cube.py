@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from npuplan import Target, dtypes
 from npuplan.builder import Builder
@@ -70,6 +71,14 @@ class Panel:
         step = copies.block(self.view.dtype) if self.transposed else self.pitch
         source = self.view[depth.start * step]
         return lambda block: k.LoadData(block, source, rows, depth.count, self.pitch, self.transposed)
+
+
+class BlockSizes(NamedTuple):
+    """Elements of one block in each of L0A, L0B and L0C."""
+
+    a: Num
+    b: Num
+    c: Num
 
 
 class _QueuedBlocks:
@@ -170,7 +179,11 @@ class Cube:
                 ends_tile = every(last, eq(step, steps - 1))
                 flag = where(ends_tile, unit_flags.RELEASE, unit_flags.KEEP) if self._has_unit_flags else unit_flags.OFF
                 with self._blocks.loaded(a.loader(k, m, piece), b.loader(k, n, piece)) as (left, right):
-                    k.Mmad(self.sums, left, right, rows, n, piece.count, starts_tile, bias, flag)
+                    self.mmad(left, right, rows, n, piece.count, starts_tile, bias, flag)
+
+    def mmad(self, a: View, b: View, m: Num, n: Num, depth: Num, starts: Num, bias: View | None, flag: Num) -> None:
+        """One product of two blocks. A subclass may use another instruction."""
+        self.k.Mmad(self.sums, a, b, m, n, depth, starts, bias, flag)
 
     def drain(self, destination: Strided) -> None:
         """Empty L0C through Fixpipe. Without unit flags, the cube waits meanwhile."""

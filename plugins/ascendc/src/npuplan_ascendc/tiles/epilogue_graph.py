@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from npuplan import dtypes
+from npuplan.formats import FRACTAL_NZ, ND
 from npuplan.graph import UNROUNDED, Graph, Step, needed
 from npuplan_ascendc import lowering
 
@@ -79,3 +80,20 @@ def operand_steps(graph: Graph, product: int, output: int) -> list[int] | None:
         elif index != product and steps[index].kind not in lowering.POINTWISE:
             return None
     return operands
+
+
+class Stored(NamedTuple):
+    """An input, and its format in GM."""
+
+    input: int
+    format: str
+
+
+def stored_input(steps: Sequence[Step], index: int) -> Stored | None:
+    """The input whose elements a step has, or None if the step computes them."""
+    source = before_reshapes(steps, index)
+    if steps[source].kind == "input":
+        return Stored(source, ND)
+    if steps[index].kind == "from_nz" and steps[steps[index].inputs[0]].kind == "input":
+        return Stored(steps[index].inputs[0], FRACTAL_NZ)
+    return None

@@ -1,4 +1,4 @@
-"""Batches of row-major matrices in GM, and the areas of them that tiles cover."""
+"""Batches of matrices in GM, and the areas of them that tiles cover."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from npuplan.expr import Num
+from npuplan.expr import Num, align_up, ceil_div
+from npuplan.formats import FRACTAL_ROWS, strip_width
 from npuplan.program import View
 from npuplan_ascendc.tiles.views import Strided
 
@@ -65,3 +66,26 @@ class Matrices:
         if self.columns == 1:  # one value for each row, so they lie end to end
             return Strided(start, rows)
         return Strided(start, columns, rows, self.columns)
+
+
+@dataclass(frozen=True)
+class FractalMatrices:
+    """A tensor of matrices in FRACTAL_NZ. `rows` and `columns` are the logical extents."""
+
+    view: View
+    batches: Batches
+    rows: Num
+    columns: Num
+
+    @staticmethod
+    def elements(dtype: str, rows: Num, columns: Num) -> Num:
+        """Of one matrix, with its padding."""
+        return align_up(rows, FRACTAL_ROWS) * align_up(columns, strip_width(dtype))
+
+    def strips(self, area: Area) -> Strided:
+        """One run for each strip that an area crosses. The area must start on a strip."""
+        width = strip_width(self.view.dtype)
+        height = align_up(self.rows, FRACTAL_ROWS)
+        matrix = self.batches.index(area.batch) * self.elements(self.view.dtype, self.rows, self.columns)
+        start = self.view[matrix + area.left * height + area.top * width]
+        return Strided(start, area.rows * width, ceil_div(area.columns, width), height * width)

@@ -1,16 +1,16 @@
 from typing import Any
 
 from npuplan import InputError, Operator, hookimpl, profile_rows
-from npuplan.graph import Value, linear
+from npuplan.graph import Value, linear, stored_as
 
 
-def build(x1: Value, x2: Value, *bias: Value, transpose_a: bool, transpose_b: bool) -> Value:
+def build(x1: Value, x2: Value, *bias: Value, transpose_a: bool, transpose_b: bool, weight_format: str) -> Value:
     if max(len(x1.shape), len(x2.shape)) > 2:
         raise InputError("MatMul takes two matrices; for batches use BatchMatMul")
-    return linear(x1, x2, bias, transpose_a, transpose_b)
+    return linear(x1, stored_as(x2, weight_format), bias, transpose_a, transpose_b)
 
 
-def golden(x1: Any, x2: Any, bias: Any = 0, *, transpose_a: bool, transpose_b: bool) -> Any:
+def golden(x1: Any, x2: Any, bias: Any = 0, *, transpose_a: bool, transpose_b: bool, **_: Any) -> Any:
     return (x1.T if transpose_a else x1) @ (x2.T if transpose_b else x2) + bias
 
 

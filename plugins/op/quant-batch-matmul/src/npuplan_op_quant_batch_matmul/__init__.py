@@ -1,7 +1,7 @@
 from typing import Any
 
 from npuplan import InputError, Operator, Tensor, hookimpl, profile_rows
-from npuplan.graph import Value, product, reshape, vector
+from npuplan.graph import Value, product, reshape, stored_as, vector
 from npuplan.operator import Row, Slots
 
 
@@ -15,9 +15,10 @@ def build(
     dst_type: str,
     transpose_a: bool,
     transpose_b: bool,
+    weight_format: str,
 ) -> Value:
     """An int32 bias is added before the scales, and a float one after them."""
-    y = product(x1, x2, transpose_a, transpose_b)
+    y = product(x1, stored_as(x2, weight_format), transpose_a, transpose_b)
     rows, columns = y.shape[-2:]
     if bias is not None and bias.dtype == "int32":
         y = y + vector(bias, "bias", columns)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Target, TilingError, dtypes
+from npuplan import InputError, Target, Tensor, TilingError, dtypes, formats
 from npuplan.expr import Expr, Num, align_up, substitute, variables
 from npuplan.instruction import Array
 from npuplan.program import BLOCK_BYTES, Buffer, Call, Kernel, View, walk
@@ -58,6 +59,22 @@ def _plain_number(name: str, value: object) -> float:
         raise InputError(f"{name} must be a number, not {value!r:.40}")
     real = float(value)
     return int(real) if real.is_integer() else real
+
+
+def laid_out(buffer: Buffer, array: Array) -> Array:
+    """An array of the logical shape, as it lies in GM."""
+    stored: Array = array if buffer.format == formats.ND else formats.to_nz(array, buffer.dtype)
+    return stored
+
+
+def logical(buffer: Buffer, stored: Array, tensor: Tensor) -> Array:
+    """The inverse of `laid_out`, from an array of any shape."""
+    stored = stored.view(numpy_dtype(tensor.dtype))
+    if buffer.format == formats.ND:
+        return stored.reshape(tensor.shape)
+    storage_shape: Any = formats.nz_shape(tensor.shape, tensor.dtype)
+    array: Array = formats.from_nz(stored.reshape(storage_shape), tensor.shape)
+    return array
 
 
 def calls_of(kernel: Kernel) -> Iterator[Call]:

@@ -9,7 +9,7 @@ from typing import Any
 from npuplan import InputError, Plan, Target, TargetError, UnsupportedError, resolve_target
 from npuplan.instruction import Array
 from npuplan.program import Kernel
-from npuplan_sim.arguments import checked_values, evaluator
+from npuplan_sim.arguments import checked_values, evaluator, laid_out, logical
 from npuplan_sim.inputs import as_array, auto_sync_on, listed
 from npuplan_sim.launch import Launch
 from npuplan_sim.results import Result
@@ -91,9 +91,9 @@ class Device:
         for tensor, array in zip(plan.job.inputs, arrays, strict=False):
             if (array.dtype, array.shape) != (numpy_dtype(tensor.dtype), tensor.shape):
                 raise InputError(f"the plan is for {tensor}, not for an array of {array.dtype} and shape {array.shape}")
-        result = self._launch(plan.kernel, arrays, plan.values, auto_sync)
-        outputs = tuple(
-            flat.view(numpy_dtype(tensor.dtype)).reshape(tensor.shape)
-            for flat, tensor in zip(result.outputs, plan.outputs, strict=True)
-        )
-        return replace(result, outputs=outputs, plan=plan)
+        kernel = plan.kernel
+        stored = [*map(laid_out, kernel.inputs, arrays), *arrays[len(kernel.inputs) :]]
+        result = self._launch(kernel, stored, plan.values, auto_sync)
+        inputs = tuple(map(logical, kernel.inputs, result.inputs, plan.job.inputs))
+        outputs = tuple(map(logical, kernel.outputs, result.outputs, plan.outputs))
+        return replace(result, inputs=inputs, outputs=outputs, plan=plan)

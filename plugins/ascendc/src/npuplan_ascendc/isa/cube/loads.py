@@ -93,30 +93,12 @@ def _nd_to_nz(
         )
 
 
-def rows_to_l1_price(pricing: Pricing, tensor: View, rows: Num, columns: Num, pitch: Num, calls: Num) -> Price:
-    """Rows of a matrix in GM, which `calls` instructions convert to Nz."""
-    target = pricing.target
-    overheads = pricing.overheads
-    chip = target.params.chip
-    pitch = pricing.most(pitch)
-    rows = pricing.mean(rows)
-    length = pricing.most(columns)
-    size = rows * pricing.mean(columns) * dtypes.size(tensor.dtype)
-    waste = prices.wasted_bytes(pricing, tensor.dtype, rows, length, pitch)
-    busy = maximum((size + waste) / chip["l1_load_bytes_per_cycle"], rows * chip["l1_row_cycles"])
-    busy += calls * chip["l1_copy_cycles"] + overheads.get("copy_cycles", 0)
-    short = maximum(target.arch.facts.cache_line - length * dtypes.size(tensor.dtype), 0)
-    short_row_waste = where(pitch > length, rows * short * chip["short_row_share"], 0)
-    moved = Transfer(tensor.buffer, write=False, bytes=size, waste=waste + short_row_waste, rows=rows)
-    return Price(busy, chip["load_latency_cycles"], chip["issue_cycles"], (moved,))
-
-
 def _nd_to_nz_price(call: Call, pricing: Pricing) -> Price:
     args = call.args
     calls: Num = 1
     if not pricing.target.arch.facts.register_vector:
         calls = where(pricing.most(args["src_pitch"]) > MAX_PITCH, pricing.mean(args["rows"]), 1)
-    return rows_to_l1_price(pricing, args["src"], args["rows"], args["columns"], args["src_pitch"], calls)
+    return prices.rows_to_l1(pricing, args["src"], args["rows"], args["columns"], args["src_pitch"], calls)
 
 
 def _nd_to_nz_cpp(call: Call, cpp: Printer) -> str:

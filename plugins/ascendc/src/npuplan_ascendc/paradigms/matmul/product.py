@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum
-from npuplan.program import View
-from npuplan_ascendc.isa.cube.fractals import square
+from npuplan.expr import Num, ceil_div, maximum, minimum
 from npuplan_ascendc.paradigms.matmul.tensors import Tensors
-from npuplan_ascendc.paradigms.matmul.tiling import Tiling
-from npuplan_ascendc.tiles import Piece, Stream, consuming, waves
-from npuplan_ascendc.tiles.cube import Cube, Panel
+from npuplan_ascendc.tiles import waves
+from npuplan_ascendc.tiles.cube import Cube
+from npuplan_ascendc.tiles.factors import StoredFactor
 from npuplan_ascendc.tiles.matrices import Area
+from npuplan_ascendc.tiles.product_tiling import Tiling
+from npuplan_ascendc.tiles.products import Accumulator, swizzled
 
 
 class Product:
@@ -30,13 +30,11 @@ class Product:
         self.blocks = k.let("blocks", k.block_dim)
         self._waves = ceil_div(self.tiles * tiling.splits, self.blocks)
 
-        dtype, sum_dtype = tensors.shape_class.dtype, tensors.shape_class.sum_dtype
-        rows = align_up(tiling.base_m, square(dtype))
-        columns = align_up(tiling.base_n, square(dtype))
-        self._a_panels = Stream(k, "a1", "A1", dtype, rows * tiling.l1_k, tiling.buffers)
-        self._b_panels = Stream(k, "b1", "B1", dtype, columns * tiling.l1_k, tiling.buffers)
-        sums = tiling.base_m * tiling.base_n
-        self.cube = Cube(k, dtype, sum_dtype, rows * tiling.base_k, columns * tiling.base_k, sums)
+        shape_class = tensors.shape_class
+        self.cube = Cube(k, shape_class.dtype, shape_class.sum_dtype, *tiling.block_sizes(shape_class.dtype))
+        a = StoredFactor(self.cube, tiling.a_panels, tensors.a, shape_class.a.transposed)
+        b = StoredFactor(self.cube, tiling.b_panels, tensors.b, not shape_class.b.transposed)
+        self.accumulate = Accumulator(self.cube, a, b, tiling).accumulate
         self._declare_reuse(down, across)
 
     def _declare_reuse(self, down: Num, across: Num) -> None:
@@ -58,12 +56,9 @@ class Product:
         if tensors.batch != 1:
             batch = k.let("batch", tile // (self._down * self._across))
             tile = k.let("in_batch", tile % (self._down * self._across))
-        k.comment("Tiles go down a band of rows, then across, so that a wave shares its panels in L2.")
-        top = k.let("band_top", tile // (tiling.swizzle * self._across) * tiling.swizzle)
-        height = k.let("band_height", minimum(tiling.swizzle, self._down - top))
-        place = k.let("in_band", tile - top * self._across)
-        rows = waves.piece(k, "m", top + place % height, tensors.m, tiling.base_m, self._waves)
-        columns = waves.piece(k, "n", place // height, tensors.n, tiling.base_n, self._waves)
+        place = swizzled(k, tile, self._down, self._across, tiling.swizzle)
+        rows = waves.piece(k, "m", place.row, tensors.m, tiling.base_m, self._waves)
+        columns = waves.piece(k, "n", place.column, tensors.n, tiling.base_n, self._waves)
         return Area(batch, rows.start, rows.count, columns.start, columns.count)
 
     @contextlib.contextmanager
@@ -71,34 +66,3 @@ class Product:
         """Each of this block's waves, and its tile."""
         with waves.deal(self.k, "tile", self.tiles, self.blocks) as (wave, tile):
             yield wave, self.locate(tile)
-
-    def accumulate(self, area: Area, depth: Piece, bias: View | None = None) -> None:
-        """The tile's sums over one piece of k, into L0C."""
-        k, tensors, tiling = self.k, self.tensors, self.tiling
-        # A panel is transposed if its rows in GM run along k.
-        a_transposed = tensors.shape_class.a.transposed
-        b_transposed = not tensors.shape_class.b.transposed
-        a_pitch = tiling.l1_k if a_transposed else tiling.base_m
-        b_pitch = tiling.l1_k if b_transposed else tiling.base_n
-        panels = k.let("panels", ceil_div(depth.count, tiling.l1_k))
-        with k.loop("panel", panels) as panel:
-            start, count = k.chunk("k1", panel, depth.count, tiling.l1_k)
-            a_area = Area(area.batch, area.top, area.rows, depth.start + start, count)
-            b_area = Area(area.batch, area.left, area.columns, depth.start + start, count)
-            with k.stage("LoadL1"):
-                with self._a_panels.producing() as a:
-                    self.cube.fetch(a, tensors.a.part(a_area.transposed() if a_transposed else a_area), a_pitch)
-                with self._b_panels.producing() as b:
-                    self.cube.fetch(b, tensors.b.part(b_area.transposed() if b_transposed else b_area), b_pitch)
-            with consuming([self._a_panels, self._b_panels]) as (a, b):
-                self.cube.multiply(
-                    Panel(a, a_pitch, a_transposed),
-                    Panel(b, b_pitch, b_transposed),
-                    area.rows,
-                    area.columns,
-                    count,
-                    tiling.base_k,
-                    first=eq(panel, 0),
-                    last=eq(panel, panels - 1),
-                    bias=bias,
-                )

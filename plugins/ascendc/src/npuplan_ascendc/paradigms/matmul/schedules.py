@@ -11,12 +11,11 @@ from npuplan.expr import minimum, negate
 from npuplan.program import Kernel
 from npuplan_ascendc import tiles
 from npuplan_ascendc.isa.cube.loads import transposes
-from npuplan_ascendc.paradigms.matmul import tiling
 from npuplan_ascendc.paradigms.matmul.product import Product
 from npuplan_ascendc.paradigms.matmul.shape_class import ShapeClass
 from npuplan_ascendc.paradigms.matmul.tensors import Tensors
 from npuplan_ascendc.stock import matmul as stock
-from npuplan_ascendc.tiles import Axis, Piece, drains, waves
+from npuplan_ascendc.tiles import Axis, Piece, drains, product_tiling, waves
 from npuplan_ascendc.tiles.cube import require_cube
 from npuplan_ascendc.tiles.epilogue import MAX_SIDE, Epilogue, band_elements
 from npuplan_ascendc.tiles.matrices import Area
@@ -32,7 +31,8 @@ def _whole_k(shape_class: ShapeClass, target: Target) -> Kernel:
     k = Builder("tiles", target, drain_type.core)
     tensors = Tensors(k, shape_class)
     uses_bias_table = drain_type is drains.CubeOnly and bool(shape_class.epilogue.operands)
-    chosen = tiling.choose(k, tensors, split=False, uses_bias_table=uses_bias_table)
+    vendor = stock.tiling(tensors.as_stock(), target, split=False)
+    chosen = product_tiling.choose(k, tensors.extents, vendor, False, drains.BIAS_L1_BYTES if uses_bias_table else 0)
     product = Product(k, tensors, chosen)
     drain = drain_type(product.cube, tensors.epilogue, chosen.base_m, chosen.base_n)
     with drain.running(), product.each_tile() as (wave, area), drain.tile(wave, area) as bias:
@@ -44,7 +44,8 @@ def _whole_k(shape_class: ShapeClass, target: Target) -> Kernel:
 def _split_k(shape_class: ShapeClass, target: Target) -> Kernel:
     k = Builder("split_k", target, "mix")
     tensors = Tensors(k, shape_class)
-    chosen = tiling.choose(k, tensors, split=True, uses_bias_table=False)
+    vendor = stock.tiling(tensors.as_stock(), target, split=True)
+    chosen = product_tiling.choose(k, tensors.extents, vendor, split=True)
     product = Product(k, tensors, chosen)
     part_size = tensors.output.view.buffer.elements
     workspace = k.workspace("partial_sums", shape_class.sum_dtype, chosen.splits * part_size)

@@ -6,13 +6,22 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from npuplan.expr import Num
+from npuplan.formats import ND
 from npuplan.graph import Graph, Shape
 from npuplan.paradigm import Problem
-from npuplan_ascendc.tiles.epilogue_graph import EpilogueGraph, Operand, Varies, before_reshapes, operand_steps
+from npuplan_ascendc.tiles.epilogue_graph import (
+    EpilogueGraph,
+    Operand,
+    Varies,
+    before_reshapes,
+    operand_steps,
+    stored_input,
+)
 
 
 class Factor(NamedTuple):
     input: int
+    format: str
     transposed: bool
     batches: tuple[bool, ...]  # whether it has each merged batch axis
 
@@ -72,7 +81,9 @@ def normalise(graph: Graph) -> Problem | None:
     transpose_a = steps[product].attrs.transpose_a
     transpose_b = steps[product].attrs.transpose_b
     operands = operand_steps(graph, product, output)
-    if operands is None or any(steps[before_reshapes(steps, factor)].kind != "input" for factor in (a, b)):
+    stored_a = stored_input(steps, a)
+    stored_b = stored_input(steps, b)
+    if operands is None or stored_a is None or stored_b is None or stored_a.format != ND:
         return None
     result = shapes[output]
     if any(_has_axis(result, axis) != _has_axis(shapes[product], axis) for axis in (-2, -1)):
@@ -105,8 +116,8 @@ def normalise(graph: Graph) -> Problem | None:
     elif depth == 0:
         empty = "sums"
     shape_class = ShapeClass(
-        Factor(before_reshapes(steps, a), transpose_a, batches_of("a")),
-        Factor(before_reshapes(steps, b), transpose_b, batches_of("b")),
+        Factor(*stored_a, transpose_a, batches_of("a")),
+        Factor(*stored_b, transpose_b, batches_of("b")),
         EpilogueGraph(steps, product, output, tuple(map(operand, operands))),
         graph.output_names[0],
         empty,

@@ -10,12 +10,10 @@ from npuplan import dtypes
 from npuplan.builder import Builder
 from npuplan.expr import Num, align_down, align_up, ceil, ceil_div, floor, maximum, minimum, power, var, where
 from npuplan_ascendc.isa.cube.fractals import SIDE, square
-from npuplan_ascendc.paradigms.matmul.tensors import Tensors
-from npuplan_ascendc.stock import matmul as stock
 from npuplan_ascendc.tiles import waves
-from npuplan_ascendc.tiles.cube import largest_base_k
-from npuplan_ascendc.tiles.drains import BIAS_L1_BYTES
+from npuplan_ascendc.tiles.cube import BlockSizes, largest_base_k
 from npuplan_ascendc.tiles.epilogue import MAX_SIDE
+from npuplan_ascendc.tiles.factors import Panels
 from npuplan_ascendc.tiles.knobs import ladder
 
 # All of these are our own choices. Tests compare the candidates with a search of every tiling.
@@ -29,6 +27,18 @@ _L2_SHARE = 0.4  # of L2, for the factor that is to stay there
 
 
 @dataclass(frozen=True)
+class Extents:
+    """What a tiling depends on: `batch` products of m by `depth` and `depth` by n."""
+
+    dtype: str  # of the factors in L1
+    batch: Num
+    m: Num
+    n: Num
+    depth: Num
+    column_unit: int = SIDE  # a tile's columns start on a multiple of this
+
+
+@dataclass(frozen=True)
 class Tiling:
     base_m: Num
     base_n: Num
@@ -38,6 +48,19 @@ class Tiling:
     base_k: Num
     buffers: Num
     swizzle: Num
+
+    @property
+    def a_panels(self) -> Panels:
+        return Panels("a", self.base_m, self.l1_k, self.buffers)
+
+    @property
+    def b_panels(self) -> Panels:
+        return Panels("b", self.base_n, self.l1_k, self.buffers)
+
+    def block_sizes(self, dtype: str) -> BlockSizes:
+        rows = align_up(self.base_m, square(dtype))
+        columns = align_up(self.base_n, square(dtype))
+        return BlockSizes(rows * self.base_k, columns * self.base_k, self.base_m * self.base_n)
 
 
 class _Steps:
@@ -55,14 +78,14 @@ class _Steps:
         return digit
 
 
-def _side(whole: Num, steps: _Steps, split: bool) -> tuple[Num, Num]:
-    """The largest side of a tile, and a candidate: any multiple of 16, or a few in equal ratios if k is split."""
-    high = minimum(align_up(whole, SIDE), MAX_SIDE)
-    choices = minimum(high // SIDE, _SPLIT_SIDES if split else MAX_SIDE // SIDE)
-    fractals = steps.take(choices) + 1
+def _side(whole: Num, unit: int, steps: _Steps, split: bool) -> tuple[Num, Num]:
+    """The largest side of a tile, and a candidate: any multiple of `unit`, or a few in equal ratios if k is split."""
+    high = minimum(align_up(whole, unit), MAX_SIDE)
+    choices = minimum(high // unit, _SPLIT_SIDES if split else MAX_SIDE // unit)
+    units = steps.take(choices) + 1
     if split:
-        fractals = maximum(fractals, floor(power(high / SIDE, fractals / choices) + 0.5))
-    return high, fractals * SIDE
+        units = maximum(units, floor(power(high / unit, units / choices) + 0.5))
+    return high, units * unit
 
 
 def _splits(k: Builder, tiles: Num, depth: Num, steps: _Steps, vendor: Mapping[str, Num]) -> Num:
@@ -87,43 +110,43 @@ def _l1_k(k: Builder, dtype: str, depth: Num, fitting: Num, vendor: Mapping[str,
     return k.knob("l1_k", unit, high, depths, multiple=unit, stock=vendor.get("l1_k"), help="depth of a panel in L1")
 
 
-def _swizzle(k: Builder, tensors: Tensors, base_m: Num) -> Num:
+def _swizzle(k: Builder, extents: Extents, base_m: Num) -> Num:
     """If B stays in L2, a wave should be about square. If not, as many rows of A as can stay there share each pass."""
     soc = k.target.soc
     held_bytes = soc.memories.get("L2", 0) * _L2_SHARE
-    line_bytes = tensors.depth * dtypes.size(tensors.shape_class.dtype)
+    line_bytes = extents.depth * dtypes.size(extents.dtype)
     square_wave = math.isqrt(soc.cube_cores)
     held_tiles = maximum(held_bytes // (base_m * line_bytes), square_wave)
-    band = where(tensors.n * line_bytes <= held_bytes, square_wave, held_tiles)
-    down = ceil_div(tensors.m, base_m)
+    band = where(extents.n * line_bytes <= held_bytes, square_wave, held_tiles)
+    down = ceil_div(extents.m, base_m)
     return k.knob("swizzle", 1, down, [waves.even_size(down, band)], help="rows of tiles that are walked together")
 
 
-def choose(k: Builder, tensors: Tensors, split: bool, uses_bias_table: bool) -> Tiling:
-    """Declare the knobs, and set the block dim."""
+def choose(k: Builder, extents: Extents, vendor: Mapping[str, Num], split: bool, reserved_l1_bytes: Num = 0) -> Tiling:
+    """Declare the knobs, and set the block dim. `vendor` has the stock values."""
     target = k.target
-    dtype = tensors.shape_class.dtype
+    dtype = extents.dtype
     unit = square(dtype)
-    vendor = stock.tiling(tensors.as_stock(), target, split)
 
     def knob(name: str, low: int, high: Num, candidate: Num, meaning: str, steps: int = 1) -> Num:
         candidates = (steps, lambda _: candidate)
         return k.knob(name, low, high, candidates, multiple=low, stock=vendor.get(name), help=meaning)
 
     steps = _Steps(var("base_m_step"), _TILE_STEPS)
-    base_m = knob("base_m", SIDE, *_side(tensors.m, steps, split), "rows of a tile in L0C", _TILE_STEPS)
-    base_n = knob("base_n", SIDE, *_side(tensors.n, steps, split), "columns of a tile in L0C")
-    tiles = tensors.batch * ceil_div(tensors.m, base_m) * ceil_div(tensors.n, base_n)
+    base_m = knob("base_m", SIDE, *_side(extents.m, SIDE, steps, split), "rows of a tile in L0C", _TILE_STEPS)
+    column_unit = extents.column_unit
+    base_n = knob("base_n", column_unit, *_side(extents.n, column_unit, steps, split), "columns of a tile in L0C")
+    tiles = extents.batch * ceil_div(extents.m, base_m) * ceil_div(extents.n, base_n)
 
     splits: Num = 1
-    split_depth = align_up(tensors.depth, unit)
+    split_depth = align_up(extents.depth, unit)
     if split:
-        wanted = _splits(k, tiles, tensors.depth, steps, vendor)
-        split_depth = align_up(ceil_div(tensors.depth, wanted), unit)
-        splits = ceil_div(tensors.depth, split_depth)
+        wanted = _splits(k, tiles, extents.depth, steps, vendor)
+        split_depth = align_up(ceil_div(extents.depth, wanted), unit)
+        splits = ceil_div(extents.depth, split_depth)
 
     buffers = knob("buffers", 1, 2, 2, "copies of each panel in L1")
-    l1_bytes = target.soc.memories["L1"] - (BIAS_L1_BYTES if uses_bias_table else 0)
+    l1_bytes = target.soc.memories["L1"] - reserved_l1_bytes
     bytes_per_k = (align_up(base_m, unit) + align_up(base_n, unit)) * dtypes.size(dtype) * buffers
     l1_k = _l1_k(k, dtype, split_depth, l1_bytes // bytes_per_k, vendor)
 
@@ -131,6 +154,6 @@ def choose(k: Builder, tensors: Tensors, split: bool, uses_bias_table: bool) -> 
     mmads = ceil_div(l1_k, largest_base_k(target, dtype, base_m, base_n)) + steps.step
     base_k = knob("base_k", unit, l1_k, align_up(ceil_div(l1_k, mmads), unit), "depth of one Mmad")
 
-    swizzle = _swizzle(k, tensors, base_m)
+    swizzle = _swizzle(k, extents, base_m)
     waves.launch(k, tiles * splits)
     return Tiling(base_m, base_n, splits, split_depth, l1_k, base_k, buffers, swizzle)
