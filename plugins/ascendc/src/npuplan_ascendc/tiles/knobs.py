@@ -8,6 +8,7 @@ from npuplan.expr import (
     Expr,
     Num,
     align_down,
+    align_up,
     ceil_div,
     eq,
     floor,
@@ -33,6 +34,12 @@ def ladder(step: Num, steps: Num, low: Num, high: Num) -> Num:
     geometric = low * power(high / low, step / maximum(steps - 1, 1))
     nearest = floor(geometric + 0.5)
     return minimum(maximum(nearest, low + step), high)
+
+
+def even_tile(whole: Num, most: Num, cores: Num, waves: Num, unit: int = 1) -> Num:
+    """The tile, of at most `most`, that cuts `whole` evenly into at least `waves` for each core."""
+    pieces = cores * maximum(waves, ceil_div(whole, cores * most))
+    return minimum(align_up(ceil_div(whole, pieces), unit), most)
 
 
 def largest(name: str) -> Expr:

@@ -40,14 +40,8 @@ def _source_row(k: Builder, gather: Gather, row: Num) -> Num:
     return k.let("source_row", row // gather.count * gather.extent + index)
 
 
-def _even_tile(whole: Num, most: Num, cores: Num, waves: Num, unit: int = 1) -> Num:
-    """The tile, of at most `most`, that cuts `whole` evenly into at least `waves` for each core."""
-    pieces = cores * maximum(waves, ceil_div(whole, cores * most))
-    return minimum(align_up(ceil_div(whole, pieces), unit), most)
-
-
 def _tile_knob(k: Builder, whole: Num, cores: Num, waves: tuple[int, ...], unit: int, meaning: str) -> Num:
-    lengths = [_even_tile(whole, knobs.largest("tile"), cores, each, unit) for each in waves]
+    lengths = [knobs.even_tile(whole, knobs.largest("tile"), cores, each, unit) for each in waves]
     return k.knob("tile", unit, align_up(whole, unit), lengths, multiple=unit, stock=lengths[0], help=meaning)
 
 
@@ -66,7 +60,7 @@ def _row_tile_knobs(k: Builder, gather: Gather, buffers: Num) -> tuple[Num, Num]
     ratios = _FINE_ROW_CUT_RATIOS if fine else _ROW_CUT_RATIOS
     cuts += [ratio * maximum(cuts_to_fit, cores_per_row) for ratio in ratios]
     widths = [align_up(ceil_div(gather.inner, cut), unit) for cut in cuts]
-    stock_width = minimum(padded_row, stock.tile_elements(dtype))
+    stock_width = minimum(padded_row, stock.tile_elements(k.target, dtype))
     width = k.knob(
         "columns", unit, padded_row, widths, multiple=unit, stock=stock_width, help="elements of a row per tile"
     )
@@ -77,9 +71,9 @@ def _row_tile_knobs(k: Builder, gather: Gather, buffers: Num) -> tuple[Num, Num]
     steps = _FINE_ROW_STEPS if fine else _ROW_STEPS
 
     def candidate(step: Expr) -> Num:
-        return _even_tile(gather.rows, tallest, cores_per_strip, knobs.ladder(step, steps, 1, rows_per_core))
+        return knobs.even_tile(gather.rows, tallest, cores_per_strip, knobs.ladder(step, steps, 1, rows_per_core))
 
-    stock_height = minimum(maximum(stock.tile_elements(dtype) // width, 1), rows_per_core)
+    stock_height = minimum(stock.tile_rows(k.target, dtype, width), rows_per_core)
     most_rows = minimum(gather.rows, MAX_ROWS)
     return k.knob("rows", 1, most_rows, (steps, candidate), stock=stock_height, help="rows per tile"), width
 
@@ -103,7 +97,7 @@ def rows(shape_class: ShapeClass, target: Target) -> Kernel:
             copy_in(k, tile[row * width], gather.x[source * inner + columns.start], columns.count)
         start = gather.y[tile_rows.start * inner + columns.start]
         stream.store(Strided(start, columns.count, tile_rows.count, inner), tile_pitch=width)
-    return finish(k, applies=aligned, stock=every(aligned, stock.copies_rows(target, dtype, inner)))
+    return finish(k, applies=aligned, stock=every(aligned, stock.copies_rows(target, dtype, gather.rows, inner)))
 
 
 def table_dtype(shape_class: ShapeClass, arch: Arch) -> str | None:

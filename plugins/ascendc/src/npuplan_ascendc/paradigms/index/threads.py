@@ -2,7 +2,7 @@
 
 from npuplan import Target
 from npuplan.builder import Builder
-from npuplan.expr import ceil_div, every, maximum, negate
+from npuplan.expr import ceil_div, eq, every, maximum, negate
 from npuplan.program import Kernel
 from npuplan_ascendc import simt
 from npuplan_ascendc.paradigms.index.shape_class import Gather, ShapeClass
@@ -48,7 +48,8 @@ def _kernel(shape_class: ShapeClass, target: Target, threads: int, offset_bits: 
     if offset_bits == 64:  # the same code as with 32 bits, so it serves only where that is illegal
         return finish(k, applies=negate(narrow), stock=negate(narrow))
     k.require(narrow, "tensors of under 2^31 elements")
-    return finish(k, applies=narrow, stock=every(narrow, threads == stock.THREADS))
+    stock_threads = stock.threads(target, gather.elements, fewest=min(_THREAD_COUNTS))
+    return finish(k, applies=narrow, stock=every(narrow, eq(stock_threads, threads)))
 
 
 def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
