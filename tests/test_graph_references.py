@@ -6,7 +6,6 @@ import pytest
 import npuplan
 from npuplan import dtypes
 from npuplan.graph import interpret
-from npuplan.tensor import as_tensor
 
 OPERATORS = [each for each in npuplan.default_registry().operators() if "ControlFlow" not in each.labels]
 
@@ -14,7 +13,7 @@ OPERATORS = [each for each in npuplan.default_registry().operators() if "Control
 def sample(operator, tensors, attrs):
     rng = np.random.default_rng(0)
     if operator.sample:
-        arrays = operator.sample(rng, tensors, attrs)
+        arrays = [each for each in operator.sample(rng, operator.with_gaps(tensors), attrs) if each is not None]
     else:
         arrays = [rng.uniform(0.5, 3, each.shape).astype(dtypes.numpy_dtype(each.dtype)) for each in tensors]
     return [array if array.dtype.kind in "iub" else array.astype(np.float64) for array in arrays]
@@ -23,11 +22,11 @@ def sample(operator, tensors, attrs):
 @pytest.mark.parametrize("operator", OPERATORS, ids=lambda operator: operator.name)
 def test_the_graph_gives_the_golden(operator):
     for example in operator.spec["examples"]:
-        tensors = [as_tensor(each) for each in example["inputs"]]
+        operator, tensors = operator.called_with(example["inputs"])
         attrs = operator.attributes(example.get("attrs", {}))
         arrays = sample(operator, tensors, attrs)
         graph = operator.graph(tensors, attrs)
-        golden = operator.golden(*arrays, **attrs)
+        golden = operator.golden(*operator.with_gaps(array.copy() for array in arrays), **attrs)
         wanted = golden if isinstance(golden, tuple) else (golden,)
         for output, found, right in zip(graph.outputs, interpret(graph, arrays), wanted, strict=True):
             assert found.shape == graph.shapes[output] == right.shape

@@ -43,10 +43,10 @@ def check(operator, inputs, **options):
 @given(data=st.data())
 def test_any_extents(operator, data):
     example = data.draw(st.sampled_from(operator.spec["examples"]))
-    tensors = [npuplan.tensor.as_tensor(each) for each in example["inputs"]]
+    operator, tensors = operator.called_with(example["inputs"])
     new = {n: data.draw(EXTENTS | st.just(n)) for n in sorted({n for tensor in tensors for n in tensor.shape})}
     inputs = [Tensor(tensor.dtype, tuple(new[n] for n in tensor.shape)) for tensor in tensors]
-    check(operator, inputs, attrs=example.get("attrs", {}), soc=data.draw(SOCS))
+    check(operator, operator.with_gaps(inputs), attrs=example.get("attrs", {}), soc=data.draw(SOCS))
 
 
 @OPERATORS

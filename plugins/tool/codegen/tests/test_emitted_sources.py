@@ -70,7 +70,7 @@ def check(tmp_path_factory, record_property):
         arrays = arrays_for(plan)
         for number, array in enumerate(arrays):
             array.tofile(folder / f"input{number}.bin")
-        tensors = [f"{tensor.dtype}:{'x'.join(map(str, tensor.shape))}" for tensor in plan.inputs]
+        tensors = [f"{tensor.dtype}:{'x'.join(map(str, tensor.shape))}" for tensor in plan.job.inputs]
         arguments = [*tensors, "--data", folder, "--save", folder, "--repeats", 0]
 
         result = npuplan.source.run(source, plan.soc, arguments=arguments, auto_sync=False)

@@ -65,6 +65,15 @@ def spoil(monkeypatch):
     return install
 
 
+# With every extent 1, these are refused, or give an index that can only be 0.
+WITHOUT_ONES = {
+    "KvRmsNormRopeCache",
+    "MoeTokenPermute",
+    "Slice",
+    "SwiGlu",
+}
+
+
 def plans_of(name):
     """The operator's first example in each dtype, and with every extent 1."""
     spec = OPERATORS[name].spec
@@ -73,7 +82,7 @@ def plans_of(name):
     for dtype in set(spec["inputs"][0]["dtypes"]) & {*FLOATS, "int8", "int32"}:
         typed = [Tensor(dtype, each.shape) if each.dtype == tensors[0].dtype else each for each in tensors]
         yield npuplan.plan(name, typed, attrs=example.get("attrs", {}), soc=SOC)
-    if name not in ("Slice", "SwiGlu"):
+    if name not in WITHOUT_ONES:
         ones = [Tensor(each.dtype, (1,) * len(each.shape)) for each in tensors]
         yield npuplan.plan(name, ones, attrs=example.get("attrs", {}), soc=SOC)
 

@@ -47,9 +47,10 @@ def examples_of(operator):
 def _emit(plan, unknown_extents, options):
     inputs = [
         Tensor(tensor.dtype, tuple(UNKNOWN if extent in unknown_extents else extent for extent in tensor.shape))
-        for tensor in plan.inputs
+        for tensor in plan.job.inputs
     ]
-    return codegen.emit(plan.job.operator, inputs, target=plan.job.target, attrs=plan.attrs, **options)
+    operator = plan.job.operator
+    return codegen.emit(operator, operator.with_gaps(inputs), target=plan.job.target, attrs=plan.attrs, **options)
 
 
 def emit_static(plan, **options):
@@ -58,7 +59,7 @@ def emit_static(plan, **options):
 
 def variable_extents(plan):
     """An extent of 1 may broadcast and one of 0 leaves no work, so only the larger ones may be -1."""
-    return sorted({extent for tensor in plan.inputs for extent in tensor.shape if extent > 1})
+    return sorted({extent for tensor in plan.job.inputs for extent in tensor.shape if extent > 1})
 
 
 def emit_dynamic(plan, **options):
@@ -79,16 +80,17 @@ def emit_dynamic(plan, **options):
 
 
 def arrays_for(plan):
-    """Random inputs, from the operator's `sample` function or within the ranges of its op.json."""
+    """Random values of the present inputs, from the operator's `sample` function or within the ranges of its op.json."""
     from npuplan_sim.inputs import random
 
     rng = np.random.default_rng(0)
     operator = plan.job.operator
     if operator.sample:
         made = zip(operator.sample(rng, plan.inputs, plan.attrs), plan.inputs, strict=True)
-        return [np.asarray(array).astype(dtypes.numpy_dtype(tensor.dtype)) for array, tensor in made]
-    specs = operator.spec["inputs"]  # the last one serves all of a variadic input
-    return [random(rng, each, specs[min(i, len(specs) - 1)].get("range")) for i, each in enumerate(plan.inputs)]
+        return [np.asarray(array).astype(dtypes.numpy_dtype(tensor.dtype)) for array, tensor in made if tensor]
+    tensors = plan.job.inputs
+    specs = operator.input_specs(len(tensors))
+    return [random(rng, tensor, spec.get("range")) for tensor, spec in zip(tensors, specs, strict=True)]
 
 
 def mismatches(plan, arrays, outputs):
