@@ -25,6 +25,7 @@ PUBLIC_MODULES = (
     "formats",
     "golden",
     "graph",
+    "indexed",
     "instruction",
     "operator",
     "paradigm",

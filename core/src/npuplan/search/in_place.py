@@ -77,9 +77,9 @@ def _merged(kernel: Kernel, updates: tuple[Update, ...]) -> Kernel:
 
 
 def _declared(buffer: Buffer, homes: Mapping[Buffer, Buffer]) -> Buffer:
-    """An updating output stays declared, since the vendor's entry has a parameter for it."""
+    """An updating output stays declared, since the vendor's entry has a parameter for it. It takes its input's name."""
     if buffer in homes and buffer.kind == "output":
-        return replace(buffer, updates=homes[buffer])
+        return replace(buffer, name=homes[buffer].name, updates=homes[buffer])
     return homes.get(buffer, buffer)
 
 

@@ -181,7 +181,20 @@ class Operator:
         if self._is_ad_hoc:  # an exception in the caller's own function is theirs to catch
             return trace(build, inputs, names_out)
         with Blame(registry, "the build function of", self):
-            return trace(build, inputs, names_out, operator=self.name)
+            graph = trace(build, inputs, names_out, operator=self.name)
+        self._check_overwritten(graph)
+        return graph
+
+    def _check_overwritten(self, graph: Graph) -> None:
+        """A step that writes only a part of its result needs the rest to be in place already."""
+        for place, output in enumerate(graph.outputs):
+            step = graph.steps[output]
+            operand = step.custom.updated_operand if step.custom else None
+            if operand is not None and self.updates(graph).get(place) != step.inputs[operand]:
+                raise InputError(
+                    f"{self.name}: {step.kind} works in place; in op.json, give the output "
+                    f'{graph.output_names[place]} the key "updates", with the name of the input that it changes'
+                )
 
     def _check_updated(self, names: Sequence[str], values: Sequence[Value], returned: Any) -> None:
         results = returned if isinstance(returned, tuple | list) else (returned,)

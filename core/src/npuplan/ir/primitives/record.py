@@ -85,6 +85,7 @@ class Primitive(Generic[Attrs]):
     gives_floats: bool = False  # whether integer operands are converted to a float first
     is_comparison: bool = False
     reads_operands: bool = True  # False if it uses only their shapes
+    updated_operand: int | None = None  # the place of an operand whose memory the result takes over
 
     def __repr__(self) -> str:
         return f"Primitive({self.name!r})"

@@ -68,9 +68,11 @@ class _Pass:
         """Each tensor in UB that the call or its body uses, and whether it may be written."""
         for each in (call, *walk(call.body)):
             if isinstance(each, Call):
-                for name, view in each.args.items():
-                    if isinstance(view, View) and view.buffer.memory == "UB":
-                        yield view, self.records[each.name].may_write(name)
+                for name, argument in each.args.items():
+                    views = argument if isinstance(argument, tuple | list) else [argument]  # MrgSort takes several
+                    for view in views:
+                        if isinstance(view, View) and view.buffer.memory == "UB":
+                            yield view, self.records[each.name].may_write(name)
 
     def _queued_handles(self) -> set[str]:
         """The handles that the vector pipe gets only after a wait, of queues whose other handles it never uses.

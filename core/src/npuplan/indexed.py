@@ -1,0 +1,48 @@
+"""For operators that read or write rows by index: graph functions, their primitives, and indices as data."""
+
+from npuplan.ir.index_data import check_range, check_slots, random_slots, random_values
+from npuplan.ir.indexed import (
+    even_and_odd_columns,
+    one_for_each,
+    pick_rows,
+    place_rows,
+    scatter_rows,
+    sorted_places,
+    split_columns,
+    sum_picked,
+    tokens_and_terms,
+    weighted,
+    with_shape,
+)
+from npuplan.ir.primitives.indexed import (
+    ALTERNATE_COLUMNS,
+    PICK_ROWS,
+    PLACE_ROWS,
+    SCATTER_ROWS,
+    SORTED_PLACES,
+    SUM_PICKED,
+)
+
+__all__ = [
+    "ALTERNATE_COLUMNS",
+    "PICK_ROWS",
+    "PLACE_ROWS",
+    "SCATTER_ROWS",
+    "SORTED_PLACES",
+    "SUM_PICKED",
+    "check_range",
+    "check_slots",
+    "even_and_odd_columns",
+    "one_for_each",
+    "pick_rows",
+    "place_rows",
+    "random_slots",
+    "random_values",
+    "scatter_rows",
+    "sorted_places",
+    "split_columns",
+    "sum_picked",
+    "tokens_and_terms",
+    "weighted",
+    "with_shape",
+]

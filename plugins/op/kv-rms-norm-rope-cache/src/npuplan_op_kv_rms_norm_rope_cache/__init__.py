@@ -1,0 +1,59 @@
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npuplan import InputError, Operator, Tensor, hookimpl, indexed
+from npuplan.graph import Value, concat, reduce, rsqrt
+from npuplan.indexed import check_slots
+from npuplan.operator import Row, Slots
+from npuplan.profile_rows import optional_slot
+
+
+def build(
+    kv: Value, gamma: Value, cos: Value, sin: Value, index: Value, k_cache: Value, ckv_cache: Value, epsilon: float
+) -> tuple[Value, Value]:
+    if len(kv.shape) != 4 or kv.shape[1] != 1 or len(gamma.shape) != 1:
+        raise InputError("KvRmsNormRopeCache: kv must be batch x 1 x sequence x depth, and gamma must have one axis")
+    *tokens, _ = kv.shape
+    latent, rotary = indexed.split_columns(kv, gamma.shape[0])
+    for angles in (cos, sin):
+        indexed.with_shape(angles, rotary.shape, "the shape of kv, less gamma's columns")
+    indexed.with_shape(k_cache, (*ckv_cache.shape[:2], 1, rotary.shape[-1]), "blocks x block size x 1 x rotary depth")
+    slots = indexed.one_for_each(index, tuple(tokens), "token")
+    even, odd = indexed.even_and_odd_columns(rotary.astype("float32"))
+    rotated = concat([even, odd], -1) * cos + concat([-odd, even], -1) * sin
+    wide = latent.astype("float32")
+    normed = wide * rsqrt(reduce("mean", wide * wide) + epsilon) * gamma
+    keys = indexed.scatter_rows(k_cache, slots, rotated.astype(kv.dtype))
+    return keys, indexed.scatter_rows(ckv_cache, slots, normed.astype(kv.dtype))
+
+
+def golden(kv: Any, gamma: Any, cos: Any, sin: Any, index: Any, k_cache: Any, ckv_cache: Any, epsilon: float) -> Any:
+    check_slots("index", index, math.prod(k_cache.shape[:2]))
+    latent, rotary = np.split(kv, [gamma.size], -1)
+    even, odd = rotary[..., 0::2], rotary[..., 1::2]
+    rotated = np.concatenate([even, odd], -1) * cos + np.concatenate([-odd, even], -1) * sin
+    normed = latent / np.sqrt((latent**2).mean(-1, keepdims=True) + epsilon) * gamma
+    slots = index.reshape(kv.shape[:-1])
+    for cache, rows in ((k_cache, rotated), (ckv_cache, normed)):
+        np.put_along_axis(cache.reshape(-1, rows.shape[-1]), slots[slots >= 0][:, None], rows[slots >= 0], 0)
+    return k_cache, ckv_cache
+
+
+def sample(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Any]:
+    *data, index, k_cache, ckv_cache = tensors
+    slots = indexed.random_slots(rng, index, math.prod(k_cache.shape[:2]))
+    return [*indexed.random_values(rng, data), slots, *indexed.random_values(rng, [k_cache, ckv_cache])]
+
+
+def read_row(inputs: Slots, outputs: Slots) -> Row:
+    if any(optional_slot(inputs, place) for place in range(7, len(inputs))):
+        raise InputError("KvRmsNormRopeCache with quantised caches is not supported")
+    return inputs[:7], {}
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]

@@ -1,0 +1,82 @@
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npuplan import InputError, Operator, Tensor, hookimpl, indexed
+from npuplan.graph import Value, transpose
+from npuplan.indexed import check_range
+from npuplan.operator import Row, Slots
+from npuplan.profile_rows import optional_slot, slot
+
+TERM_MAJOR_MODES = (0, 1)
+DROPPING_MODES = (1, 3)
+OPTIONAL_INPUTS = 5
+
+
+def _padded(optional: Sequence[Any]) -> list[Any]:
+    """With None for the absent inputs at the end."""
+    return [*optional, *[None] * (OPTIONAL_INPUTS - len(optional))]
+
+
+def build(expanded_x: Value, row_idx: Value, *optional: Value | None, drop_pad_mode: int) -> Value:
+    skip1, skip2, bias, scales, expert_idx = _padded(optional)
+    tokens, top_k = indexed.tokens_and_terms(row_idx, scales)
+    if drop_pad_mode in TERM_MAJOR_MODES:
+        places = transpose(indexed.one_for_each(row_idx, (top_k, tokens), "element of scales"))
+    else:
+        places = indexed.one_for_each(row_idx, (tokens, top_k), "element of scales")
+    rows = indexed.pick_rows(expanded_x, places)
+    terms = rows.astype("float32")
+    if bias is not None:
+        if expert_idx is None:
+            raise InputError("MoeFinalizeRouting: a bias needs expert_idx; give both")
+        indexed.with_shape(bias, (*bias.shape[:1], rows.shape[-1]), "experts x hidden size")
+        terms += indexed.pick_rows(bias, indexed.with_shape(expert_idx, (tokens, top_k), "tokens x top_k"))
+    total = indexed.sum_picked(indexed.weighted(terms, scales), rows)
+    for skip in (skip1, skip2):
+        if skip is not None:
+            total += indexed.with_shape(skip, total.shape, "tokens x hidden size")
+    return total.astype(expanded_x.dtype)
+
+
+def golden(expanded_x: Any, row_idx: Any, *optional: Any, drop_pad_mode: int) -> Any:
+    skip1, skip2, bias, scales, expert_idx = _padded(optional)
+    rows = expanded_x.reshape(math.prod(expanded_x.shape[:-1]), expanded_x.shape[-1])
+    check_range("row_idx", row_idx, -1 if drop_pad_mode in DROPPING_MODES else 0, len(rows) - 1)
+    weights = np.ones((row_idx.size, 1)) if scales is None else scales
+    places = row_idx.reshape(-1).reshape(weights.shape, order="F" if drop_pad_mode in TERM_MAJOR_MODES else "C")
+    kept = places >= 0
+    terms = np.zeros((*places.shape, rows.shape[1]))
+    terms[kept] = rows[places[kept]]
+    if bias is not None:
+        check_range("expert_idx", expert_idx, 0, len(bias) - 1)
+        terms[kept] += bias[expert_idx[kept]]
+    terms[kept] *= weights[kept][:, None]
+    return terms.sum(1) + sum(skip for skip in (skip1, skip2) if skip is not None)
+
+
+def sample(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Any]:
+    expanded_x, row_idx, *optional = tensors
+    _, _, bias, _, expert_idx = _padded(optional)
+    arrays = indexed.random_values(rng, tensors)
+    drops = attrs["drop_pad_mode"] in DROPPING_MODES
+    places = indexed.random_slots(rng, row_idx, math.prod(expanded_x.shape[:-1]), padded=drops)
+    arrays[1] = places if drops else np.maximum(places, 0)
+    if bias and expert_idx:
+        arrays[-1] = rng.integers(0, max(bias.shape[0], 1), expert_idx.shape)
+    return arrays
+
+
+def read_row(inputs: Slots, outputs: Slots) -> Row:
+    """The first version has row_idx sixth, and the second has our order. Only a mode that drops has three axes."""
+    second = slot(inputs, 1)
+    order = range(7) if second and second.dtype == "int32" else (0, 5, 1, 2, 3, 4, 6)
+    expanded_x, *others = (optional_slot(inputs, place) for place in order)
+    return [expanded_x, *others], {"drop_pad_mode": 1 if expanded_x and len(expanded_x.shape) == 3 else 0}
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
