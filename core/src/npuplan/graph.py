@@ -1,6 +1,6 @@
 """What an operator's `build` computes with: traced values and the functions on them."""
 
-from npuplan.ir.activations import gelu
+from npuplan.ir.activations import gelu, swiglu
 from npuplan.ir.graph import (
     MAX_EXPONENT,
     MAX_STEPS,
@@ -32,8 +32,10 @@ from npuplan.ir.graph import (
 from npuplan.ir.interpreter import interpret
 from npuplan.ir.layout import concat, full_like, gather, reshape, slice_of, split, trailing_axes, transpose
 from npuplan.ir.matrices import causal_mask, linear, merge_heads, product, scale, split_heads, stored_as, vector
+from npuplan.ir.picking import pick
 from npuplan.ir.primitives.attrs import UNROUNDED
 from npuplan.ir.primitives.record import Family, Primitive, Shape
+from npuplan.ir.quantisation import dynamic_quant
 from npuplan.ir.scalars import is_run_time
 from npuplan.ir.step import Step, needed
 
@@ -53,6 +55,7 @@ __all__ = [
     "causal_mask",
     "concat",
     "cos",
+    "dynamic_quant",
     "elementwise",
     "erf",
     "exp",
@@ -68,6 +71,7 @@ __all__ = [
     "merge_heads",
     "minimum",
     "needed",
+    "pick",
     "power",
     "product",
     "reduce",
@@ -83,6 +87,7 @@ __all__ = [
     "split_heads",
     "sqrt",
     "stored_as",
+    "swiglu",
     "tanh",
     "trace",
     "trailing_axes",

@@ -23,3 +23,8 @@ def gelu(x: Value, approximate: str = "none") -> Value:
     for coefficient in rest:
         odds = odds * square - coefficient
     return x / (graph.exp(odds * x) + 1.0)
+
+
+def swiglu(gate: Value, other: Value) -> Value:
+    """silu(gate) * other."""
+    return gate / (graph.exp(-gate) + 1.0) * other

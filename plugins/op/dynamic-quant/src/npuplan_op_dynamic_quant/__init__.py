@@ -3,19 +3,12 @@ from typing import Any
 import numpy as np
 
 from npuplan import Operator, Tensor, hookimpl
-from npuplan.graph import Value, absolute, maximum, reduce, reshape, rint
+from npuplan.graph import Value, dynamic_quant
 from npuplan.operator import Row, Slots
-
-INT8_MAX = 127  # what a row's peak becomes
-# The peak taken for a row of zeros, so that it quantises to zeros. Our own choice: 127 over it still fits float32.
-LEAST = 1e-36
 
 
 def build(x: Value, smooth_scales: Value | None = None) -> tuple[Value, Value]:
-    wide = x.astype("float32") if smooth_scales is None else x.astype("float32") * smooth_scales
-    peak = reduce("max", absolute(wide))
-    y = rint(wide * (INT8_MAX / maximum(peak, LEAST))).astype("int8")
-    return y, reshape(peak * (1 / INT8_MAX), peak.shape[:-1])
+    return dynamic_quant(x if smooth_scales is None else x.astype("float32") * smooth_scales)
 
 
 def golden(x: Any, smooth_scales: Any = 1) -> Any:
