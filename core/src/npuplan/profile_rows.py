@@ -84,3 +84,17 @@ def read_product(inputs: Slots, outputs: Slots) -> tuple[list[Tensor], dict[str,
 
 def _unpadded(recorded: Tensor, extents: tuple[int, int], transposed: bool) -> Tensor:
     return Tensor(recorded.dtype, (*recorded.shape[:-2], *matrix_extents(extents, transposed)))
+
+
+def ranked_axis(inputs: Slots, outputs: Slots) -> tuple[Tensor, Tensor, int]:
+    """The first input, the first output, and the one axis that is shorter or missing in it. Ties give the later."""
+    x = slot(inputs, 0)
+    result = slot(outputs, 0)
+    if x is None or result is None:
+        raise InputError("the row has no shape for its first input or its first output")
+    for axis in reversed(range(len(x.shape))):
+        others = x.shape[:axis] + x.shape[axis + 1 :]
+        has_axis = len(result.shape) == len(x.shape)
+        if others == (result.shape[:axis] + result.shape[axis + 1 :] if has_axis else result.shape):
+            return x, result, axis
+    raise InputError(f"no choice along one axis of the shape {x.shape} gives {result.shape}")

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from npuplan import dtypes
-from npuplan.expr import Num, ceil_div, total
+from npuplan import dtypes, hookimpl
+from npuplan.expr import Num, total
 from npuplan.instruction import Array, Instruction, Machine, Operand, Printer
 from npuplan.pricing import Price, Pricing
 from npuplan.program import Call
@@ -19,14 +19,13 @@ from npuplan_ascendc.cost import prices
 from npuplan_ascendc.isa import numerics, overlap, rules, trials
 
 # From the vendor's pages on Sort32 and MrgSort.
-_RUN = 32  # entries that one repeat of Sort32 sorts
+RUN = 32  # entries that one repeat of Sort32 sorts
 _ENTRY_BYTES = 8
-_ENTRY_WORDS = 2
-_MAX_LISTS = 4
+ENTRY_WORDS = 2
+MAX_LISTS = 4
 _MAX_LIST_ENTRIES = 4095
 _MERGED = "merged"  # the item of core state: how many entries of each list the last MrgSort took
-_SORT32_STAGES = 15  # of a bitonic network on 32 inputs
-_MERGE_STAGES = 2  # comparisons that each entry of four lists goes through
+_ENTRIES_PER_CYCLE = 2  # of both calls, on every chip in the vendor's table of theoretical vector performance
 _MERGED_CPP = """\
 // How many entries of one list the last MrgSort took.
 __aicore__ inline int64_t GetMerged(int64_t list)
@@ -56,8 +55,8 @@ def _sort32(core: Machine, call: Call, dst: Operand, src: Operand, indices: Oper
         core.fault("dtype", f"Sort32's indices must be uint32, not {indices.dtype}; reinterpret them", stop=True)
     rules.check_fields(core, [rules.repeats_field(repeats)])
     rules.check_empty(core, "the number of repeats", repeats)
-    scores = core.read(src, (repeats, _RUN))
-    words = np.stack([scores.view(f"u{scores.itemsize}"), core.read(indices, (repeats, _RUN))], axis=-1)
+    scores = core.read(src, (repeats, RUN))
+    words = np.stack([scores.view(f"u{scores.itemsize}"), core.read(indices, (repeats, RUN))], axis=-1)
     core.write(dst.reinterpret("uint32"), np.take_along_axis(words, _descending(scores)[..., None], axis=1))
 
 
@@ -71,7 +70,7 @@ def _merge(lists: list[Array], dtype: str, suspend: bool) -> tuple[Array, Array]
         last_entries = np.isin(order, np.cumsum(lengths) - 1)
         order = order[: last_entries.argmax() + 1 if lengths.all() else 0]
     origins = np.repeat(np.arange(len(lists)), lengths)
-    return np.concatenate(lists)[order], np.bincount(origins[order], minlength=_MAX_LISTS)
+    return np.concatenate(lists)[order], np.bincount(origins[order], minlength=MAX_LISTS)
 
 
 def _merge_sort(
@@ -84,26 +83,26 @@ def _merge_sort(
     suspend: bool,
 ) -> None:
     """With `suspend`, it stops when a list runs out. Each repeat moves on by the lists' total length."""
-    if not 2 <= len(srcs) == len(lengths) <= _MAX_LISTS:
-        core.fault("operand", f"MrgSort takes 2 to {_MAX_LISTS} lists, and a length for each", stop=True)
+    if not 2 <= len(srcs) == len(lengths) <= MAX_LISTS:
+        core.fault("operand", f"MrgSort takes 2 to {MAX_LISTS} lists, and a length for each", stop=True)
     _check(core, call, dst, *srcs)
     rules.check_fields(core, [rules.repeats_field(repeats)])
     rules.check_empty(core, "the number of repeats", repeats)
     for length in lengths:
         rules.within(core, "a list's length", length, 0, _MAX_LIST_ENTRIES)
     follow_on = all(src.address == srcs[0].address + i * lengths[0] * _ENTRY_BYTES for i, src in enumerate(srcs))
-    can_repeat = len(srcs) == _MAX_LISTS and len(set(lengths)) == 1 and follow_on and not suspend
+    can_repeat = len(srcs) == MAX_LISTS and len(set(lengths)) == 1 and follow_on and not suspend
     if repeats > 1 and not can_repeat:
         needs = "four lists of one length that lie end to end, and no suspension"
         core.fault("operand", f"MrgSort can repeat only with {needs}; make one call for each merge", stop=True)
-    step = sum(lengths) * _ENTRY_WORDS
+    step = sum(lengths) * ENTRY_WORDS
     written = dst.reinterpret("uint32")
     lists = []
     for src, length in zip(srcs, lengths, strict=True):
         words = src.reinterpret("uint32")
-        lists.append(core.read(words, (repeats, length, _ENTRY_WORDS), (step, _ENTRY_WORDS, 1), _ENTRY_BYTES))
+        lists.append(core.read(words, (repeats, length, ENTRY_WORDS), (step, ENTRY_WORDS, 1), _ENTRY_BYTES))
         if not suspend and overlap.possible(dst, src):
-            read = np.add.outer(np.arange(repeats) * step, np.arange(length * _ENTRY_WORDS))
+            read = np.add.outer(np.arange(repeats) * step, np.arange(length * ENTRY_WORDS))
             overlap.check_apart(core, "MrgSort", written, np.arange(repeats * step), words, read)
     merges = [_merge([entries[repeat] for entries in lists], dst.dtype, suspend) for repeat in range(repeats)]
     if not merges:
@@ -118,17 +117,17 @@ def _merge_sort(
 def _merged(core: Machine, call: Call, index: int) -> int:
     if _MERGED not in core.state:
         core.fault("uninitialised", "reads the result of a MrgSort, and none has run", stop=True)
-    rules.within(core, "the list", index, 0, _MAX_LISTS - 1)
-    taken: int = core.state[_MERGED][index % _MAX_LISTS]
+    rules.within(core, "the list", index, 0, MAX_LISTS - 1)
+    taken: int = core.state[_MERGED][index % MAX_LISTS]
     return taken
 
 
 def _price(call: Call, pricing: Pricing) -> Price:
-    """The cost model has no figure for sorting. We estimate a Max over the entries for each stage of comparisons."""
+    """The vendor gives the rate. For the fixed cost, which it does not give, we take a Max of one repeat."""
     args = call.args
-    entries: Num = _RUN * _SORT32_STAGES if call.name == "Sort32" else total(args["lengths"]) * _MERGE_STAGES
-    repeats = ceil_div(args["repeats"] * entries * _ENTRY_BYTES, rules.REPEAT)
-    return prices.vector(replace(call, name="Max", args={"dst": args["dst"], "repeats": repeats}), pricing)
+    entries: Num = RUN if call.name == "Sort32" else total(args["lengths"])
+    fixed = prices.vector(replace(call, name="Max", args={"dst": args["dst"], "repeats": 1}), pricing)
+    return Price(fixed.busy + pricing.mean(args["repeats"] * entries) / _ENTRIES_PER_CYCLE, issue=fixed.issue)
 
 
 def _sort32_cpp(call: Call, cpp: Printer) -> str:
@@ -139,13 +138,13 @@ def _merge_sort_cpp(call: Call, cpp: Printer) -> str:
     args = call.args
     srcs = [cpp(src) for src in args["srcs"]]
     valid_bits = 2 ** len(srcs) - 1
-    srcs += srcs[:1] * (_MAX_LISTS - len(srcs))
+    srcs += srcs[:1] * (MAX_LISTS - len(srcs))
     lengths = ", ".join(rules.cast(cpp, "uint16", length) for length in args["lengths"])
     suspend = "true" if args["suspend"] else "false"
     lists = f"AscendC::MrgSortSrcList<{dtypes.CPP[args['dst'].dtype]}>({', '.join(srcs)})"
     info = f"AscendC::MrgSort4Info(listLengths, {suspend}, {valid_bits}, {cpp(args['repeats'])})"
     line = rules.statement("MrgSort", cpp(args["dst"]), lists, info)
-    return f"{{\n    uint16_t listLengths[{_MAX_LISTS}] = {{{lengths}}};\n    {line}\n}}"
+    return f"{{\n    uint16_t listLengths[{MAX_LISTS}] = {{{lengths}}};\n    {line}\n}}"
 
 
 def _merged_cpp(call: Call, cpp: Printer) -> str:
@@ -183,3 +182,8 @@ def records() -> Iterator[Instruction]:
         cpp=_merged_cpp,
         returns=True,
     )
+
+
+@hookimpl
+def npuplan_register_instructions() -> list[Instruction]:
+    return list(records())

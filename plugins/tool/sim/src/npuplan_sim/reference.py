@@ -14,7 +14,7 @@ from npuplan import InputError, Operator, Plan, PluginError, dtypes
 from npuplan.golden import Transcript, erf, gelu
 from npuplan.instruction import Array
 from npuplan_sim import limits
-from npuplan_sim.goldens import Owner, expected_of, widened
+from npuplan_sim.goldens import Owner, expected_of, takes, widened
 from npuplan_sim.precision import CHUNK, Comparison, Rules, compare_chunks, compare_whole
 from npuplan_sim.results import Result
 from npuplan_sim.standards import EXACT, QUANTISED, TOLERANCES
@@ -120,6 +120,8 @@ class Reference:
             return ""
         if self.plan.job.operator.spec.get("exact"):
             return EXACT
+        if "top_indices" in self._kinds:
+            return ""  # its integers are indices, and one that is off by one is wrong
         return QUANTISED if any(dtypes.is_float(each.dtype) for each in self.plan.job.inputs) else ""
 
     @cached_property
@@ -245,4 +247,7 @@ def judged(result: Result, reference: Reference, overflow_mode: str) -> Result:
     """The result with its outputs compared, unless a fault stopped the kernel."""
     if not result.completed:
         return result
+    if takes(reference.golden, "kernel_outputs"):  # it follows the kernel where rounding decides a choice
+        outputs = tuple(each.copy() for each in result.outputs)
+        reference = replace(reference, attrs={**reference.attrs, "kernel_outputs": outputs})
     return replace(result, comparisons=tuple(reference.comparisons(result, overflow_mode == "saturation")))

@@ -1,0 +1,72 @@
+"""The tilings of the vendor's ArgMax, Sort, TopK and gating kernels.
+
+The gating rules follow ops-transformer's moe_gating_top_k and moe_gating_top_k_softmax. The vendor publishes no source
+of the others for chips that compute from UB to UB, so their rules are our assumption.
+"""
+
+from npuplan import Target
+from npuplan.expr import Num, align_up, ceil_div, either, eq, every, minimum, negate, where
+
+MAXIMUM_TILE = 8192  # values of a line in UB at a time
+SORT_TILE = 2048
+_MERGE_WINDOW = 512  # entries of each run
+_STRIDED_SORT_TILE = 512  # a value of such a line takes a whole block
+_STRIDED_MERGE_WINDOW = 32
+_RESIDENT_VALUES = 3072  # of a line that is sorted without the workspace
+_STRIDED_RESIDENT_VALUES = 64
+_BLOCK_WORDS = 8  # 32-bit values in a block
+_PRUNED_EXPERTS = 256  # MAX_COL in moe_gating_top_k_softmax_tiling_perf.cpp
+
+
+def maximum_cores(target: Target, lines: Num) -> Num:
+    """The older kernel stores whole blocks of int32 indices, so a core takes its lines in eights."""
+    if target.arch.facts.register_vector:
+        return lines
+    per_core = align_up(ceil_div(lines, target.soc.available_vector_cores), _BLOCK_WORDS)
+    return ceil_div(lines, per_core)
+
+
+def maximum_buffers(target: Target) -> int:
+    return 2 if target.arch.facts.register_vector else 1
+
+
+def shares_maximum(target: Target, lines: Num, length: Num) -> Num:
+    """Whether several cores search one line, as the group reduction of ops-math's arg_max_with_value does."""
+    if not target.arch.facts.register_vector:
+        return 0
+    return every(length > MAXIMUM_TILE, 2 * lines <= target.soc.available_vector_cores)
+
+
+def streams_maximum(target: Target, lines: Num, length: Num) -> Num:
+    return every(length > MAXIMUM_TILE, negate(shares_maximum(target, lines, length)))
+
+
+def maximum_columns(target: Target, outer: Num, inner: Num, least: int, most: int) -> Num:
+    """The lines side by side in a tile: as many as leave every core a tile."""
+    tiles_across = ceil_div(target.soc.available_vector_cores, outer)
+    return minimum(align_up(ceil_div(inner, tiles_across), least), most)
+
+
+def sorts_in_ub(length: Num, strided: bool) -> Num:
+    return length <= (_STRIDED_RESIDENT_VALUES if strided else _RESIDENT_VALUES)
+
+
+def sort_tile(strided: bool) -> int:
+    return _STRIDED_SORT_TILE if strided else SORT_TILE
+
+
+def merge_window(strided: bool) -> int:
+    return _STRIDED_MERGE_WINDOW if strided else _MERGE_WINDOW
+
+
+def gating_rows(batched: bool) -> int | None:
+    """MoeGatingTopK takes one token at a time, and MoeGatingTopKSoftmax as many as fit."""
+    return None if batched else 1
+
+
+def gating_prunes(batched: bool, experts: Num, kept: Num) -> Num:
+    """Only the "perf" kernel of MoeGatingTopKSoftmax merges less than whole runs."""
+    if not batched:
+        return 0
+    is_small = every(experts <= _PRUNED_EXPERTS, eq(experts % _BLOCK_WORDS, 0), kept <= _BLOCK_WORDS)
+    return where(either(is_small, experts < _BLOCK_WORDS), 1, 0)

@@ -1,0 +1,49 @@
+from typing import Any
+
+import numpy as np
+
+from npuplan import Operator, hookimpl, ranking
+from npuplan.graph import Value, reduce, sigmoid
+from npuplan.operator import Row, Slots
+from npuplan.profile_rows import optional_slot, ranked_axis
+
+
+def build(x: Value, bias: Value | None = None, *, k: int, **attrs: Any) -> tuple[Value, ...]:
+    logits = x.astype("float32")
+    scores = sigmoid(logits) if attrs["norm_type"] else ranking.softmax(logits)
+    keys = scores if bias is None else ranking.add_bias(scores, bias)
+    keys = ranking.best_groups(keys, attrs["group_count"], attrs["k_group"], attrs["group_select_mode"] + 1, k)
+    experts = ranking.top_indices(keys, k)
+    weights = ranking.take_along(scores, experts)
+    if attrs["norm_type"] or attrs["renorm"]:
+        weights = weights / (reduce("sum", weights) + attrs["eps"])
+    y = (weights * attrs["routed_scaling_factor"]).astype(x.dtype)
+    return (y, experts, scores) if attrs["out_flag"] else (y, experts)
+
+
+def golden(x: Any, bias: Any = None, *, k: int, kernel_outputs: Any = None, **attrs: Any) -> Any:
+    scores, slack = ranking.gate_scores(x, is_sigmoid=attrs["norm_type"])
+    keys = scores if bias is None else scores + bias
+    slack = slack + ranking.NEAR * np.abs(np.nan_to_num(keys, posinf=0, neginf=0))
+    chosen = kernel_outputs[1] if kernel_outputs else None
+    keys = ranking.keep_groups(
+        keys, attrs["group_count"], attrs["k_group"], attrs["group_select_mode"] + 1, slack, chosen
+    )
+    experts = ranking.choose(keys, k, slack, chosen)
+    weights = np.take_along_axis(scores, experts, -1)
+    if attrs["norm_type"] or attrs["renorm"]:
+        weights = weights / (weights.sum(-1, keepdims=True) + attrs["eps"])
+    y = weights * attrs["routed_scaling_factor"]
+    return (y, experts, scores) if attrs["out_flag"] else (y, experts)
+
+
+def read_row(inputs: Slots, outputs: Slots) -> Row:
+    """A profile shows neither the groups nor the activation."""
+    x, y, _axis = ranked_axis(inputs, outputs)
+    bias = optional_slot(inputs, 1)
+    return [x, bias] if bias else [x], {"k": y.shape[-1]}
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, read_row=read_row)]
