@@ -77,13 +77,13 @@ def operator_groups():
             yield pytest.param(group, id=f"{group[0].spec['paradigms'][0].lower()}{start // OPERATORS_PER_PROGRAM}")
 
 
-def host_answer(job, key, knobs):
-    """What the host would pass for these knobs of a schedule."""
+def host_answer(job, key, knobs, hosts_data):
+    """What the host would pass for these knobs of a schedule. The attributes stay as they are in `hosts_data`."""
     kernel = job.kernels[key]
     values = {**job.problem.sizes, **knobs}
     local_memory = REGISTRY.tool("simt").local_memory(kernel, job.target) or 0
     return {
-        "data": {camel(name): value for name, value in values.items()},
+        "data": hosts_data | {camel(name): value for name, value in values.items()},
         "key": key,
         "block_dim": int(substitute(kernel.block_dim, values)),
         "workspace": int(substitute(SYSTEM_WORKSPACE + kernel.workspace, values)),
@@ -92,7 +92,7 @@ def host_answer(job, key, knobs):
     }
 
 
-def tilings_of(plan, package, run_slowest):
+def tilings_of(plan, package, hosts_data, run_slowest):
     """Each schedule's best tiling. Its slowest one makes the most trips of its loops, so it runs once for a dtype."""
     job = plan.job
     for key, name in package.schedules.items():
@@ -103,7 +103,7 @@ def tilings_of(plan, package, run_slowest):
             chosen.append(ranked[-1])
             run_slowest.add(schedule)
         for _, knobs in chosen:
-            yield host_answer(job, key, knobs)
+            yield host_answer(job, key, knobs, hosts_data)
 
 
 def hosts_launch(plan, built, arrays):
@@ -133,9 +133,10 @@ def check(build, plans_and_packages, every_schedule=True):
         arrays = arrays_for(plan)
         wrong = mismatches(plan, arrays, built.golden(arrays))
         found += [f"the emitted golden of {built.package.op}: {each}" for each in wrong]
-        runs.append(Run(plan, arrays, hosts_launch(plan, built, arrays)))
+        first = hosts_launch(plan, built, arrays)
+        runs.append(Run(plan, arrays, first))
         if every_schedule and built.package.plan is None:
-            tilings = tilings_of(plan, built.package, run_slowest)
+            tilings = tilings_of(plan, built.package, first.answer.data, run_slowest)
             runs += [Run(plan, arrays, built.prepare(soc, arrays, plan.attrs, each)) for each in tilings]
     answers = members[0].program.launch(soc, [run.launch for run in runs])
     for run, answer in zip(runs, answers, strict=True):
