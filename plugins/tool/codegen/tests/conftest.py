@@ -281,6 +281,4 @@ def build(tmp_path_factory):
     stand_ins = tmp_path_factory.mktemp("include")
     write_tree(stand_ins, {**dict.fromkeys(HOST_STAND_INS, ""), "all.h": "#include <tiler.h>\n"})
     compile_with("-x", "c++-header", stand_ins / "all.h")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield lambda packages: Program(packages, tmp_path_factory.mktemp("built"), stand_ins).members
+    return lambda packages: Program(packages, tmp_path_factory.mktemp("built"), stand_ins).members
