@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -108,7 +109,8 @@ def import_faults() -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         config = Path(scratch, "contracts.ini")
         config.write_text("\n\n".join([header, *contracts(plugins)]))
-        broken = subprocess.run(["lint-imports", "--no-cache", "--no-logo", config], check=False).returncode
+        linter = Path(sysconfig.get_path("scripts"), "lint-imports")  # its environment need not be on the PATH
+        broken = subprocess.run([linter, "--no-cache", "--no-logo", config], check=False).returncode
     return ["an import contract is broken; see above"] if broken else []
 
 
