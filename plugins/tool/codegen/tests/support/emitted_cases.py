@@ -80,7 +80,7 @@ def emit_dynamic(plan, **options):
 
 
 def arrays_for(plan):
-    """Random values of the present inputs, from the operator's `sample` function or within the ranges of its op.json."""
+    """Random values of the present inputs, from the operator's `sample` or within the ranges of its op.json."""
     from npuplan_sim.inputs import random
 
     rng = np.random.default_rng(0)
