@@ -40,6 +40,7 @@ PUBLIC_MODULES = (
     "testing",
     "timing",
     "tools",
+    "vector",
 )
 # The highest layer first. A layer imports only those after it; modules between bars do not import each other.
 CORE_LAYERS = (

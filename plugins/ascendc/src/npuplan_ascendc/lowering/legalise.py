@@ -79,6 +79,8 @@ class Legaliser:
             return var(step.attrs.name, real=True)
         if kind == "div" and self._has_reciprocal(step.inputs[1]):
             return self._binary("Mul", args[0], var(self.steps[step.inputs[1]].attrs.reciprocal, real=True), dtype)
+        if kind == "broadcast_to":  # a schedule spreads the operands
+            return args[0]
         if kind == "cast":
             return self._cast(step, args[0])
         if kind in COMPARISONS:

@@ -41,7 +41,7 @@ def operands(shape_class: ShapeClass, arch: Arch, repeats: Callable[[Pattern], b
             return False
         # A cast alone costs less than a buffer for its result.
         kinds = {steps[i].kind for i in needed(steps, [step], sources) if i not in sources}
-        work = kinds - {"cast", *primitives.CONSTANTS}
+        work = kinds - {"cast", "broadcast_to", *primitives.CONSTANTS}
         return bool(work) and can_fill(arch, steps[step].dtype)
 
     def frontier(roots: Iterable[int], stops: Callable[[int], bool]) -> list[int]:

@@ -14,6 +14,7 @@ from npuplan_ascendc.tiles import Dataflow, input_sizes
 
 Pattern = tuple[bool, ...]  # by merged axis: whether a value varies along it, or is broadcast
 
+_COMPUTED = POINTWISE | {"broadcast_to"}
 _CACHED_GRAPHS = 1024  # our choice: more than a model has, and a bound on memory
 
 
@@ -61,12 +62,12 @@ def extent_names(rank: int) -> list[str]:
 @functools.lru_cache(maxsize=_CACHED_GRAPHS)
 def _loaded_steps(steps: tuple[Step, ...], outputs: tuple[int, ...]) -> tuple[int, ...] | None:
     """The steps that are read from GM, or None if some step is not pointwise."""
-    leaves = {i for i, step in enumerate(steps) if step.kind in ("input", "split")}
+    leaves = {i for i, step in enumerate(steps) if step.kind in ("input", "split", "reshape")}
     used = needed(steps, outputs, leaves)
     loaded = tuple(i for i in used if i in leaves)
-    splits_only_inputs = all(steps[operand].kind == "input" for i in loaded for operand in steps[i].inputs)
-    pointwise = all(i in leaves or steps[i].kind in POINTWISE for i in used)
-    return loaded if splits_only_inputs and pointwise else None
+    views_only_inputs = all(steps[operand].kind == "input" for i in loaded for operand in steps[i].inputs)
+    pointwise = all(i in leaves or steps[i].kind in _COMPUTED for i in used)
+    return loaded if views_only_inputs and pointwise else None
 
 
 def _merged_axes(graph: Graph, loaded: Sequence[int], shape: Sequence[Num]) -> tuple[list[Num], list[Source]]:
@@ -84,10 +85,9 @@ def _merged_axes(graph: Graph, loaded: Sequence[int], shape: Sequence[Num]) -> t
         else:
             extents.append(extent)
             by_axis.append(varying)
-    if not extents:
-        return [1], [Source(i, i, (True,)) for i in loaded]
-    patterns = zip(*by_axis, strict=True)
-    return extents, [Source(i, i, varies) for i, varies in zip(loaded, patterns, strict=True)]
+    patterns = zip(*by_axis, strict=True) if extents else [(True,)] * len(loaded)
+    tensors = [graph.steps[i].inputs[0] if graph.steps[i].kind == "reshape" else i for i in loaded]
+    return extents or [1], list(map(Source, loaded, tensors, patterns))
 
 
 def _split_axes(graph: Graph, loaded: Sequence[int], shape: Sequence[Num]) -> tuple[list[Num], list[Source]] | None:

@@ -1,0 +1,19 @@
+from typing import Any
+
+import numpy as np
+
+from npuplan import Operator, graph, hookimpl
+from npuplan.graph import Value
+
+
+def build(x1: Value, x2: Value) -> Value:
+    return graph.elementwise("eq", x1, x2)
+
+
+def golden(x1: Any, x2: Any) -> Any:
+    return np.equal(x1, x2)
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden)]
