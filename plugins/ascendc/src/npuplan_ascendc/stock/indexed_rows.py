@@ -6,7 +6,7 @@ Every one of them gives each core a run of whole tokens.
 from typing import NamedTuple
 
 from npuplan import Target
-from npuplan.expr import Num, ceil_div
+from npuplan.expr import Num, ceil_div, minimum
 
 _UNPERMUTE_BUFFERS = 4  # the most; moe_token_unpermute_tiling.cpp
 _KV_NORM_ROWS = 16  # tokens per tile; the tiling class KvRmsNormRopeCacheTilingDs
@@ -26,9 +26,12 @@ class WriteTiling(NamedTuple):
     buffers: int
 
 
-def cores(target: Target, tokens: Num) -> Num:
-    """The fewest that leave no core more tokens than an even split over all of them would."""
-    return ceil_div(tokens, ceil_div(tokens, target.soc.available_vector_cores))
+def cores(operator: str, target: Target, tokens: Num) -> Num:
+    """All that can have a token, or else the fewest that leave the busiest core no more tokens."""
+    available = target.soc.available_vector_cores
+    if operator in ("MoeTokenPermute", "MoeTokenUnpermute"):
+        return minimum(tokens, available)
+    return ceil_div(tokens, ceil_div(tokens, available))
 
 
 def row_sum(operator: str, target: Target, terms: Num) -> SumTiling:

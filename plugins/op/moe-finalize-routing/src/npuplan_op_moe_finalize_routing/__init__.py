@@ -16,18 +16,15 @@ OPTIONAL_INPUTS = 5
 
 
 def _padded(optional: Sequence[Any]) -> list[Any]:
-    """With None for the absent inputs at the end."""
-    return [*optional, *[None] * (OPTIONAL_INPUTS - len(optional))]
+    return [*optional, *[None] * (OPTIONAL_INPUTS - len(optional))]  # absent inputs at the end are not passed
 
 
 def build(expanded_x: Value, row_idx: Value, *optional: Value | None, drop_pad_mode: int) -> Value:
     skip1, skip2, bias, scales, expert_idx = _padded(optional)
     tokens, top_k = indexed.tokens_and_terms(row_idx, scales)
-    if drop_pad_mode in TERM_MAJOR_MODES:
-        places = transpose(indexed.one_for_each(row_idx, (top_k, tokens), "element of scales"))
-    else:
-        places = indexed.one_for_each(row_idx, (tokens, top_k), "element of scales")
-    rows = indexed.pick_rows(expanded_x, places)
+    term_major = drop_pad_mode in TERM_MAJOR_MODES
+    places = indexed.one_for_each(row_idx, (top_k, tokens) if term_major else (tokens, top_k), "element of scales")
+    rows = indexed.pick_rows(expanded_x, transpose(places) if term_major else places)
     terms = rows.astype("float32")
     if bias is not None:
         if expert_idx is None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, Tensor, hookimpl, indexed
+from npuplan import InputError, Operator, Tensor, hookimpl, indexed
 from npuplan.expr import maximum, minimum
 from npuplan.graph import Value, reshape
 from npuplan.indexed import check_range
@@ -35,7 +35,12 @@ def sample(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[s
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:
+    """MoeInitRouting's later versions are the same, if they neither scale, quantise nor pad."""
+    tokens = optional_slot(inputs, 0)
     permuted = optional_slot(outputs, 0)
+    is_changed = tokens and permuted and (permuted.dtype != tokens.dtype or len(permuted.shape) != 2)
+    if is_changed or optional_slot(inputs, 2):
+        raise InputError("routing that scales, quantises or pads the tokens is not supported")
     return inputs[:2], {"num_out_tokens": permuted.shape[0] if permuted else 0}
 
 

@@ -74,7 +74,7 @@ class _Ranking:
             k.Sort32(source, self.scores, self.positions.reinterpret("uint32"), _RUN_ENTRIES // length)
             while length < _RUN_ENTRIES:
                 lists = tuple(source[i * length * _ENTRY_WORDS] for i in range(_MERGED_LISTS))
-                k.MrgSort(merged, lists, (length,) * _MERGED_LISTS, _RUN_ENTRIES // (length * _MERGED_LISTS))
+                k.MrgSort(merged, lists, tuple(length for _ in lists), _RUN_ENTRIES // (length * _MERGED_LISTS))
                 source, merged = merged, source
                 length *= _MERGED_LISTS
 

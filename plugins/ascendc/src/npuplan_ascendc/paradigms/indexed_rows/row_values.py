@@ -22,6 +22,7 @@ from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, REPEAT_BLOCKS, RowCalls
 
 MOST_ROWS = 128  # of a tile. Our choice: whole repeats of any dtype, and within a call's 255 repeats
 _SUM_DTYPE = "float32"
+_WIDEST_SUM = 255 * BLOCK_LANES  # elements: a repeat steps from row to row, by at most 255 blocks
 _SUMS = ("reduce_sum", "reduce_mean")
 _MOVES = ("slice", "concat", ALTERNATE_COLUMNS.name)
 _EVEN_PATTERN = 1  # GatherMask's pattern for the even elements; the next one is for the odd elements
@@ -43,12 +44,13 @@ def _one_per_row(steps: Sequence[Step], computed: Sequence[int]) -> set[int]:
 
 
 def can_compute(steps: Sequence[Step], computed: Sequence[int]) -> bool:
+    """Whether `RowValues` has calls for each of these steps. A value for each row may only feed pointwise steps."""
     per_row = _one_per_row(steps, computed)
     for i in computed:
         step = steps[i]
         if i in per_row and step.dtype != _SUM_DTYPE:
             return False
-        if step.kind in lowering.POINTWISE:
+        if step.kind in lowering.POINTWISE and step.primitive.reads_operands:
             continue
         if step.kind not in ("input", *_SUMS, *_MOVES) or per_row.intersection(step.inputs):
             return False
@@ -76,7 +78,7 @@ def shared_inputs(graph: Graph, computed: Sequence[int], token_shape: Shape) -> 
     return frozenset(i for i in computed if graph.steps[i].kind == "input" and len(graph.shapes[i]) == 1)
 
 
-def require_whole_blocks(k: Builder, steps: Sequence[Step], computed: Sequence[int]) -> None:
+def require_widths(k: Builder, steps: Sequence[Step], computed: Sequence[int]) -> None:
     unit = lowering.granule([steps[i] for i in computed])
     per_row = _one_per_row(steps, computed)
     meaning = f"rows, and parts of rows, that are a multiple of {unit} elements"
@@ -85,6 +87,11 @@ def require_whole_blocks(k: Builder, steps: Sequence[Step], computed: Sequence[i
             width = k.size(width_name(i))
             k.require(width > 0, "rows that are not empty")
             k.require(eq(width % unit, 0), meaning)
+        if steps[i].kind in _SUMS:
+            (operand,) = steps[i].inputs
+            k.require(
+                k.size(width_name(operand)) <= _WIDEST_SUM, f"at most {_WIDEST_SUM:,} elements in a row that is summed"
+            )
         if steps[i].kind == "slice":
             k.require(steps[i].attrs.starts[-1] % unit == 0, meaning)
 

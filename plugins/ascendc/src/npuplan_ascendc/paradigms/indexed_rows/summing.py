@@ -60,7 +60,8 @@ def _tiling(k: Builder, shape_class: RowSum) -> _Tiling:
     tokens, top_k, width = k.size("tokens"), k.size("top_k"), k.size("width")
     vendor = stock.row_sum(shape_class.operator, k.target, top_k)
     useful_cores = tokens * ceil_div(width, _NARROWEST_CUT)
-    k.block_dim = cores = knobs.cores(k, _CORE_STEPS, useful_cores, stock.cores(k.target, tokens))
+    stock_cores = stock.cores(shape_class.operator, k.target, tokens)
+    k.block_dim = cores = knobs.cores(k, _CORE_STEPS, useful_cores, stock_cores)
     buffers = k.knob(
         "buffers", 1, _MOST_BUFFERS, [2, _MOST_BUFFERS], stock=vendor.buffers, help="copies of the picked rows' buffer"
     )

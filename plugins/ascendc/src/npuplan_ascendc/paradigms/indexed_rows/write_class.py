@@ -47,6 +47,8 @@ def normalise(graph: Graph) -> Problem | None:
     sizes: dict[str, Num] = {"tokens": math.prod(token_shape), "top_k": math.prod(slots_shape[token_axes:])}
     for write in found.writes:
         row_shape = graph.shapes[write.rows][token_axes:]
+        if found.computed and (len(row_shape) != 1 or row_shape == (1,)):
+            return None
         table_shape = graph.shapes[write.step]
         sizes[row_values.width_name(write.rows)] = math.prod(row_shape)
         sizes[capacity_name(write)] = math.prod(table_shape[: len(table_shape) - len(row_shape)])

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from npuplan import Target, dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_up, ceil_div, every, maximum, minimum
+from npuplan.expr import Num, align_up, ceil_div, every, minimum
 from npuplan.program import Kernel, View
 from npuplan_ascendc.paradigms.indexed_rows import ranking, row_values
 from npuplan_ascendc.paradigms.indexed_rows.row_values import RowValues, width_name
@@ -40,10 +40,11 @@ def kernel(shape_class: RowWrites, target: Target) -> Kernel:
     schedule = _Schedule(k, shape_class)
     if not shape_class.empty:
         schedule.emit()
-    tables = [schedule.tensors[write.table] for write in shape_class.writes if write.table is not None]
-    read_back = any(write.table in shape_class.computed for write in shape_class.writes)
-    read_back |= any(write.table == other.rows for write in shape_class.writes for other in shape_class.writes)
-    return replace(finish(k), overwritable=() if read_back else tuple((table.buffer, 1) for table in tables))
+    # A table may be updated in place unless the rows come from it.
+    read = {*shape_class.computed, *(write.rows for write in shape_class.writes)}
+    updated = [write.table for write in shape_class.writes if write.table is not None]
+    tables = [schedule.tensors[table] for table in updated if table not in read]
+    return replace(finish(k), overwritable=tuple((table.buffer, True) for table in tables))
 
 
 class _Schedule:
@@ -66,7 +67,7 @@ class _Schedule:
         k = self.k
         shape_class = self.shape_class
         tokens = self.tokens
-        k.block_dim = cores = knobs.cores(k, _CORE_STEPS, tokens, stock.cores(k.target, tokens))
+        k.block_dim = cores = knobs.cores(k, _CORE_STEPS, tokens, stock.cores(shape_class.operator, k.target, tokens))
         tokens_per_core = ceil_div(tokens, cores)
         vendor = stock.row_write(shape_class.operator, k.target, tokens_per_core)
         buffers = knobs.buffers(k, vendor.buffers)
@@ -89,7 +90,8 @@ class _Schedule:
             for write in self.shape_class.writes:
                 source = self.tensors[write.rows]
                 width = self._width(write.rows)
-                padded_row = align_up(maximum(width, 1), block(source.dtype))
+                k.require(width > 0, "rows that are not empty")
+                padded_row = align_up(width, block(source.dtype))
                 pitch = minimum(padded_row, _LONGEST_COPY // dtypes.size(source.dtype))
                 stream = CopyStream(k, source.name, source.dtype, rows * pitch, buffers)
                 with k.stage(f"write_{source.name}"), along(k, Axis("column", width, pitch), "part") as columns:
@@ -102,7 +104,7 @@ class _Schedule:
         k = self.k
         shape_class = self.shape_class
         steps = shape_class.flow.steps
-        row_values.require_whole_blocks(k, steps, shape_class.computed)
+        row_values.require_widths(k, steps, shape_class.computed)
         inputs = [i for i in shape_class.computed if steps[i].kind == "input"]
         streamed = [i for i in inputs if i not in shape_class.shared]
         slots = [Slot(self.tensors[i].name, steps[i].dtype, rows * self._width(i)) for i in streamed]
