@@ -8,15 +8,11 @@ from npuplan import UnsupportedError
 from npuplan.builder import Builder
 from npuplan.expr import Num, align_up, ceil_div, minimum
 from npuplan.program import View
+from npuplan_ascendc.isa.sorting import ENTRY_WORDS
 from npuplan_ascendc.tiles import Axis, InStream, OutStream, Piece, Strided, dense
+from npuplan_ascendc.tiles.sorting import WORD_BYTES, Sorter
 
-# From the vendor's pages on Sort32 and MrgSort. An entry is a float32 score, and then 4 bytes that travel with it.
-_SORTED_BY_ONE_REPEAT = 32
-_MERGED_LISTS = 4
-_ENTRY_WORDS = 2
-_WORD_BYTES = 4
-_ENTRY_BYTES = _ENTRY_WORDS * _WORD_BYTES
-
+_ENTRY_BYTES = ENTRY_WORDS * WORD_BYTES  # a score, and then its position
 _SEARCH_STEPS = 11
 _RUN_ENTRIES = 2**_SEARCH_STEPS  # what Sort32 and three merges sort
 _RUN_KEYS = _RUN_ENTRIES - 8  # a search never passes the last entry, so a block of them is always padding
@@ -47,11 +43,12 @@ class _Ranking:
         self.k = k
         self.keys = keys
         self.run_count = ceil_div(count, _RUN_KEYS)
-        self.run_words = _RUN_ENTRIES * _ENTRY_WORDS
+        self.run_words = _RUN_ENTRIES * ENTRY_WORDS
         self.runs = k.workspace("sorted_runs", "float32", self.run_count * self.run_words)
         self.key_stream = InStream(k, "keys", keys.dtype, _RUN_ENTRIES)
-        self.scores = k.buf("scores", "float32", _RUN_ENTRIES)
-        self.positions = k.buf("positions", "float32", _RUN_ENTRIES)
+        self.sorter = Sorter(k, "run", _RUN_ENTRIES)
+        self.scores = self.sorter.keys
+        self.positions = self.sorter.positions.reinterpret("float32")  # as floats, the search need not convert them
 
     def _load_scores(self, piece: Piece) -> None:
         """The vector unit sorts in descending order, so a score is the negated key."""
@@ -63,20 +60,13 @@ class _Ranking:
     def sort(self, run: Piece) -> None:
         k = self.k
         sorted_stream = OutStream(k, "sorted", "float32", self.run_words)
-        spare = k.buf("merged", "float32", self.run_words)
         k.Duplicate(self.scores, _PADDING_SCORE, _RUN_ENTRIES)
         self._load_scores(run)
         k.CreateVecIndex(self.positions, run.start, _RUN_ENTRIES)
         destination = Strided(self.runs[run.start // _RUN_KEYS * self.run_words], self.run_words)
+        entries = self.sorter.sort(lines=1, pitch=_RUN_ENTRIES, kept=_RUN_ENTRIES, longest=_RUN_ENTRIES)
         with sorted_stream.writing(destination) as result:
-            length = _SORTED_BY_ONE_REPEAT
-            source, merged = spare, result  # three merges end in the result
-            k.Sort32(source, self.scores, self.positions.reinterpret("uint32"), _RUN_ENTRIES // length)
-            while length < _RUN_ENTRIES:
-                lists = tuple(source[i * length * _ENTRY_WORDS] for i in range(_MERGED_LISTS))
-                k.MrgSort(merged, lists, tuple(length for _ in lists), _RUN_ENTRIES // (length * _MERGED_LISTS))
-                source, merged = merged, source
-                length *= _MERGED_LISTS
+            k.DataCopy(result, entries, self.run_words)
 
     def find_places(self, piece: Piece, places: View) -> None:
         k = self.k
@@ -108,7 +98,7 @@ class _Ranking:
             k.Cast(offsets, is_before, "RINT", count)
             k.Adds(offsets, offsets, -_ENTRY_BYTES, count)
             k.Gather(score_gap, entries, offsets.reinterpret("uint32"), 0, count)
-            k.Gather(is_before, entries, offsets.reinterpret("uint32"), _WORD_BYTES, count)
+            k.Gather(is_before, entries, offsets.reinterpret("uint32"), WORD_BYTES, count)
             k.comment("It comes first if its score is higher, or is equal and its position is lower.")
             k.Sub(score_gap, score_gap, self.scores, count)
             k.Sub(is_before, self.positions, is_before, count)

@@ -19,13 +19,13 @@ from npuplan_ascendc import lowering
 from npuplan_ascendc.isa.cube.row_functions import LANES
 from npuplan_ascendc.tiles import Piece
 from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, REPEAT_BLOCKS, RowCalls
+from npuplan_ascendc.tiles.sorting import EVEN_LANES, ODD_LANES
 
 MOST_ROWS = 128  # of a tile. Our choice: whole repeats of any dtype, and within a call's 255 repeats
 _SUM_DTYPE = "float32"
 _WIDEST_SUM = 255 * BLOCK_LANES  # elements: a repeat steps from row to row, by at most 255 blocks
 _SUMS = ("reduce_sum", "reduce_mean")
 _MOVES = ("slice", "concat", ALTERNATE_COLUMNS.name)
-_EVEN_PATTERN = 1  # GatherMask's pattern for the even elements; the next one is for the odd elements
 
 
 def width_name(step: int) -> str:
@@ -174,7 +174,7 @@ class RowValues:
                 raise UnsupportedError(
                     f"pairs of columns need GatherMask of {step.dtype}, which architecture {arch.npu_arch} lacks"
                 )
-            pattern = _EVEN_PATTERN + step.attrs.first
+            pattern = EVEN_LANES if step.attrs.first == 0 else ODD_LANES
             k.GatherPattern(destination, source, pattern, repeats=1, count=self.rows * self._width(whole))
 
     @contextlib.contextmanager
