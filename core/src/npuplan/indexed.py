@@ -2,7 +2,6 @@
 
 from npuplan.ir.index_data import check_range, check_slots, random_slots, random_values
 from npuplan.ir.indexed import (
-    even_and_odd_columns,
     one_for_each,
     pick_rows,
     place_rows,
@@ -14,17 +13,9 @@ from npuplan.ir.indexed import (
     weighted,
     with_shape,
 )
-from npuplan.ir.primitives.indexed import (
-    ALTERNATE_COLUMNS,
-    PICK_ROWS,
-    PLACE_ROWS,
-    SCATTER_ROWS,
-    SORTED_PLACES,
-    SUM_PICKED,
-)
+from npuplan.ir.primitives.indexed import PICK_ROWS, PLACE_ROWS, SCATTER_ROWS, SORTED_PLACES, SUM_PICKED
 
 __all__ = [
-    "ALTERNATE_COLUMNS",
     "PICK_ROWS",
     "PLACE_ROWS",
     "SCATTER_ROWS",
@@ -32,7 +23,6 @@ __all__ = [
     "SUM_PICKED",
     "check_range",
     "check_slots",
-    "even_and_odd_columns",
     "one_for_each",
     "pick_rows",
     "place_rows",

@@ -111,10 +111,3 @@ def split_columns(x: Value, count: Num) -> tuple[Value, Value]:
     origin = [0] * (len(x.shape) - 1)
     whole = [TO_THE_END] * len(origin)
     return slice_of(x, [*origin, 0], [*whole, count]), slice_of(x, [*origin, count], [*whole, TO_THE_END])
-
-
-def even_and_odd_columns(x: Value) -> tuple[Value, Value]:
-    """`x[..., 0::2]` and `x[..., 1::2]`."""
-    if not x.shape or not x.agree(x.shape[-1] % 2, 0):
-        raise InputError(f"pairs need an even number of columns, but the shape is {shape_text(x.shape)}")
-    return x.apply(records.ALTERNATE_COLUMNS, attrs=[0]), x.apply(records.ALTERNATE_COLUMNS, attrs=[1])

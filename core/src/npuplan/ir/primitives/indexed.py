@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from npuplan.ir.primitives.record import Family, NoAttrs, Primitive, Shape
-
-
-class AlternateAttrs(NamedTuple):
-    first: int  # 0 for the even columns, 1 for the odd ones
 
 
 def _picked(table: Any, indices: Any) -> Any:
@@ -74,11 +70,4 @@ SCATTER_ROWS: Primitive[NoAttrs] = Primitive(
 PLACE_ROWS: Primitive[NoAttrs] = Primitive("place_rows", Family.INDEX, _placed, arity=2, shape=None)
 SORTED_PLACES: Primitive[NoAttrs] = Primitive(
     "sorted_places", Family.OTHER, _sorted_places, dtype=lambda dtypes, attrs: "int32"
-)
-ALTERNATE_COLUMNS = Primitive(
-    "alternate_columns",
-    Family.LAYOUT,
-    lambda x, first: x[..., first::2],
-    AlternateAttrs,
-    shape=lambda operands, attrs: (*operands[0].shape[:-1], operands[0].shape[-1] // 2),
 )

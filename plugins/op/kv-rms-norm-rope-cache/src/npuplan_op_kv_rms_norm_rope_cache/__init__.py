@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from npuplan import InputError, Operator, Tensor, hookimpl, indexed
-from npuplan.graph import Value, concat, reduce, rsqrt
+from npuplan.graph import Value, reduce, rsqrt
 from npuplan.indexed import check_slots
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import optional_slot
+from npuplan.vector import rotary
 
 
 def build(
@@ -17,13 +18,12 @@ def build(
     if len(kv.shape) != 4 or kv.shape[1] != 1 or len(gamma.shape) != 1:
         raise InputError("KvRmsNormRopeCache: kv must be batch x 1 x sequence x depth, and gamma must have one axis")
     *tokens, _ = kv.shape
-    latent, rotary = indexed.split_columns(kv, gamma.shape[0])
+    latent, pairs = indexed.split_columns(kv, gamma.shape[0])
     for angles in (cos, sin):
-        indexed.with_shape(angles, rotary.shape, "the shape of kv, less gamma's columns")
-    indexed.with_shape(k_cache, (*ckv_cache.shape[:2], 1, rotary.shape[-1]), "blocks x block size x 1 x rotary depth")
+        indexed.with_shape(angles, pairs.shape, "the shape of kv, less gamma's columns")
+    indexed.with_shape(k_cache, (*ckv_cache.shape[:2], 1, pairs.shape[-1]), "blocks x block size x 1 x rotary depth")
     slots = indexed.one_for_each(index, tuple(tokens), "token")
-    even, odd = indexed.even_and_odd_columns(rotary.astype("float32"))
-    rotated = concat([even, odd], -1) * cos + concat([-odd, even], -1) * sin
+    rotated = rotary(pairs.astype("float32"), cos, sin, "interleave_half")
     wide = latent.astype("float32")
     normed = wide * rsqrt(reduce("mean", wide * wide) + epsilon) * gamma
     keys = indexed.scatter_rows(k_cache, slots, rotated.astype(kv.dtype))
@@ -32,8 +32,8 @@ def build(
 
 def golden(kv: Any, gamma: Any, cos: Any, sin: Any, index: Any, k_cache: Any, ckv_cache: Any, epsilon: float) -> Any:
     check_slots("index", index, math.prod(k_cache.shape[:2]))
-    latent, rotary = np.split(kv, [gamma.size], -1)
-    even, odd = rotary[..., 0::2], rotary[..., 1::2]
+    latent, pairs = np.split(kv, [gamma.size], -1)
+    even, odd = pairs[..., 0::2], pairs[..., 1::2]
     rotated = np.concatenate([even, odd], -1) * cos + np.concatenate([-odd, even], -1) * sin
     normed = latent / np.sqrt((latent**2).mean(-1, keepdims=True) + epsilon) * gamma
     slots = index.reshape(kv.shape[:-1])

@@ -12,7 +12,6 @@ from npuplan import UnsupportedError
 from npuplan.builder import Builder
 from npuplan.expr import Num, ceil_div, eq
 from npuplan.graph import Graph, Shape, Step, needed
-from npuplan.indexed import ALTERNATE_COLUMNS
 from npuplan.primitives import CONSTANTS
 from npuplan.program import View
 from npuplan_ascendc import lowering
@@ -25,12 +24,25 @@ MOST_ROWS = 128  # of a tile. Our choice: whole repeats of any dtype, and within
 _SUM_DTYPE = "float32"
 _WIDEST_SUM = 255 * BLOCK_LANES  # elements: a repeat steps from row to row, by at most 255 blocks
 _SUMS = ("reduce_sum", "reduce_mean")
-_MOVES = ("slice", "concat", ALTERNATE_COLUMNS.name)
+_ALTERNATE = "alternate"  # a step of our own: the even or the odd columns
+_MOVES = ("slice", "split", "concat", _ALTERNATE)
 
 
 def width_name(step: int) -> str:
     """The size that counts the elements in a row of a step."""
     return f"width{step}"
+
+
+def with_alternate_columns(steps: Sequence[Step]) -> tuple[Step, ...]:
+    """The steps, where each reshape to pairs, split in two and reshape back is one step with the split's attributes."""
+    rewritten = list(steps)
+    for i, step in enumerate(steps):
+        if step.kind != "reshape":
+            continue
+        split = steps[step.inputs[0]]
+        if split.kind == "split" and split.attrs.parts == 2 and steps[split.inputs[0]].kind == "reshape":
+            rewritten[i] = Step(_ALTERNATE, steps[split.inputs[0]].inputs, step.dtype, split.attrs)
+    return tuple(rewritten)
 
 
 def _one_per_row(steps: Sequence[Step], computed: Sequence[int]) -> set[int]:
@@ -57,25 +69,34 @@ def can_compute(steps: Sequence[Step], computed: Sequence[int]) -> bool:
     return True
 
 
-def shared_inputs(graph: Graph, computed: Sequence[int], token_shape: Shape) -> frozenset[int] | None:
+def shared_inputs(
+    graph: Graph, steps: Sequence[Step], computed: Sequence[int], token_shape: Shape
+) -> frozenset[int] | None:
     """The inputs that are one row for all tokens. None unless every step keeps each token's row to itself."""
     last_axis = len(token_shape)
     token_ones = [extent == 1 for extent in token_shape]
     for i in computed:
-        step = graph.steps[i]
+        step = steps[i]
         shape = graph.shapes[i]
         is_along_rows = step.kind in (*_SUMS, *_MOVES)
         if (len(shape) > 1 or is_along_rows) and [extent == 1 for extent in shape[:-1]] != token_ones:
             return None
         if is_along_rows and graph.shapes[step.inputs[0]][:-1] != shape[:-1]:
             return None
-        if step.kind == "concat" and step.attrs.axis != last_axis:
+        if step.kind in ("split", "concat") and step.attrs.axis != last_axis:
+            return None
+        if step.kind == _ALTERNATE and not _splits_neighbours(graph, graph.steps[i].inputs[0]):
             return None
         if step.kind in _SUMS and last_axis not in step.attrs.axes:
             return None
         if step.kind == "input" and not shape:
             return None
     return frozenset(i for i in computed if graph.steps[i].kind == "input" and len(graph.shapes[i]) == 1)
+
+
+def _splits_neighbours(graph: Graph, split: int) -> bool:
+    shape = graph.shapes[split]
+    return bool(graph.steps[split].attrs.axis == len(shape) - 1 and shape[-1] == 1)
 
 
 def require_widths(k: Builder, steps: Sequence[Step], computed: Sequence[int]) -> None:
@@ -166,15 +187,16 @@ class RowValues:
             return
         (whole,) = step.inputs
         source = self._value(whole)
-        if step.kind == "slice":
-            k.DataCopy(destination, source[step.attrs.starts[-1]], width, self.rows, src_pitch=self._width(whole))
+        if step.kind in ("slice", "split"):
+            first = step.attrs.starts[-1] if step.kind == "slice" else step.attrs.part * width
+            k.DataCopy(destination, source[first], width, self.rows, src_pitch=self._width(whole))
         else:
             arch = k.target.arch
             if not arch.supports("GatherMask", step.dtype):
                 raise UnsupportedError(
                     f"pairs of columns need GatherMask of {step.dtype}, which architecture {arch.npu_arch} lacks"
                 )
-            pattern = EVEN_LANES if step.attrs.first == 0 else ODD_LANES
+            pattern = EVEN_LANES if step.attrs.part == 0 else ODD_LANES
             k.GatherPattern(destination, source, pattern, repeats=1, count=self.rows * self._width(whole))
 
     @contextlib.contextmanager

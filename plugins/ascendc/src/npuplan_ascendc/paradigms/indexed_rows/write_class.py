@@ -52,7 +52,7 @@ def normalise(graph: Graph) -> Problem | None:
         table_shape = graph.shapes[write.step]
         sizes[row_values.width_name(write.rows)] = math.prod(row_shape)
         sizes[capacity_name(write)] = math.prod(table_shape[: len(table_shape) - len(row_shape)])
-    shared = row_values.shared_inputs(graph, found.computed, token_shape)
+    shared = row_values.shared_inputs(graph, found.flow.steps, found.computed, token_shape)
     if shared is None:
         return None
     sizes |= {row_values.width_name(i): graph.shapes[i][-1] for i in found.computed if graph.shapes[i]}
@@ -67,7 +67,7 @@ def capacity_name(write: Write) -> str:
 
 @functools.lru_cache(maxsize=_CACHED_GRAPHS)
 def _structure(flow: Dataflow, operator: str) -> RowWrites | None:
-    steps = flow.steps
+    steps = row_values.with_alternate_columns(flow.steps)
     writes = []
     slot_steps = set()
     for output in flow.outputs:
@@ -92,4 +92,4 @@ def _structure(flow: Dataflow, operator: str) -> RowWrites | None:
     computed = () if are_inputs else tuple(needed(steps, [write.rows for write in writes]))
     if not row_values.can_compute(steps, computed):
         return None
-    return RowWrites(flow, operator, tuple(writes), slots, sorted_keys, computed)
+    return RowWrites(flow._replace(steps=steps), operator, tuple(writes), slots, sorted_keys, computed)
