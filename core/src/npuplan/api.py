@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from npuplan.errors import CostError, InputError
+from npuplan.errors import CostError, InputError, UnsupportedError
 from npuplan.ir.kernel import Kernel
 from npuplan.ir.tensor import Tensor
 from npuplan.search.operator import Operator
@@ -35,6 +35,25 @@ def find_operator(op: Any, inputs: Any, target: Target, expr: str | None = None)
     return operator.called_with(inputs)
 
 
+def _plans(
+    operator: Operator, tensors: Sequence[Tensor], attrs: Mapping[str, Any], target: Target, **search: Any
+) -> list[Plan]:
+    """Of one kernel or, if a formula needs them, of several."""
+    try:
+        job = Job.of(operator, tensors, attrs, target)
+        if search["tiling"] and operator.spec.get("fused"):
+            job.plans({})  # whether it is one kernel must not depend on the pins
+        return job.plans(**search)
+    except UnsupportedError:
+        if not operator.spec.get("fused"):
+            raise
+    from npuplan.formula.splitting import split  # on first use, to keep start-up short
+    from npuplan.search.split_plan import split_plans
+
+    graph = operator.graph(tensors, {})
+    return split_plans(operator, graph, split(graph, target), target, **search)
+
+
 def _scheduled(plans: list[Plan], inputs: Any) -> list[Plan]:
     """A hand-written kernel's plans, timed call by call, the fastest first."""
     from npuplan.search.scheduled import with_scheduled_time  # on first use, to keep start-up short
@@ -60,6 +79,7 @@ def top(
 ) -> list[Plan]:
     """Up to `count` distinct good plans, the best first. `where` names the target, as for `resolve_target`.
 
+    If `tiling` has lists, there is one plan for each legal combination, and `Plan.candidates` ranks them all.
     A kernel that has no time is refused, unless `needs_time` is false: it may load values that were not given.
     """
     extra = [name for name, value in where.items() if value is not None]
@@ -74,9 +94,17 @@ def top(
             )
     if count < 1:
         raise InputError(f"the number of plans must be at least 1, not {count}")
-    plans = Job.of(operator, tensors, attrs or {}, target).plans(tiling or {}, cache, stock, count)
-    if isinstance(op, Kernel):
-        plans = _scheduled(plans, inputs)
+
+    def search(pins: Mapping[str, Any], wanted: int) -> list[Plan]:
+        found = _plans(operator, tensors, attrs or {}, target, tiling=pins, cache=cache, stock=stock, count=wanted)
+        return _scheduled(found, inputs) if isinstance(op, Kernel) else found
+
+    if tiling:
+        from npuplan.search.candidates import ranked  # on first use, to keep start-up short
+
+        plans = ranked(search, tiling, count)
+    else:
+        plans = search({}, count)
     for each in plans:
         if needs_time and each.why_untimed:
             raise CostError(each.why_untimed)

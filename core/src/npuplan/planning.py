@@ -7,6 +7,7 @@ from npuplan.search.pruning import floors, least_cycles, may_be_legal
 from npuplan.search.result import Frozen
 from npuplan.search.run_time import RunTime
 from npuplan.search.space import IS_STOCK, conditions, in_range, step_name
+from npuplan.search.split_plan import SplitPlan
 from npuplan.search.timing_text import explain_bound, time_text
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Frozen",
     "Job",
     "RunTime",
+    "SplitPlan",
     "conditions",
     "explain_bound",
     "find_operator",

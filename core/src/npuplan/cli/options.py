@@ -47,7 +47,7 @@ cores = click.option("--cores", type=int, help="Use this many vector cores.")
 ub_size = click.option("--ub-size", type=int, metavar="BYTES", help="Use this much of each core's UB.")
 config = click.option("--config", type=click.Path(dir_okay=False), help="A perf config to lay over the SoC's own.")
 attrs = pairs_option("--attr", "attrs", "Set an attribute of the operator; repeatable.")
-tiling = pairs_option("--tiling", "tiling", "Pin one tiling choice and search the rest; repeatable.")
+tiling = pairs_option("--tiling", "tiling", "Pin one tiling choice, or list values to rank (rows=4,8,16); repeatable.")
 _states = click.Choice(["cold", "warm"], case_sensitive=False)
 cache = click.option("--cache", type=_states, default="cold", help="Warm: inputs may be in L2.  [default: cold]")
 auto_sync = click.option(

@@ -8,7 +8,6 @@ from npuplan import api, files
 from npuplan.cli import options
 from npuplan.cli.sources import OperatorOrSource
 from npuplan.plugins.tools import REPORT
-from npuplan.search.plan_text import plan_text
 from npuplan.target.resolve import Target
 
 
@@ -49,6 +48,6 @@ def command(
             documents = [each | {"kernel": plan.kernel_text()} for each, plan in zip(documents, plans, strict=True)]
         options.print_json(documents if top else documents[0])
     else:
-        click.echo(plan_text(plans[0], plans if top else ()))
+        click.echo(plans[0].text(plans if top else ()))
         if show_kernel:
             click.echo(f"\n{plans[0].kernel_text()}")

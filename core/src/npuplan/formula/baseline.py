@@ -21,7 +21,9 @@ def _alone(plan: Plan, part: unfused.Part) -> float:
     tensors = [Tensor(whole.steps[i].dtype, whole.shapes[i]) for i in part.reads]
     cache = plan.cache if any(i in whole.inputs for i in part.reads) else "warm"
     names = [f"x{i}" for i in range(len(tensors))]
-    own = fused_operator(part.name, names, functools.partial(unfused.replay, whole, part), tensors, may_multiply=True)
+    own = fused_operator(
+        part.name, names, functools.partial(unfused.replay, whole, part), tensors, multiplies_or_moves=True
+    )
     cycles = Job.of(own, tensors, {}, target).plans({}, cache)[0].cycles
     if part.spelling and part.spelling.operator != MATMUL and unfused.reduces_only_rows(whole, part):
         # The operator may not be installed, or may not take these inputs.

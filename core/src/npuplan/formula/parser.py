@@ -3,25 +3,21 @@
 import ast
 import functools
 import inspect
+import keyword
 import math
-import operator
-import sys
+import re
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from npuplan.errors import InputError, unknown
-from npuplan.ir import activations, dtypes, graph, promotion
-from npuplan.ir.graph import Value
-from npuplan.ir.primitives.table import COMPARISONS
-from npuplan.ir.promotion import Number
-from npuplan.ir.transcript import POINTWISE
+from npuplan.formula.functions import FUNCTIONS, MOVES, pointwise, shown, tensor
+from npuplan.ir import dtypes, graph, promotion
+from npuplan.ir.expr import Expr
 
 # Both limits are our own choice. They keep the parser far from Python's recursion limit.
 MAX_LENGTH = 4096  # characters
-MAX_DEPTH = 100  # levels of nesting
+MAX_DEPTH = 100  # levels of nesting in one statement
 _OPERATORS = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -38,200 +34,208 @@ _OPERATORS = {
     ast.NotEq: "ne",
 }
 _CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
-# What gives a whole number of whole numbers. Python's own operators do so exactly, at any size.
-_ON_INTEGERS: Mapping[str, Callable[..., Any]] = {
-    **{kind: getattr(operator, kind) for kind in ("add", "sub", "mul", "neg", "abs", "pow", *COMPARISONS)},
-    "max": max,
-    "min": min,
-    "relu": lambda x: max(x, 0),
-    "rint": round,
-}
+_METHODS = ("reshape", "transpose", "swapaxes", "astype")
+_INDENT = re.compile(r"^ +", re.MULTILINE)
+_OTHER_SPACES = re.compile(r"[^\S\n]+")
+
+Term = Callable[[Mapping[str, Any]], Any]  # from the values of the names to its own
 
 
-def _pointwise(kind: str, *operands: Any) -> Any:
-    """One step, or a number if every operand is one."""
-    if not all(isinstance(each, Value | int | float) for each in operands):
-        raise InputError(f"{kind} takes tensors and numbers")
-    if kind == "pos":
-        return operands[0]
-    if not any(isinstance(each, Value) for each in operands):
-        return _folded(kind, *operands)
-    result = graph.power(*operands) if kind == "pow" else graph.elementwise(kind, *operands)
-    return result.written_as(kind, *operands)
+class Formula(NamedTuple):
+    inputs: tuple[str, ...]  # in the order of their first use
+    function: Callable[..., Any]  # over tensors
+    multiplies_or_moves: bool  # False if it has only pointwise steps and reductions
 
 
-def _folded(kind: str, *operands: Number) -> Number:
-    floats = [np.float64(promotion.as_float(each)) for each in operands]
-    with np.errstate(all="ignore"):
-        value: Number = np.asarray(POINTWISE[kind](*floats)).item()
-    if math.isnan(value) and not any(map(math.isnan, floats)):
-        raise InputError(f"{kind} of {', '.join(map(str, operands))} is not a number")
-    # The float result goes first, so that a power too large to work out is never tried.
-    if kind in _ON_INTEGERS and all(isinstance(each, int) for each in operands) and abs(value) <= sys.float_info.max:
-        value = _ON_INTEGERS[kind](*operands)
-    return promotion.plain(value)
+class _Assignment(NamedTuple):
+    names: tuple[str, ...]
+    unpacks: bool
+    term: Term
+
+    def values(self, known: Mapping[str, Any]) -> dict[str, Any]:
+        value = self.term(known)
+        if not self.unpacks:
+            return dict.fromkeys(self.names, value)
+        if not isinstance(value, tuple) or len(value) != len(self.names):
+            given = len(value) if isinstance(value, tuple) else 1
+            raise InputError(f"{', '.join(self.names)} take {len(self.names)} values, not {given}")
+        return dict(zip(self.names, value, strict=True))
 
 
-def _tensor(x: Any) -> Value:
-    if not isinstance(x, Value):
-        raise InputError(f"expected a tensor, not {x!r}")
-    return x
+def is_input_name(name: str) -> bool:
+    return name.isascii() and not (name in _CONSTANTS or name in dtypes.BITS or keyword.iskeyword(name))
 
 
-def _axes(x: Any, axis: Any) -> tuple[Any, ...]:
-    if axis is None:
-        return tuple(range(len(_tensor(x).shape)))
-    return axis if isinstance(axis, tuple) else (axis,)
+def _subscript(x: Any, key: Any) -> Any:
+    if not isinstance(x, tuple):
+        return tensor(x)[key]
+    if type(key) is not int or not -len(x) <= key < len(x):
+        raise InputError(f"a list of {len(x)} is indexed with {shown(key)}; use 0 to {len(x) - 1}")
+    return x[key]
 
 
-def _reduction(kind: str) -> Callable[..., Value]:
-    def reduce(x: Any, axis: Any = -1, keepdims: Any = True) -> Value:
-        axes = _axes(x, axis)
-        if not all(type(each) is int for each in axes) or not isinstance(keepdims, bool):
-            raise InputError(f"write {kind}(x, axis=-1) or {kind}(x, axis=(0, 2), keepdims=False)")
-        return graph.reduce(kind, _tensor(x), axes, keepdims)
-
-    return reduce
+def _shape(x: Any) -> tuple[int, ...]:
+    if any(isinstance(extent, Expr) for extent in tensor(x).shape):
+        raise InputError(".shape needs known extents; write the numbers, or use -1 in reshape")
+    return tensor(x).shape
 
 
-def _extreme(kind: str) -> Callable[..., Any]:
-    def either(x: Any, other: Any = None, /, *, axis: Any = -1, keepdims: Any = True) -> Any:
-        if type(other) is int:
-            raise InputError(
-                f"{kind}(x, {other}) is ambiguous; write {kind}imum(x, {other}) or {kind}(x, axis={other})"
-            )
-        return _reduction(kind)(x, axis, keepdims) if other is None else _pointwise(kind, x, other)
-
-    return either
+def _floor_quotient(dividend: Any, divisor: Any) -> int:
+    if type(dividend) is not int or type(divisor) is not int or divisor == 0:
+        raise InputError("// divides whole numbers, as in x.shape[-1] // 2; for tensors, write /")
+    return dividend // divisor
 
 
-def _floats(x: Any) -> Value:
-    """The operand of a function that gives floats."""
-    return _tensor(x).promoted(promotion.common_dtype("exp", [x.dtype], []))
+def _items(*values: Any) -> tuple[Any, ...]:
+    if any(isinstance(each, tuple) for each in values):
+        raise InputError("a list cannot hold a list")
+    return values
 
 
-def _softmax(x: Any, axis: Any = -1) -> Value:
-    scores = _floats(x)
-    powers: Value = graph.exp(scores - _reduction("max")(scores, axis))
-    return (powers * (1 / _reduction("sum")(powers, axis))).written_as("softmax", x, *x.axes(_axes(x, axis)))
+class _Reader:
+    """Turns the statements into terms, and notes the names that they mention."""
 
+    def __init__(self) -> None:
+        self.inputs: dict[str, None] = {}
+        self.assigned: set[str] = set()
+        self.multiplies_or_moves = False
 
-def _gelu(x: Any) -> Value:
-    # In float32, so that the constants are not rounded to 16 bits.
-    dtype = _floats(x).dtype
-    wide = x.promoted(dtypes.promote(dtype, "float32"))
-    return activations.gelu(wide).promoted(dtype).written_as("gelu", x)
+    def assignment(self, statement: ast.stmt) -> _Assignment:
+        match statement:
+            case ast.Assign([ast.Tuple(elts=targets)], value):
+                unpacks = True
+            case ast.Assign(targets, value):
+                unpacks = False
+            case _:
+                raise InputError("each statement but the last must be an assignment, as in h = x * x; h + 1")
+        term = self.term(value, 0)
+        names = tuple(target.id for target in targets if isinstance(target, ast.Name) and is_input_name(target.id))
+        if len(names) != len(targets):
+            raise InputError("assign only to plain names that are no constant or dtype, as in h = x * x; h + 1")
+        self.assigned.update(names)
+        return _Assignment(names, unpacks, term)
 
-
-def _composite(name: str, steps: Callable[..., Any], *operands: Any) -> Any:
-    """A function of several steps, which the golden sees as one call."""
-    result = steps(*operands)
-    return result.written_as(name, *operands) if isinstance(result, Value) else result
-
-
-def _silu(x: Any) -> Any:
-    return _pointwise("mul", x, _pointwise("sigmoid", x))
-
-
-def _clip(x: Any, low: Any, high: Any) -> Any:
-    return _pointwise("min", _pointwise("max", x, low), high)
-
-
-def _unary(kind: str) -> Callable[[Any], Any]:
-    return lambda x: _pointwise(kind, x)
-
-
-_FUNCTIONS: Mapping[str, Callable[..., Any]] = {
-    **{
-        kind: _unary(kind)
-        for kind in ("abs", "exp", "log", "sqrt", "rsqrt", "relu", "sigmoid", "tanh", "erf", "sin", "cos")
-    },
-    "round": _unary("rint"),
-    "square": lambda x: _pointwise("pow", x, 2),
-    "silu": lambda x: _composite("silu", _silu, x),
-    "gelu": _gelu,
-    "pow": lambda x, exponent: _pointwise("pow", x, exponent),
-    "maximum": lambda a, b: _pointwise("max", a, b),
-    "minimum": lambda a, b: _pointwise("min", a, b),
-    "clip": lambda x, low, high: _composite("clip", _clip, x, low, high),
-    "where": lambda condition, a, b: _pointwise("where", _tensor(condition), a, b),
-    "cast": lambda x, dtype: _tensor(x).astype(dtypes.canonical(dtype)),
-    "sum": _reduction("sum"),
-    "mean": _reduction("mean"),
-    "max": _extreme("max"),
-    "min": _extreme("min"),
-    "softmax": _softmax,
-}
-Term = Callable[[Mapping[str, Value]], Any]
-
-
-def _term(node: ast.expr, names: dict[str, None], depth: int) -> Term:
-    """What `node` does to the inputs; `names` collects the inputs that it mentions."""
-    if depth > MAX_DEPTH:
-        raise InputError(f"the expression nests deeper than the limit of {MAX_DEPTH}")
-
-    def applied(function: Callable[..., Any], *args: ast.expr, **keywords: ast.expr) -> Term:
-        terms = [_term(each, names, depth + 1) for each in args]
-        named = {name: _term(each, names, depth + 1) for name, each in keywords.items()}
-        return lambda inputs: function(
-            *[term(inputs) for term in terms], **{n: term(inputs) for n, term in named.items()}
+    def term(self, node: ast.expr | None, depth: int) -> Term:
+        if depth > MAX_DEPTH:
+            raise InputError(f"the expression nests deeper than the limit of {MAX_DEPTH}")
+        applied = functools.partial(self._applied, depth)
+        match node:
+            case None:  # a bound that a slice leaves out
+                return lambda _: None
+            case ast.Constant(value=value) if isinstance(value, int | float | str | None) or value is Ellipsis:
+                constant = promotion.plain(value) if isinstance(value, int) else value
+                return lambda _: constant
+            case ast.Name(id=name) if name in _CONSTANTS or name in dtypes.BITS:
+                return lambda _: _CONSTANTS.get(name, name)
+            case ast.Name(id=name) if name.isascii():
+                if name not in self.assigned:
+                    self.inputs[name] = None
+                return lambda known: known[name]
+            case ast.Tuple(elts=items) | ast.List(elts=items):
+                return applied(_items, items)
+            case ast.Slice(lower, upper, step):
+                return applied(slice, [lower, upper, step])
+            case ast.Subscript(_, ast.List()):
+                raise InputError("a list cannot be an index; give the indices as an input tensor")
+            case ast.Subscript(x, key):
+                self.multiplies_or_moves = True
+                return applied(_subscript, [x, key])
+            case ast.BinOp(left, ast.MatMult(), right):
+                self.multiplies_or_moves = True
+                return applied(graph.matmul, [left, right])
+            case ast.Attribute(x, "T" | "mT" as name):
+                self.multiplies_or_moves = True
+                return applied(lambda matrices: getattr(tensor(matrices), name), [x])
+            case ast.Attribute(x, "shape"):
+                return applied(_shape, [x])
+            case ast.BinOp(left, ast.FloorDiv(), right):
+                return applied(_floor_quotient, [left, right])
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
+                return applied(functools.partial(pointwise, _OPERATORS[type(op)]), [left, right])
+            case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
+                return applied(functools.partial(pointwise, _OPERATORS[type(sign)]), [operand])
+            case ast.Call(ast.Name(id=name), args, keywords):
+                return self._call(name, args, keywords, depth)
+            case ast.Call(ast.Attribute(x, name), args, keywords):
+                return self._method(x, name, args, keywords, depth)
+        is_caret = isinstance(getattr(node, "op", None), ast.BitXor)
+        hint = "write ** for a power" if is_caret else "use + - * / ** @, .T, indexing, comparisons and calls"
+        raise InputError(
+            f"cannot use the {type(node).__name__} at column {node.col_offset + 1} of the expression; {hint}"
         )
 
-    match node:
-        case ast.Constant(value=int() | float() | str() | None as value):
-            constant = promotion.plain(value) if isinstance(value, int) else value
-            return lambda _: constant
-        case ast.Name(id=name) if name in _CONSTANTS or name in dtypes.BITS:
-            return lambda _: _CONSTANTS.get(name, name)
-        case ast.Name(id=name) if name.isascii():
-            names[name] = None
-            return lambda inputs: inputs[name]
-        case ast.Tuple(elts=items) | ast.List(elts=items):
-            return applied(lambda *values: values, *items)
-        case ast.BinOp(left, ast.MatMult(), right):
-            return applied(graph.matmul, left, right)
-        case ast.Attribute(matrix, "T"):
-            return applied(lambda x: _tensor(x).T, matrix)
-        case ast.Attribute(matrices, "mT"):
-            return applied(lambda x: _tensor(x).mT, matrices)
-        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
-            return applied(functools.partial(_pointwise, _OPERATORS[type(op)]), left, right)
-        case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
-            return applied(functools.partial(_pointwise, _OPERATORS[type(sign)]), operand)
-        case ast.Call(ast.Name(id=name), args, keywords):
-            if name not in _FUNCTIONS:
-                raise InputError(unknown("function", name, _FUNCTIONS))
-            signature = inspect.signature(_FUNCTIONS[name])
-            named = {str(each.arg): each.value for each in keywords}
-            try:
-                signature.bind(*args, **named)
-            except TypeError:
-                raise InputError(f"{name} takes ({', '.join(signature.parameters)})") from None
-            return applied(_FUNCTIONS[name], *args, **named)
-    hint = (
-        "write ** for a power"
-        if isinstance(getattr(node, "op", None), ast.BitXor)
-        else "use + - * / ** @, .T, comparisons and calls"
-    )
-    raise InputError(f"cannot use the {type(node).__name__} at column {node.col_offset + 1} of the expression; {hint}")
+    def _applied(
+        self, depth: int, function: Callable[..., Any], args: Sequence[ast.expr | None], /, **keywords: ast.expr
+    ) -> Term:
+        terms = [self.term(each, depth + 1) for each in args]
+        named = {name: self.term(each, depth + 1) for name, each in keywords.items()}
+        return lambda known: function(
+            *[term(known) for term in terms], **{name: term(known) for name, term in named.items()}
+        )
+
+    def _call(self, name: str, args: Sequence[ast.expr], keywords: Sequence[ast.keyword], depth: int) -> Term:
+        if name not in FUNCTIONS:
+            raise InputError(unknown("function", name, FUNCTIONS))
+        signature = inspect.signature(FUNCTIONS[name])
+        named = {str(each.arg): each.value for each in keywords}
+        try:
+            signature.bind(*args, **named)
+        except TypeError:
+            raise InputError(f"{name} takes ({', '.join(signature.parameters)})") from None
+        self.multiplies_or_moves |= name in MOVES
+        return self._applied(depth, FUNCTIONS[name], args, **named)
+
+    def _method(
+        self, x: ast.expr, name: str, args: Sequence[ast.expr], keywords: Sequence[ast.keyword], depth: int
+    ) -> Term:
+        if (isinstance(x, ast.Name) and x.id in ("np", "numpy", "torch")) or name not in _METHODS:
+            fix = f"write {name}(x, ...)" if name in FUNCTIONS else f"the methods are {', '.join(_METHODS)}"
+            raise InputError(f"cannot use the Call of .{name:.40} at column {x.col_offset + 1}; {fix}")
+        if name in ("reshape", "transpose") and len(args) > 1:  # numpy's methods take the numbers one by one too
+            args = [ast.Tuple(list(args))]
+        return self._call("cast" if name == "astype" else name, [x, *args], keywords, depth)
+
+
+def _statements(text: str) -> list[ast.stmt]:
+    """Lines are statements if they can be read so, with assignments first. If not, they are one wrapped line."""
+    lines = _INDENT.sub("", _OTHER_SPACES.sub(" ", text))
+    if "\n" in lines.strip():
+        try:
+            statements = ast.parse(lines).body
+            if all(isinstance(each, ast.Assign) for each in statements[:-1]):
+                return statements
+        except SyntaxError:
+            pass
+    uncommented = (line.partition("#")[0] for line in lines.splitlines())
+    return ast.parse(" ".join(" ".join(uncommented).split())).body
 
 
 @functools.lru_cache(maxsize=256)
-def parse(text: str) -> tuple[tuple[str, ...], Callable[..., Any]]:
-    """The formula's input names, in order of first use, and the function over tensors that it spells."""
+def parse(text: str) -> Formula:
     if len(text) > MAX_LENGTH:
         raise InputError(f"the expression is longer than the limit of {MAX_LENGTH} characters")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(" ".join(text.split()), mode="eval")
+            statements = _statements(text)
     except (SyntaxError, ValueError) as error:
         place = f" at column {error.offset}" if isinstance(error, SyntaxError) and error.offset else ""
         raise InputError(f"cannot read the expression{place}: {error.args[0]}; write it as in Python") from None
     except (RecursionError, MemoryError):
         raise InputError(f"the expression nests deeper than the limit of {MAX_DEPTH}") from None
-    names: dict[str, None] = {}
-    term = _term(tree.body, names, 0)
-    if not names:
+    if not statements or not isinstance(statements[-1], ast.Expr):
+        raise InputError("cannot read the expression: it must end with its result, as in h = x * x; h + 1")
+    reader = _Reader()
+    assignments = [reader.assignment(each) for each in statements[:-1]]
+    result = reader.term(statements[-1].value, 0)
+    inputs = tuple(reader.inputs)
+    if not inputs:
         raise InputError("the expression mentions no tensor; name its inputs, as in x * sigmoid(x)")
-    return tuple(names), lambda *values: term(dict(zip(names, values, strict=True)))
+
+    def function(*values: graph.Value) -> Any:
+        known = dict(zip(inputs, values, strict=True))
+        for assignment in assignments:
+            known.update(assignment.values(known))
+        return result(known)
+
+    return Formula(inputs, function, reader.multiplies_or_moves)

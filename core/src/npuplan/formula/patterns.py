@@ -74,7 +74,7 @@ def _spellings() -> Iterator[Spelling]:
 def _templates() -> list[tuple[Spelling, Graph]]:
     found = []
     for spelling in _spellings():
-        names, function = parse(spelling.text)
+        names, function, _ = parse(spelling.text)
         template = graph.trace(function, [(name, "float32", (2, 2)) for name in names], ())
         found.append((spelling, template.as_traced))
     return found

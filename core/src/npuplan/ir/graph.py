@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from npuplan.errors import InputError
-from npuplan.ir import dtypes, passes, promotion
+from npuplan.ir import dtypes, layout, passes, promotion
 from npuplan.ir.expr import Expr, Num
 from npuplan.ir.primitives import table
 from npuplan.ir.primitives.attrs import UNROUNDED, ConstAttrs, InputAttrs, ReduceAttrs, TransposeAttrs
@@ -17,8 +17,8 @@ from npuplan.ir.primitives.record import Family, NoAttrs, Primitive, Shape
 from npuplan.ir.primitives.table import BUILT_IN, COMPARISONS
 from npuplan.ir.promotion import Number
 from npuplan.ir.scalars import Scalar
-from npuplan.ir.step import Step, built_in
-from npuplan.ir.tensor import Tensor
+from npuplan.ir.step import Step, built_in, needed
+from npuplan.ir.tensor import MAX_ELEMENTS, MAX_RANK, Tensor
 
 # Both limits are our own choice: they bound the time that tracing and lowering a formula can take.
 MAX_STEPS = 256
@@ -74,12 +74,20 @@ class _Trace:
     def add(self, step: Step, shape: Shape, call: Call | None = None) -> Value:
         index = self.known.get((step, shape))
         if index is None:
+            if self.is_formula:
+                _check_size(shape)
             if len(self.steps) == MAX_STEPS:
-                raise InputError(f"the graph has more than {MAX_STEPS} steps; split it into several kernels")
+                raise InputError(f"the graph has more than {MAX_STEPS} steps; plan it as several formulas")
             index = self.known[step, shape] = len(self.steps)
             self.steps.append(step)
             self.shapes.append(shape)
         return Value(self, index, step.dtype, shape, call)
+
+
+def _check_size(shape: Shape) -> None:
+    """Any value of a formula may become a tensor between two kernels, so it has a tensor's limits."""
+    if len(shape) > MAX_RANK or math.prod(each or 1 for each in shape if isinstance(each, int)) > MAX_ELEMENTS:
+        raise InputError(f"a value of shape {list(shape)!s:.80} has over {MAX_RANK} axes or 2^48 elements")
 
 
 def _operator(kind: str) -> Callable[[Value, Operand], Value]:
@@ -156,6 +164,14 @@ class Value:
 
         return index(self, key)
 
+    def reshape(self, *shape: Any) -> Value:
+        """As numpy's method: the extents one by one, or as one tuple."""
+        return layout.reshape(self, _unpacked(shape))
+
+    def transpose(self, *axes: Any) -> Value:
+        """As numpy's method. With no axes, it reverses them."""
+        return layout.transpose(self, _unpacked(axes) or None)
+
     def __iter__(self) -> NoReturn:
         raise InputError("a traced tensor cannot be unpacked; slice it, or use split(x, parts, axis)")
 
@@ -165,13 +181,16 @@ class Value:
     def astype(self, dtype: str) -> Value:
         dtype = dtype if dtype in dtypes.BITS else dtypes.canonical(dtype)
         if dtype == self.dtype:
-            return self
+            stored = _stored(self)
+            return self if stored is self else stored.written_as("cast", self)
         source = _stored(self) if promotion.is_whole(dtype) else self
         return source.apply(table.CAST, dtype=dtype).written_as("cast", self)
 
     def promoted(self, dtype: str) -> Value:
         """This value as an operand of `dtype`. Unlike `astype`, it loses nothing that float32 can hold."""
-        fits = dtypes.BITS[self.dtype] <= 8 or self.dtype == dtype
+        if dtype == self.dtype:
+            return self
+        fits = dtypes.BITS[self.dtype] <= 8
         if dtype in promotion.NARROW_FLOATS and not fits:
             return self.apply(table.CAST, dtype=dtype, attrs=UNROUNDED)
         return self.astype(dtype)
@@ -231,6 +250,11 @@ class Value:
 
 Operand = Value | int | float  # a run-time scalar passes for the number that it stands for
 _TRACED = (Value, Scalar)
+
+
+def _unpacked(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    is_one_sequence = len(arguments) == 1 and isinstance(arguments[0], tuple | list)
+    return tuple(arguments[0]) if is_one_sequence else arguments
 
 
 def _if_custom(primitive: Primitive[Any]) -> Primitive[Any] | None:
@@ -300,7 +324,10 @@ def _is_rounded(steps: Sequence[Step], index: int) -> bool:
     """Whether a 16-bit float step is known to hold 16-bit values, and is not part of a float32 chain."""
     step = steps[index]
     if step.primitive.family is Family.LAYOUT:
-        return all(_is_rounded(steps, operand) for operand in step.inputs)
+        moved = needed(steps, [index], [i for i in range(index) if steps[i].primitive.family is not Family.LAYOUT])
+        return all(_is_rounded(steps, i) for i in moved if steps[i].primitive.family is not Family.LAYOUT)
+    if step.kind == "gather":
+        return _is_rounded(steps, step.inputs[0])
     return step.is_rounded
 
 
@@ -428,7 +455,7 @@ def trace(
         record.add(Step("source", (), each.dtype, _NO_ATTRS), each.shape) if isinstance(each, Tensor) else each
         for each in (returned if isinstance(returned, tuple | list) else (returned,))
     )
-    if not all(isinstance(each, Value) for each in results):
+    if not all(isinstance(each, Value) for each in results) or (record.is_formula and not results):
         raise InputError("the result must be a tensor computed from the inputs, or a tuple of such tensors")
     outputs = tuple(each.index for each in results)
     named = tuple(names[i] if i < len(names) else f"out{i}" for i in range(len(outputs)))

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npuplan.errors import InputError
 from npuplan.ir import layout, promotion
 from npuplan.ir.expr import Num
-from npuplan.ir.graph import Value
 from npuplan.ir.primitives import table
 from npuplan.ir.primitives.attrs import SliceAttrs, StridedSliceAttrs
 from npuplan.ir.primitives.record import Shape
 
+if TYPE_CHECKING:
+    from npuplan.ir.graph import Value
+
 _WHOLE = slice(None)
+_INDEX_DTYPES = ("int32", "uint32", "int64")  # those that a gather reads
 
 
 class _Cut(NamedTuple):
@@ -30,16 +33,21 @@ def index(x: Value, key: Any) -> Value:
     items = _for_every_axis(written, len(x.shape))
     by_axis = [item for item in items if item is not None]
     cuts = [_cut(item, axis, x.shape[axis]) for axis, item in enumerate(by_axis)]
-    tensor_axes = [axis for axis, item in enumerate(by_axis) if isinstance(item, Value)]
+    tensor_axes = [axis for axis, item in enumerate(by_axis) if _is_tensor(item)]
     if len(tensor_axes) > 1:
         raise InputError("only one index may be a tensor; for x[i, j], write reshape(x, -1)[i * columns + j]")
     picked = _gathered(x, cuts, tensor_axes[0], by_axis[tensor_axes[0]]) if tensor_axes else _sliced(x, cuts)
     extents = _extents_by_item(items, cuts)
     result = _reshaped(picked, tuple(extent for each in extents for extent in each))
     if tensor_axes and _indices_are_apart(written):
-        place = next(i for i, item in enumerate(items) if isinstance(item, Value))
+        place = next(i for i, item in enumerate(items) if _is_tensor(item))
         result = _moved_to_front(result, first=sum(map(len, extents[:place])), count=len(extents[place]))
     return result.written_as("index", x, *written)
+
+
+def _is_tensor(item: Any) -> bool:
+    """Whether it is a `Value`, whose module imports this one."""
+    return hasattr(item, "written_as")
 
 
 def _is_integer(item: Any) -> bool:
@@ -61,7 +69,7 @@ def _checked(item: Any) -> Any:
         if item.step == 0:
             raise InputError("the step of a slice cannot be 0")
         return slice(*(None if bound is None else int(bound) for bound in bounds))
-    if not isinstance(item, Value):
+    if not _is_tensor(item):
         raise InputError(
             f"cannot index with {item!r:.40}; use whole numbers, slices, ..., None or a tensor of integers"
         )
@@ -85,7 +93,7 @@ def _for_every_axis(written: tuple[Any, ...], rank: int) -> list[Any]:
 
 
 def _cut(item: Any, axis: int, extent: Num) -> _Cut:
-    if isinstance(item, Value) or item == _WHOLE:
+    if _is_tensor(item) or item == _WHOLE:
         return _Cut(0, extent)
     if not isinstance(extent, int):
         raise InputError(f"axis {axis} is cut, so its extent must be known; give it")
@@ -110,6 +118,8 @@ def _sliced(x: Value, cuts: list[_Cut]) -> Value:
 
 def _gathered(x: Value, cuts: list[_Cut], axis: int, indices: Value) -> Value:
     """Of the table and the rows that are picked from it, the smaller is sliced."""
+    if indices.dtype not in _INDEX_DTYPES:
+        indices = indices.astype("int64" if indices.dtype == "uint64" else "int32")
     count = math.prod(indices.shape)
     extent = x.shape[axis]
     if isinstance(count, int) and isinstance(extent, int) and count < extent:
@@ -127,7 +137,7 @@ def _extents_by_item(items: list[Any], cuts: list[_Cut]) -> list[Shape]:
             extents.append((1,))
             continue
         cut = next(remaining)
-        if isinstance(item, Value):
+        if _is_tensor(item):
             extents.append(item.shape)
         else:
             extents.append(() if isinstance(item, int) else (cut.length,))
@@ -140,7 +150,7 @@ def _reshaped(x: Value, shape: Shape) -> Value:
 
 def _indices_are_apart(written: tuple[Any, ...]) -> bool:
     """If anything stands between a tensor and an integer, numpy puts the tensor's axes first."""
-    places = [place for place, item in enumerate(written) if isinstance(item, Value | int)]
+    places = [place for place, item in enumerate(written) if _is_tensor(item) or isinstance(item, int)]
     return places[-1] - places[0] >= len(places)
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from npuplan.errors import InputError
 from npuplan.ir import dtypes
 from npuplan.ir.expr import Num
-from npuplan.ir.graph import Value
 from npuplan.ir.primitives import table
 from npuplan.ir.primitives.attrs import AxisAttrs, FillAttrs, SliceAttrs, SplitAttrs, TransposeAttrs
 from npuplan.ir.primitives.record import Shape
 from npuplan.ir.primitives.rules import shape_text
+
+if TYPE_CHECKING:
+    from npuplan.ir.graph import Value
 
 TO_THE_END = -1  # as a slice's length
 INFERRED = -1  # as an extent of a reshape
@@ -93,7 +96,7 @@ def split(x: Value, parts: int, axis: int) -> list[Value]:
 
 def concat(tensors: Sequence[Value], axis: int = 0) -> Value:
     """As numpy's `concatenate`. A formula promotes the dtypes; an operator's must be equal."""
-    if not isinstance(tensors, Sequence) or not tensors or not all(isinstance(each, Value) for each in tensors):
+    if not isinstance(tensors, Sequence) or not tensors:
         raise InputError("concat takes a list of tensors, as in concat([a, b], axis=-1)")
     wrapped = _axis(tensors[0], axis, "join along")
     first, *others = tensors

@@ -8,7 +8,7 @@ compared, multiplied as a matrix or made whole.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -58,7 +58,9 @@ class Transcript:
         self.lines: list[Line] = []
         self._inputs = len(graph.inputs)
         self._known: dict[int, Variable] = {}
-        self.results = [self._variable(value) for value in graph.results]
+        for value in _operands_first(graph.results):
+            self._known[id(value)] = self._variable(value)
+        self.results = [self._known[id(value)] for value in graph.results]
 
     def evaluate(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
         """The results for these inputs, whose floats are float64."""
@@ -76,10 +78,8 @@ class Transcript:
     def _variable(self, value: Value) -> Variable:
         if value.call is None:
             return Variable(value.index, value.dtype if dtypes.is_float(value.dtype) else None, exact=True)
-        if id(value) not in self._known:
-            args = [self._variable(arg) if isinstance(arg, Value) else arg for arg in value.call.args]
-            self._known[id(value)] = self._translate(value.call.name, args, value)
-        return self._known[id(value)]
+        args = [self._known[id(arg)] if isinstance(arg, Value) else arg for arg in value.call.args]
+        return self._translate(value.call.name, args, value)
 
     def _translate(self, name: str, args: list[Any], value: Value) -> Variable:
         """`value` gives only what the author named: the dtype of a cast, or the shape of a reshape."""
@@ -162,6 +162,21 @@ class Transcript:
             if float(reference.rounded(number, _numpy_name(dtype))) == number:
                 return float(number)
         return self._line(dtype, reference.rounded, number, _numpy_name(dtype))
+
+
+def _operands_first(results: Sequence[Value]) -> Iterable[Value]:
+    """Each value once. Assignments can chain more calls than Python's recursion allows."""
+    ordered: dict[int, Value] = {}
+    waiting = list(reversed(results))
+    while waiting:
+        args = waiting[-1].call.args if waiting[-1].call else ()
+        missing = [arg for arg in args if isinstance(arg, Value) and id(arg) not in ordered]
+        if missing:
+            waiting += reversed(missing)
+        else:
+            value = waiting.pop()
+            ordered[id(value)] = value
+    return ordered.values()
 
 
 def _numpy_name(dtype: str) -> str:

@@ -11,6 +11,7 @@ from npuplan.search.timing_text import advice_lines, busy_lines, explain_bound, 
 
 if TYPE_CHECKING:
     from npuplan.search.result import Plan
+    from npuplan.search.split_plan import SplitPlan
 
 _CALIBRATIONS = {
     "measured": "fitted on timings of this kind of kernel on this SoC",
@@ -27,23 +28,64 @@ def _tiling(plan: Plan) -> str:
     return pairs_text({"schedule": plan.schedule, **plan.tiling})
 
 
-def plan_text(plan: Plan, ranked: Sequence[Plan] = ()) -> str:
-    """The report of `plan`, and a line for each of the `ranked` plans."""
-    call = " ".join([plan.op, *map(tensor_text, plan.inputs), "->", *map(str, plan.outputs or ["nothing"])])
+def _call(plan: Plan) -> str:
+    return " ".join([plan.op, *map(tensor_text, plan.inputs), "->", *map(str, plan.outputs or ["nothing"])])
+
+
+def _target_row(plan: Plan) -> tuple[str, str]:
+    return "Target", f"{plan.soc or 'no SoC name'}, architecture {plan.npu_arch}, {plan.cache} L2"
+
+
+def _time_row(plan: Plan) -> tuple[str, str]:
     if plan.why_untimed:
-        return f"{call}\n  {'Tiling':<12}{_tiling(plan)}\n  {'Time':<12}unknown: {plan.why_untimed}"
+        return "Time", f"unknown: {plan.why_untimed}"
     band = f" (80% band {plan.band_us[0]:,.2f} to {plan.band_us[1]:,.2f})" if plan.band_us else ""
     whose = " for the stock kernel" if plan.stock else ""
+    return "Time", f"{_time(plan, plan.cycles)} predicted{whose}{band}"
+
+
+def _calibration_row(plan: Plan) -> tuple[str, str]:
+    return "Calibration", f"{plan.calibration}: {_CALIBRATIONS[plan.calibration]}"
+
+
+def _aligned(rows: Sequence[tuple[str, str]]) -> list[str]:
+    return [f"  {name:<12}{value}" for name, value in rows]
+
+
+def plan_text(plan: Plan, ranked: Sequence[Plan] = ()) -> str:
+    """The report of `plan`, and a line for each of the `ranked` plans."""
+    return "\n".join([_call(plan), *_kernel_lines(plan), *_ranking_lines(plan, ranked)])
+
+
+def split_plan_text(plan: SplitPlan, ranked: Sequence[Plan] = ()) -> str:
+    """The total, and then the report of each kernel."""
+    calls = plan.sequence.calls
+    times = " + ".join(_time(each, each.cycles) for each in plan.kernels)
     rows = [
-        ("Target", f"{plan.soc or 'no SoC name'}, architecture {plan.npu_arch}, {plan.cache} L2"),
-        ("Time", f"{_time(plan, plan.cycles)} predicted{whose}{band}"),
+        _target_row(plan),
+        _time_row(plan),
+        ("Kernels", f"{len(calls)}: {times}"),
+        ("Results", ", ".join(each.name for each in plan.sequence.outputs)),
+        ("Workspace", f"{plan.workspace_bytes:,} bytes, with the tensors between the kernels"),
+        _calibration_row(plan),
+    ]
+    lines = [_call(plan), *_aligned(rows)]
+    for number, (call, kernel) in enumerate(zip(calls, plan.kernels, strict=True), 1):
+        lines += ["", f"Kernel {number} of {len(calls)}: {call.formula_text}", *_kernel_lines(kernel)]
+    return "\n".join([*lines, *_ranking_lines(plan, ranked)])
+
+
+def _kernel_lines(plan: Plan) -> list[str]:
+    if plan.why_untimed:
+        return _aligned([("Tiling", _tiling(plan)), _time_row(plan)])
+    launch = f"block dim {plan.block_dim}, tiling key {plan.tiling_key}, workspace {plan.workspace_bytes:,} bytes"
+    rows = [
+        _target_row(plan),
+        _time_row(plan),
         ("Bound", f"{plan.bound}: {explain_bound(plan.bound)}"),
         ("Tiling", _tiling(plan)),
-        (
-            "Launch",
-            f"block dim {plan.block_dim}, tiling key {plan.tiling_key}, workspace {plan.workspace_bytes:,} bytes",
-        ),
-        ("Calibration", f"{plan.calibration}: {_CALIBRATIONS[plan.calibration]}"),
+        ("Launch", launch),
+        _calibration_row(plan),
     ]
     if plan.attrs:
         rows.insert(0, ("Attributes", pairs_text(plan.attrs)))
@@ -57,7 +99,7 @@ def plan_text(plan: Plan, ranked: Sequence[Plan] = ()) -> str:
         unfused = "a built-in operator takes" if kernels == 1 else f"{kernels} separate kernels take"
         rows.append(("Fusion", f"saves {saved} of the {apart} that {unfused}"))
     rows += [("Note", note) for note in plan.notes]
-    lines = [call, *(f"  {name:<12}{value}" for name, value in rows)]
+    lines = _aligned(rows)
     lines += busy_lines(plan.pipes, plan.parts, plan.cycles, plan.clock_mhz)
     if plan.scheduled:
         lines += advice_lines(plan.scheduled)
@@ -65,7 +107,25 @@ def plan_text(plan: Plan, ranked: Sequence[Plan] = ()) -> str:
         lines += ["", f"{memory}: {use['used']:,} of {use['capacity']:,} bytes"]
         width = max(len(each["name"]) for each in use["buffers"])
         lines += [f"  {each['name']:<{width}}  {each['copies']} x {each['bytes']:,}" for each in use["buffers"]]
-    if ranked:
-        lines += ["", "Distinct good tilings"]
-        lines += [f"  {i:>2} {_time(each, each.cycles):>14}  {_tiling(each)}" for i, each in enumerate(ranked, 1)]
-    return "\n".join(lines)
+    return lines
+
+
+def _ranking_lines(plan: Plan, ranked: Sequence[Plan]) -> list[str]:
+    if plan.candidates:
+        return _candidate_lines(plan)
+    lines = [f"  {i:>2} {_time(each, each.cycles):>14}  {_tiling(each)}" for i, each in enumerate(ranked, 1)]
+    return ["", "Distinct good tilings", *lines] if ranked else []
+
+
+def _candidate_lines(plan: Plan) -> list[str]:
+    """Each combination, with the choices that the search made for it, or the reason why it is illegal."""
+    width = max(len(pairs_text(each["pins"])) for each in plan.candidates)
+    lines = ["", "Your candidates"]
+    for place, each in enumerate(plan.candidates, 1):
+        pins = pairs_text(each["pins"]).ljust(width)
+        if each["why_illegal"]:
+            lines.append(f"  {'-':>2} {'illegal':>14}  {pins}  {each['why_illegal']}")
+        else:
+            others = {name: value for name, value in each["tiling"].items() if name not in each["pins"]}
+            lines.append(f"  {place:>2} {_time(plan, each['cycles']):>14}  {pins}  with {pairs_text(others)}")
+    return lines

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -63,6 +63,8 @@ class Plan:
     job: Job = field(repr=False, compare=False)
     kernel: Kernel = field(repr=False, compare=False)
     scheduled: Timing | None = field(default=None, repr=False, compare=False)  # if the time is the event scheduler's
+    kernels: tuple[Plan, ...] = field(default=(), repr=False, kw_only=True)  # of a formula that is split
+    candidates: tuple[Mapping[str, Any], ...] = field(default=(), repr=False, kw_only=True)  # if `tiling` had lists
     time_note: str | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -109,10 +111,15 @@ class Plan:
     def to_json(self) -> dict[str, Any]:
         """Plain data, as `plan --json` prints it."""
         tensors = {"inputs": [*map(tensor_text, self.inputs)], "outputs": [*map(str, self.outputs)]}
-        return {"format_version": 1, **self.__getstate__(), **tensors, "notes": list(self.notes)}
+        document = {"format_version": 1, **self.__getstate__(), **tensors, "notes": list(self.notes)}
+        return {key: value for key, value in document.items() if value or key not in ("kernels", "candidates")}
+
+    def text(self, ranked: Sequence[Plan] = ()) -> str:
+        """The report that `plan` prints, with a line for each of the `ranked` plans."""
+        return plan_text(self, ranked)
 
     def __str__(self) -> str:
-        return plan_text(self) if hasattr(self, "job") else repr(self)
+        return self.text() if hasattr(self, "job") else repr(self)
 
     def _repr_html_(self) -> str | None:
         registry = self.job.target.registry

@@ -146,7 +146,17 @@ def _pinned(kernels: Sequence[Kernel], tiling: Mapping[str, Any]) -> tuple[Seque
     return kernels, pins
 
 
+def pinned_value(name: str, value: Any) -> Any:
+    """One value of a list, checked: a schedule's name, a flag or a whole number."""
+    if str(name).endswith("schedule"):
+        return str(value)
+    number = _whole_number(name, value)
+    return bool(number) if str(value).lower() in _FLAG_WORDS else number
+
+
 def _whole_number(name: str, value: Any) -> int:
+    if isinstance(value, list | tuple):
+        raise TilingError(f"{name} takes one value here; rank a list with `npuplan plan`, and give the best")
     number = _FLAG_WORDS.get(str(value).lower(), value)
     if not (hasattr(number, "__index__") and 0 <= number <= _MAX_PIN):
         raise TilingError(f"{name} must be a whole number from 0 to 2^48, not {value!r:.80}")

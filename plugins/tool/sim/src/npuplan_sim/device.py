@@ -8,11 +8,13 @@ from typing import Any
 
 from npuplan import InputError, Plan, Target, TargetError, UnsupportedError, resolve_target
 from npuplan.instruction import Array
+from npuplan.planning import SplitPlan
 from npuplan.program import Kernel
 from npuplan_sim.arguments import checked_values, evaluator, laid_out, logical
 from npuplan_sim.inputs import as_array, auto_sync_on, listed
 from npuplan_sim.launch import Launch
 from npuplan_sim.results import Result
+from npuplan_sim.split_run import launch_in_order
 from npuplan_sim.state import Registers, power_on
 from npuplan_sim.storage import numpy_dtype
 
@@ -62,6 +64,8 @@ class Device:
         auto_sync = auto_sync_on(auto_sync)
         if not isinstance(kernel, Kernel | Plan):
             raise InputError(f"launch takes a Plan, or the Kernel that a builder's finish() gives, not {kernel!r:.40}")
+        if isinstance(kernel, SplitPlan):
+            return launch_in_order(kernel, inputs, lambda plan, reads: self._launch_plan(plan, reads, auto_sync))
         if isinstance(kernel, Plan):
             arrays = [as_array(each) for each in listed(inputs, kernel.kernel) if each is not None]
             return self._launch_plan(kernel, arrays, auto_sync)

@@ -23,14 +23,15 @@ class Offsets(NamedTuple):
     dst: Num
 
 
-def offsets(index: Num, axes: Sequence[StridedAxis]) -> Offsets:
-    """Where item `index` of `axes`, given innermost first, lies."""
+def offsets(index: Num, axes: Sequence[StridedAxis], backwards: Sequence[StridedAxis] = ()) -> Offsets:
+    """Where item `index` of `axes`, given innermost first, lies. The output has some of them `backwards`."""
     src = []
     dst = []
     for number, axis in enumerate(axes, 1):
         position = index if number == len(axes) else index % axis.extent
         src.append(position * axis.src_stride)
-        dst.append(position * axis.dst_stride)
+        dst_position = axis.extent - 1 - position if axis in backwards else position
+        dst.append(dst_position * axis.dst_stride)
         index = index // axis.extent
     return Offsets(total(src), total(dst))
 

@@ -39,6 +39,7 @@ class _Part:
     width: Num
     rows: StridedAxis
     batch_axes: Sequence[StridedAxis] = ()
+    backwards: Sequence[StridedAxis] = ()  # among `batch_axes`, since the strides of a copy cannot be negative
 
     @property
     def batches(self) -> Num:
@@ -80,10 +81,12 @@ def _parts(k: Builder, shape_class: ShapeClass, along_source: bool) -> list[_Par
             _Part(inputs[i], y[total(widths[:place])], widths[place], StridedAxis(rows, widths[place], total(widths)))
             for place, i in enumerate(shape_class.joined)
         ]
-    axes = shape_class.innermost_first(along_source) or [StridedAxis(1, 0, 0)]
+    backwards = [shape_class.axes[i] for i in shape_class.backwards]
+    axes = [axis for axis in shape_class.innermost_first(along_source) if axis not in backwards]
+    axes = axes or [StridedAxis(1, 0, 0)]
     if shape_class.kind == "slice":
         axes = _long_axis_first(axes)
-    return [_Part(inputs[0][shape_class.offset], y, shape_class.width, axes[0], axes[1:])]
+    return [_Part(inputs[0][shape_class.offset], y, shape_class.width, axes[0], [*axes[1:], *backwards], backwards)]
 
 
 def _tile_knob(k: Builder, dtype: str, parts: Sequence[_Part], steps: int, rule: Rule) -> Num:
@@ -132,7 +135,7 @@ def _copy_part(k: Builder, part: _Part, stream: CopyStream, tile_elements: Num) 
             else:
                 copy_rows(k, dst, src, cols.count, rows.count, src_pitch, dst_pitch)
 
-        start = offsets(batch.start, part.batch_axes)
+        start = offsets(batch.start, part.batch_axes, part.backwards)
         source = k.let("source", start.src + rows.start * part.rows.src_stride + cols.start)
         target = k.let("target", start.dst + rows.start * part.rows.dst_stride + cols.start)
         with stream.producing() as tile:

@@ -21,7 +21,7 @@ def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
         return [k.finish()]
     rules = _stock_rules(shape_class, target)
     has_gather = gather_dtype(target.arch, shape_class.dtype) is not None
-    found = [packed.kernel(shape_class, target, rules)] if has_gather else []
+    found = [packed.kernel(shape_class, target, rules)] if has_gather and not shape_class.backwards else []
     if shape_class.kind != "transpose":
         return [*found, runs.kernel(shape_class, target, rules)]
 

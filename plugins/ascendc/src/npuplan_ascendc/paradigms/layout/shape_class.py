@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from npuplan.builder import Builder
 from npuplan.expr import Num, total, var
-from npuplan.graph import Graph, Shape
+from npuplan.graph import Graph, Shape, Step
 from npuplan.paradigm import Problem
 from npuplan.program import View
 from npuplan_ascendc.cost.records import dense_strides
@@ -34,7 +34,8 @@ class ShapeClass(NamedTuple):
     first_of_shape: tuple[int, ...]  # for each input. Inputs of one shape share their sizes, so are priced once
     order: tuple[int, ...] = ()  # each axis's place in the source, in the output's order
     keeps_last_axis: bool = False  # if not, a run is one element
-    joined: tuple[int, ...] = ()  # the inputs of a concatenation that are not empty
+    joined: tuple[int, ...] = ()  # the inputs of a concatenation that are not empty, in its order
+    backwards: tuple[int, ...] = ()  # the axes of a slice that the output has in reverse order
 
     def declare_tensors(self, k: Builder) -> tuple[list[View], View]:
         """The kernel's inputs, and its output."""
@@ -103,49 +104,57 @@ class _Merged(NamedTuple):
     axes: list[StridedAxis]
     order: tuple[int, ...]
     width: Num
+    backwards: tuple[int, ...]
 
     def sizes(self) -> dict[str, Num]:
         return {"width": self.width, **axis_sizes("axis", self.axes)}
 
 
-def _merge_axes(source: Shape, result: Shape, permutation: Sequence[int]) -> _Merged:
-    """Axis i of `result` walks axis `permutation[i]` of `source`, or a part of it."""
+def _merge_axes(source: Shape, result: Shape, permutation: Sequence[int], steps: Sequence[int] = ()) -> _Merged:
+    """Axis i of `result` walks axis `permutation[i]` of `source`, or a part of it, by `steps[i]` if there are any."""
     src_strides = dense_strides(source or (1,))
     dst_strides = dense_strides(result or (1,))
     not_unit = [axis for axis, extent in enumerate(source) if extent != 1]
     axes: list[StridedAxis] = []
     places: list[int] = []  # in `not_unit`, of the innermost source axis that each of `axes` walks
+    backwards = []
+    is_dense = False  # whether the last of `axes` takes neighbours, in their order
     for i, (extent, source_axis) in enumerate(zip(result, permutation, strict=True)):
         if extent == 1:
             continue
+        step = steps[i] if steps else 1
         place = not_unit.index(source_axis)
-        if places and places[-1] == place - 1 and extent == source[source_axis]:
+        if is_dense and step == 1 and places[-1] == place - 1 and extent == source[source_axis]:
             places.pop()
             extent = axes.pop().extent * extent
+        if step < 0:
+            backwards.append(len(axes))
+        is_dense = step == 1
         places.append(place)
-        axes.append(StridedAxis(extent, src_strides[source_axis], dst_strides[i]))
+        axes.append(StridedAxis(extent, src_strides[source_axis] * abs(step), dst_strides[i]))
     width: Num = 1
-    if places and places[-1] == len(not_unit) - 1:
+    if is_dense and places[-1] == len(not_unit) - 1:
         places.pop()
         width = axes.pop().extent
     ranked = sorted(places)
-    return _Merged(axes, tuple(ranked.index(place) for place in places), width)
+    return _Merged(axes, tuple(ranked.index(place) for place in places), width, tuple(backwards))
 
 
-def _concat(base: ShapeClass, sizes: dict[str, Num], shapes: Sequence[Shape], axis: int) -> Problem:
-    joined = tuple(i for i, shape in enumerate(shapes) if shape[axis] != 0)
+def _concat(base: ShapeClass, sizes: dict[str, Num], shapes: Sequence[Shape], step: Step) -> Problem:
+    axis = step.attrs.axis
+    joined = tuple(i for i in step.inputs if shapes[i][axis] != 0)
     widths = {f"{base.inputs[i]}_width": math.prod(shapes[i][axis:]) for i in base.distinct_inputs}
     rows = math.prod(shapes[0][:axis])
     return Problem(base._replace(kind="concat", joined=joined), {**sizes, **widths, "rows": rows})
 
 
 def _slice(base: ShapeClass, sizes: dict[str, Num], merged: _Merged, offset: Num) -> Problem:
-    shape_class = base._replace(kind="slice", order=merged.order, keeps_last_axis=True)
+    shape_class = base._replace(kind="slice", order=merged.order, keeps_last_axis=True, backwards=merged.backwards)
     return Problem(shape_class, {**sizes, **merged.sizes(), "offset": offset})
 
 
 def _transpose(base: ShapeClass, sizes: dict[str, Num], merged: _Merged) -> Problem:
-    axes, order, width = merged
+    axes, order, width, _ = merged
     if not axes:  # nothing moves
         return _slice(base, sizes, merged, offset=0)
     shape_class = base._replace(kind="transpose", order=order, keeps_last_axis=width != 1)
@@ -155,10 +164,21 @@ def _transpose(base: ShapeClass, sizes: dict[str, Num], merged: _Merged) -> Prob
     return Problem(shape_class, sizes)
 
 
+def _least_indices(step: Step, result: Shape) -> Sequence[Num]:
+    """Along each axis, the least index that a slice or a split reads."""
+    attrs = step.attrs
+    if step.kind == "split":
+        return [attrs.part * extent if axis == attrs.axis else 0 for axis, extent in enumerate(result)]
+    if step.kind == "slice":
+        return list(attrs.starts)
+    cuts = zip(attrs.starts, attrs.steps, result, strict=True)
+    return [start + (length - 1) * stride if stride < 0 else start for start, stride, length in cuts]
+
+
 def normalise(graph: Graph) -> Problem | None:
     step, inputs = graph.steps[-1], graph.inputs
-    alone = graph.outputs == (len(inputs),) and len(graph.steps) == len(inputs) + 1 and step.inputs == tuple(inputs)
-    if not alone or step.kind not in ("transpose", "slice", "concat"):
+    alone = graph.outputs == (len(inputs),) and len(graph.steps) == len(inputs) + 1 and {*step.inputs} == {*inputs}
+    if not alone or step.kind not in ("transpose", "slice", "strided_slice", "split", "concat"):
         return None
     *shapes, result = graph.shapes
     names = tuple(graph.steps[i].attrs.name for i in inputs)
@@ -169,10 +189,11 @@ def normalise(graph: Graph) -> Problem | None:
     if 0 in result:
         return Problem(base, sizes)
     if step.kind == "concat":
-        return _concat(base, sizes, shapes, axis=step.attrs.axis)
+        return _concat(base, sizes, shapes, step)
     (source,) = shapes
     if step.kind == "transpose":
         return _transpose(base, sizes, _merge_axes(source, result, step.attrs.perm))
     strides = dense_strides(source or (1,))
-    offset = total(start * stride for start, stride in zip(step.attrs.starts, strides, strict=False))
-    return _slice(base, sizes, _merge_axes(source, result, range(len(source))), offset)
+    offset = total(least * stride for least, stride in zip(_least_indices(step, result), strides, strict=False))
+    steps = step.attrs.steps if step.kind == "strided_slice" else ()
+    return _slice(base, sizes, _merge_axes(source, result, range(len(source)), steps), offset)

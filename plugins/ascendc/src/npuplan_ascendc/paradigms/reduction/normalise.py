@@ -43,6 +43,8 @@ def normalise(graph: Graph) -> Problem | None:
     if kinds.isdisjoint(_REDUCTIONS) or not kinds <= _KNOWN_KINDS:
         return None
     shapes = graph.shapes
+    if "reshape" in kinds and _regroups_elements(graph):
+        return None
     pattern_of = {shape: tuple([extent != 1 for extent in shape]) for shape in set(shapes)}
     patterns = tuple([pattern_of[shape] for shape in shapes])
     family = FAMILIES.get(graph.operator, Family.GENERIC)
@@ -56,6 +58,13 @@ def normalise(graph: Graph) -> Problem | None:
         shape_class, _ = _analyse(signature._replace(empty_groups=empty))
     sizes = dict(zip(shape_class.sizes, extents, strict=False))
     return Problem(shape_class, sizes | {name: math.prod(shapes[i]) for i, name in shape_class.unread.items()})
+
+
+def _regroups_elements(graph: Graph) -> bool:
+    """Whether a reshape does more than add or drop axes of extent 1."""
+    long_axes = [[extent for extent in shape if extent != 1] for shape in graph.shapes]
+    reshapes = [(i, step) for i, step in enumerate(graph.steps) if step.kind == "reshape"]
+    return any(long_axes[i] != long_axes[step.inputs[0]] for i, step in reshapes)
 
 
 def _int64_reduced_as(graph: Graph) -> str:
