@@ -6,6 +6,7 @@ from npuplan.search.planner import Job
 from npuplan.search.pruning import floors, least_cycles, may_be_legal
 from npuplan.search.result import Frozen
 from npuplan.search.run_time import RunTime
+from npuplan.search.sequence import Operand, OperatorCall, OperatorSequence
 from npuplan.search.space import IS_STOCK, conditions, in_range, step_name
 from npuplan.search.split_plan import SplitPlan
 from npuplan.search.timing_text import explain_bound, time_text
@@ -14,6 +15,9 @@ __all__ = [
     "IS_STOCK",
     "Frozen",
     "Job",
+    "Operand",
+    "OperatorCall",
+    "OperatorSequence",
     "RunTime",
     "SplitPlan",
     "conditions",

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npuplan
-from npuplan import UnsupportedError
 
 registry = npuplan.default_registry()
 NEEDED = ("tool.sim", "arch.2201", "arch.3510", "arch.3002", "arch.3003", "arch.2002", "arch.1001")
@@ -125,5 +124,4 @@ def test_more_operands_get_smaller_bands_until_ub_is_full():
 
     check(*residuals(12), A2, {"base_m": 48, "base_n": 256})
     assert check(*residuals(19), A2).schedule == "tiles"  # split_k needs one more band, and does not fit
-    with pytest.raises(UnsupportedError, match="second kernel"):
-        check(*residuals(24), A2)
+    assert len(check(*residuals(24), A2).kernels) == 2

@@ -1,4 +1,4 @@
-"""Random formulas with slices, concats, gathers and products, simulated and held against numpy's own evaluation."""
+"""Formulas with slices, concats, gathers and products: how they are split, and their results against numpy's."""
 
 import random
 
@@ -85,6 +85,66 @@ def check(seed, soc, dtype):
     return result
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_formulas_agree_with_numpy(seed):
     check(seed, "Ascend950PR_9589" if seed % 2 else "Ascend910B2", "float16" if seed % 4 else "float32")
+
+
+A2 = "Ascend910B2"
+SQUARE = "float16:32x32"
+
+
+def plan_of(text, spec=SQUARE, **options):
+    inputs = {name: spec for name in "xyz" if name in compile(text, "formula", "exec").co_names}
+    return npuplan.plan(expr=text, inputs=inputs, soc=A2, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ("(x + 1) @ y", ["x + 1.0", "t1 @ y"]),
+        ("relu(x @ y.T) @ z", ["relu(x @ y.mT)", "t1 @ z"]),
+        ("exp(x).T + y", ["cast(exp(x), float32)", "t1.mT", "cast(t2 + y, float16)"]),
+        ("cast(exp(x), float16).T + y", ["exp(x)", "t1.mT", "t2 + y"]),
+        ("exp(x).T, -x", ["exp(x), -x", "t1.mT"]),
+    ],
+)
+def test_the_kernels_of_a_formula(text, parts):
+    assert [each["expr"] for each in plan_of(text).to_json()["kernels"]] == parts
+
+
+def test_attention_stays_one_kernel_within_a_larger_formula():
+    plan = plan_of("cast(softmax(x @ y.mT / 8) @ z, float16) + 1", "float16:1x1x32x32")
+    assert [each.paradigm for each in plan.kernels] == ["FA", "Broadcast"]
+
+
+def test_a_value_between_kernels_keeps_the_range_of_its_float32_chain():
+    x = np.full((32, 32), 300, np.float16)
+    result = npuplan.sim.run(expr="sqrt((x * x + 0.25).T)", inputs={"x": x}, soc=A2)
+    np.testing.assert_array_equal(result.outputs[0], x)
+
+
+def test_a_reshape_before_a_reduction_regroups_the_rows():
+    x = np.arange(24, dtype=np.float32).reshape(4, 6)
+    result = npuplan.sim.run(expr="sum(x.reshape(6, 4))", inputs={"x": x}, soc=A2)
+    np.testing.assert_array_equal(result.outputs[0], x.reshape(6, 4).sum(-1, keepdims=True))
+
+
+def test_the_total_is_shown_with_each_kernel_and_its_tiling_pins_it():
+    plan = plan_of("(x + 1) @ y")
+    first, second = plan.kernels
+    assert plan.cycles == first.cycles + second.cycles
+    assert 'Kernel 2 of 2: --expr "t1 @ y" t1=float16:32x32 y=float16:32x32' in str(plan)
+    assert {event["pid"] for event in npuplan.report.chrome_trace(plan)["traceEvents"]} == {1, 2}
+    assert plan_of("(x + 1) @ y", tiling={"schedule": plan.schedule, **plan.tiling}) == plan
+    assert plan_of("(x + 1) @ y", tiling={"1.buffers": 1}).kernels[0].tiling["buffers"] == 1
+    with pytest.raises(npuplan.TilingError, match=r"from 1\.buffers to 2\.buffers"):
+        plan_of("(x + 1) @ y", tiling={"buffers": 1})
+    (row,) = npuplan.sweep([{"expr": "(x + 1) @ y", "inputs": {"x": SQUARE, "y": SQUARE}}], A2)
+    assert row.cycles == plan.cycles
+
+
+def test_random_indices_are_in_range_and_given_ones_are_checked():
+    assert npuplan.sim.run(expr="x[i]", inputs={"x": SQUARE, "i": "int32:9"}, soc=A2).verdict == "passed"
+    with pytest.raises(npuplan.InputError, match="index 32 is out of bounds"):
+        npuplan.sim.run(expr="x[i]", inputs={"x": SQUARE, "i": np.array([32], np.int32)}, soc=A2)

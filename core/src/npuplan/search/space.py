@@ -108,7 +108,7 @@ class Space:
         try:
             with np.errstate(all="ignore"):
                 return self._price(values)
-        except ZeroDivisionError:  # only a choice below its range divides by zero
+        except (ZeroDivisionError, ValueError):  # only a choice below its range divides by zero, or takes its log
             return (math.inf,)
 
     def best(self, values: Values, count: int = 1) -> list[Candidate]:

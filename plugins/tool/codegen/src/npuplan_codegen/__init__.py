@@ -10,6 +10,8 @@ imported. `package.emit` is the place to start. Its stages are:
 3. `golden` writes the numpy reference, `sharing` merges what the sets of dtypes have in common, and `files` fills the
    templates.
 4. One of the `forms` arranges the files: `ops_nn` for the vendor's repository, or `torch_form` for PyTorch.
+
+A formula of several kernels goes through these stages once for each, and `split` writes their launcher.
 """
 
 from npuplan_codegen.package import Package, emit

@@ -6,21 +6,27 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
-from npuplan import InputError, Plan, Target, resolve_target
+import npuplan
+from npuplan import Error, InputError, Plan, Target, Tensor, resolve_target
 from npuplan.files import PathLike, write_tree
 from npuplan.operator import HAND_WRITTEN
-from npuplan.planning import Job, find_operator
-from npuplan_codegen import dtype_lists, run_time
+from npuplan.planning import Job, SplitPlan, find_operator
+from npuplan.tensor import UNKNOWN_EXTENT, UNKNOWN_RANK
+from npuplan_codegen import dtype_lists, run_time, split
 from npuplan_codegen.design import Design, Variant, check_alike
 from npuplan_codegen.forms import DEFAULT_FORM, FORMS, TORCH_FORM
 from npuplan_codegen.golden import Golden, from_function, from_graph
 from npuplan_codegen.interface import Interface, interface_of
+from npuplan_codegen.names import snake
 from npuplan_codegen.ops_nn import layout_of
 from npuplan_codegen.schedules import SharedNames, solve
 from npuplan_codegen.shapes import Shapes, trace
 from npuplan_codegen.text import prose
+from npuplan_codegen.torch_form.signature import DEFAULT_NAMESPACE
+
+_SAMPLE_EXTENT = 64  # our choice: it stands for -1 where a formula is asked how many kernels it takes
 
 
 @dataclass(frozen=True)
@@ -103,7 +109,16 @@ def emit(
         raise InputError("only the torch form has a namespace; give --form torch, or leave out --namespace")
     target = target or resolve_target(**where)
     layout_of(target)  # refuses another architecture before any work is done
-    traces = [_trace(op, tensors, expr, attrs or {}, target) for tensors in dtype_lists.expand(inputs)]
+    input_sets = dtype_lists.expand(inputs)
+    in_parts = _split_plan(op, input_sets, expr, target, attrs=attrs, tiling=tiling, cache=cache)
+    if in_parts:
+        if form != TORCH_FORM or golden:
+            raise split.refusal(in_parts, "only the torch form has one; give --form torch and no golden")
+        package = _in_parts(in_parts, name or in_parts.op, DEFAULT_NAMESPACE if namespace is None else namespace)
+        if output is not None:
+            _write(output, package.files, force)
+        return replace(package, folder=None if output is None else Path(output))
+    traces = [_trace(op, tensors, expr, attrs or {}, target) for tensors in input_sets]
     design = _design(traces, name, tiling or {}, cache, golden)
     files = FORMS[form](replace(design, expr=expr, namespace=namespace))
     if output is not None:
@@ -117,6 +132,54 @@ def emit(
         dtypes=tuple(variant.input_dtypes for variant in design.variants),
         files=MappingProxyType(files),
         folder=None if output is None else Path(output),
+    )
+
+
+def _split_plan(
+    op: Any, input_sets: Sequence[Any], expr: str | None, target: Target, **options: Any
+) -> SplitPlan | None:
+    """The plan of a formula that takes several kernels."""
+    operator, tensors = find_operator(op, input_sets[0], target, expr)
+    if not operator.spec.get("fused") or any(each.shape == UNKNOWN_RANK for each in tensors):
+        return None
+    samples = [
+        Tensor(each.dtype, tuple(_SAMPLE_EXTENT if extent == UNKNOWN_EXTENT else extent for extent in each.shape))
+        for each in tensors
+    ]
+    try:
+        sample = npuplan.plan(operator, samples, target=target, needs_time=False)
+    except Error:  # the sample extents may not suit the formula. If the fault is another, tracing meets it too
+        return None
+    if not isinstance(sample, SplitPlan):
+        return None
+    if samples != tensors or len(input_sets) > 1:
+        fix = f"a launcher has fixed shapes and dtypes; give those (below, -1 is {_SAMPLE_EXTENT})"
+        raise split.refusal(sample, fix)
+    return cast(SplitPlan, npuplan.plan(operator, tensors, target=target, needs_time=False, **options))
+
+
+def _in_parts(whole: SplitPlan, name: str, namespace: str) -> Package:
+    files = {}
+    for number, (call, kernel) in enumerate(zip(whole.sequence.calls, whole.kernels, strict=True), 1):
+        part = emit(
+            expr=call.operator.summary,
+            inputs=split.inputs_of(call),
+            tiling={"schedule": kernel.schedule, **kernel.tiling},
+            cache=kernel.cache,
+            form=TORCH_FORM,
+            name=split.part_name(name, number),
+            namespace=namespace,
+            target=whole.job.target,
+        )
+        files.update({f"{snake(part.op)}/{path}": text for path, text in part.files.items()})
+    return Package(
+        op=name,
+        soc=whole.soc,
+        npu_arch=whole.npu_arch,
+        schedules=MappingProxyType({}),
+        plans=(whole,),
+        dtypes=(tuple(each.dtype for each in whole.job.inputs),),
+        files=MappingProxyType({**split.launcher(whole, name, namespace), **files}),
     )
 
 

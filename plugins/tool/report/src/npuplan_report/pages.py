@@ -10,7 +10,7 @@ import jinja2
 import npuplan
 from npuplan import InputError, Plan
 from npuplan.configs import pairs_text
-from npuplan.planning import explain_bound, time_text
+from npuplan.planning import SplitPlan, explain_bound, time_text
 from npuplan.tensor import tensor_text
 from npuplan.timing import Timing
 from npuplan_report import charts
@@ -136,7 +136,51 @@ def _plan(plan: Plan) -> Page:
             charts.tilings(plan),
         ),
     ]
-    return Page(f"{plan.op} {' '.join(map(tensor_text, plan.inputs))} on {plan.soc or plan.npu_arch}", figures, parts)
+    return Page(_title(plan), figures, parts)
+
+
+def _split_plan(plan: SplitPlan) -> Page:
+    """The total, a table of the kernels, and the charts of the longest ones."""
+    kernels = dict(enumerate(plan.kernels, 1))
+    figures: dict[str, object] = {
+        "Predicted stock time" if plan.stock else "Predicted time": time_text(plan.cycles, plan.clock_mhz),
+        "80% band": plan.band_us and f"{plan.band_us[0]:,.2f} to {plan.band_us[1]:,.2f} us",
+        "Kernels": len(kernels),
+        "Calibration": plan.calibration,
+        "L2 at the start": plan.cache,
+    }
+    rows = [
+        {
+            "Kernel": number,
+            "Computes": call.formula_text,
+            "Time": time_text(kernel.cycles, kernel.clock_mhz),
+            "Bound": kernel.bound,
+            "L2": kernel.cache,
+            "Tiling": pairs_text({"schedule": kernel.schedule, **kernel.tiling}),
+        }
+        for (number, kernel), call in zip(kernels.items(), plan.sequence.calls, strict=True)
+    ]
+    parts = [_table("Kernels", rows)]
+    longest = sorted(kernels, key=lambda number: -kernels[number].cycles)[:_DRAWN_LAUNCHES]
+    for number in sorted(longest):
+        parts += [replace(part, title=f"{part.title}: kernel {number}") for part in _plan(kernels[number]).parts]
+    return Page(_title(plan), figures, parts)
+
+
+def _title(plan: Plan) -> str:
+    return f"{plan.op} {' '.join(map(tensor_text, plan.inputs))} on {plan.soc or plan.npu_arch}"
+
+
+def _candidates(plan: Plan) -> Part:
+    rows = [
+        {
+            "Candidate": pairs_text(each["pins"]),
+            "Time": "illegal" if each["why_illegal"] else time_text(each["cycles"], plan.clock_mhz),
+            "Tiling, or why it is illegal": each["why_illegal"] or pairs_text(each["tiling"]),
+        }
+        for each in plan.candidates
+    ]
+    return _table("Your candidates", rows)
 
 
 def _total(us: float, measured_us: float = 0) -> str:
@@ -259,7 +303,9 @@ def render(template: str, subject: Any) -> str:
         raise InputError(f"a report is made from a plan, a timing, an analysis or a sweep, not from {kind}")
     with charts.style():
         if isinstance(subject, Plan):
-            page = _plan(subject)
+            page = _split_plan(subject) if isinstance(subject, SplitPlan) else _plan(subject)
+            if subject.candidates:
+                page.parts.insert(0, _candidates(subject))
         elif are_launches:
             page = _launches(subject)
         elif hasattr(subject, "modelled_share"):

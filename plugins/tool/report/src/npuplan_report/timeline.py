@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from npuplan import CostError, InputError, Plan
@@ -23,6 +24,8 @@ def timeline(subject: Plan | Timing) -> Timing:
 
 def _timelines(subject: Timed) -> list[Timing]:
     """Launches with no time are left out, unless all are such."""
+    if isinstance(subject, Plan) and subject.kernels:
+        return [replace(timeline(each), name=f"Kernel {number}") for number, each in enumerate(subject.kernels, 1)]
     if isinstance(subject, Plan | Timing):
         return [timeline(subject)]
     if not subject:

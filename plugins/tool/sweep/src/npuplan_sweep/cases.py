@@ -22,6 +22,7 @@ class Case:
     cache: str | None = None
     measured_us: float | None = None
     arch: str | None = None  # settles a name that several chips share
+    is_formula: bool = False  # then `op` is its text, and each input is NAME=TENSOR
 
 
 def check_size(count: int) -> None:

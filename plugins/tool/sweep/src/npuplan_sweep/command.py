@@ -35,6 +35,16 @@ def _cases(arguments: tuple[str, ...], attrs: tuple[str, ...], loops: tuple[str,
     return cases
 
 
+def _formula_cases(expr: str, arguments: tuple[str, ...], attrs: tuple[str, ...], loops: tuple[str, ...]) -> list[Case]:
+    cases = []
+    for call in expand([expr, *arguments], attrs, loops):
+        text, *words = call.words
+        _, named = options.problem(tuple(words), text)
+        inputs = [f"{name}={tensor}" for name, tensor in named.items()]
+        cases.append(Case(text, inputs, options.pairs(call.attrs), is_formula=True))
+    return cases
+
+
 def _run(cases: list[Case], socs: list[str], jobs: int | None, **sweep_options: Any) -> Sweep:
     """Sweep in a pool of processes, unless there is too little work to repay starting one."""
     on_every_soc = "all" in map(str.lower, socs)
@@ -82,6 +92,7 @@ class _Command(OperatorOrSource):
 
 @click.command("sweep", cls=_Command)
 @click.argument("arguments", nargs=-1, required=True, metavar="OP[,OP] TENSOR... | TABLE")
+@click.option("--expr", help="Sweep a formula, which may hold a {placeholder}; the arguments are then NAME=TENSOR.")
 @click.option("--for", "loops", multiple=True, metavar="N=VALUES", help="Values of {N}: 1,2,5 or 64..4096 (doubling).")
 @click.option("--soc", "socs", multiple=True, metavar="NAME[,NAME]", help="The chips, or `all`; repeatable.")
 @options.arch
@@ -98,6 +109,7 @@ class _Command(OperatorOrSource):
 @options.json
 def command(
     arguments: tuple[str, ...],
+    expr: str | None,
     loops: tuple[str, ...],
     socs: tuple[str, ...],
     attrs: tuple[str, ...],
@@ -112,7 +124,7 @@ def command(
     For example: npuplan sweep Add,Mul float16:{N}x4096 float16:4096 --for N=1..8192 --soc 910B2,950PR_9589
     """
     note_inputs(sweep_options["config"])
-    cases = _cases(arguments, attrs, loops)
+    cases = _cases(arguments, attrs, loops) if expr is None else _formula_cases(expr, arguments, attrs, loops)
     work = partial(_run, cases, options.soc_names(socs), jobs, **sweep_options)
     text = partial(_text, files=[file for file in (csv, html) if file])
     sources = [Path(arguments[0])] if len(arguments) == 1 else []

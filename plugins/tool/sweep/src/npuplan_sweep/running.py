@@ -40,8 +40,9 @@ def sweep(
 ) -> Sweep:
     """Plan each case on each of `socs` ("all" for every one), or else on the SoC that the case names.
 
-    A case is `(op, inputs[, attrs])` or a mapping; `cases` may be the path of a table. The work runs here, or on
-    `executor`. `options` are `plan`'s: `tiling`, `arch`, `cores`, `ub_size` and `config`.
+    A case is `(op, inputs[, attrs])` or a mapping, which has `expr` in place of `op` for a formula. `cases` may be
+    the path of a table. The work runs here, or on `executor`.
+    `options` are `plan`'s: `tiling`, `arch`, `cores`, `ub_size` and `config`.
     """
     tiling = options.pop("tiling", None)
     target_options = {name: value for name, value in options.items() if value is not None}
@@ -87,16 +88,26 @@ def _on_each_chip(given: Iterable[CaseLike], chips: Sequence[_Chip], cache: str)
         inputs = [_tensor_text(tensor) for tensor in tensors]
         for chip in chips or [_Chip(case.soc, case.arch)]:
             measured_us = case.measured_us if _was_measured_on(case, chip, len(chips)) else None
-            yield Case(case.op, inputs, case.attrs, chip.soc, case.cache or cache, measured_us, chip.arch)
+            yield Case(
+                case.op, inputs, case.attrs, chip.soc, case.cache or cache, measured_us, chip.arch, case.is_formula
+            )
 
 
 def _as_case(written: CaseLike, number: int) -> Case:
     if isinstance(written, Case):
         return written
     try:
+        if isinstance(written, Mapping) and "expr" in written:
+            return _formula_case(**written)
         return Case(**written) if isinstance(written, Mapping) else Case(*written)
     except TypeError:
         raise npuplan.InputError(f"case {number} must be (op, inputs[, attrs]) or a mapping of those") from None
+
+
+def _formula_case(expr: str, inputs: Any, **more: Any) -> Case:
+    if not isinstance(expr, str) or not isinstance(inputs, Mapping):
+        raise npuplan.InputError('give a formula as {"expr": "x * y", "inputs": {"x": "float16:8x64", ...}}')
+    return Case(expr, [f"{name}={_tensor_text(tensor)}" for name, tensor in inputs.items()], is_formula=True, **more)
 
 
 def _was_measured_on(case: Case, chip: _Chip, chip_count: int) -> bool:

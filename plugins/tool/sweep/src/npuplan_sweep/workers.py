@@ -74,9 +74,11 @@ def _plan_chunk(settings: Settings, cases: Sequence[Case]) -> list[Row]:
                 raise npuplan.InputError("this case names no operator")
             if isinstance(case.attrs, str):
                 raise npuplan.InputError('attrs must be a JSON object, such as {"axis": 1}')
+            named = dict(each.split("=", 1) for each in case.inputs) if case.is_formula else None
             plan = npuplan.plan(
-                case.op,
-                case.inputs,
+                None if case.is_formula else case.op,
+                case.inputs if named is None else named,
+                expr=case.op if case.is_formula else None,
                 attrs=case.attrs,
                 cache=case.cache,
                 stock=settings.stock,
