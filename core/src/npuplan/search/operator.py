@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from npuplan.configs import config_error, load_json
 from npuplan.errors import ConfigError, Error, InputError, unknown
@@ -25,6 +25,17 @@ if TYPE_CHECKING:
 Slots = Sequence[Tensor | None]
 T = TypeVar("T")
 Row = tuple[Slots, Mapping[str, Any]]
+
+
+class Reading(NamedTuple):
+    """What `read_row` gives where a `Row` is not enough."""
+
+    inputs: Slots
+    attrs: Mapping[str, Any]
+    op: str | None = None  # another operator, where one name of the vendor's covers several
+    unknown: tuple[str, ...] = ()  # attributes that the time depends on, and that the row does not show
+
+
 MAX_INPUTS = 64  # of a variadic operator; our own limit
 _CACHED_CALL_FORMS = 256  # pairs of an operator and its absent inputs; our choice
 HAND_WRITTEN = "HandWritten"  # the paradigm of an operator that only wraps one kernel
@@ -45,7 +56,7 @@ class Operator:
     spec: Mapping[str, Any]
     build: Callable[..., Any]
     golden: Callable[..., Any]
-    read_row: Callable[[Slots, Slots], Row] | None = None
+    read_row: Callable[[Slots, Slots], Row | Reading] | None = None
     sample: Callable[..., Sequence[Any]] | None = None
     paradigm: Paradigm | None = None
     fusion_saving: Callable[[Plan], Mapping[str, Any]] | None = None

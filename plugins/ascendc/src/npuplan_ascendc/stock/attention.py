@@ -19,6 +19,10 @@ _BLOCK_N_ON_REGISTERS = 128  # keys
 _BLOCK_N_FOR_FEW_ROWS = 512  # keys
 _USUAL_DEPTH = 128  # elements of a head; deeper heads take smaller blocks, so that the same buffers serve
 _LEAST_SPLIT_KEYS = 512  # in one part
+_LATENT_BLOCK_N = 512  # keys (IFATiling::CalcInnerSize)
+_LATENT_SUMS = 64 * 512  # elements of a task's running sums, which our kernel keeps in UB, and the vendor's in GM
+_LATENT_SCORES = 64 * 256  # elements of a step's scores; more would leave our kernel too little L1 for the keys
+_HELD_KEYS = 96 * 512  # elements of the keys that our kernel can keep in each buffer of L1
 
 
 class Attention(NamedTuple):
@@ -28,6 +32,8 @@ class Attention(NamedTuple):
     queries: Num  # of one query head; with `one_query`, the same as `rows`
     keys: Num
     depth: Num  # the larger of the keys' and the values'
+    latent: bool = False  # the scores have a rope part
+    holds_keys: bool = False  # our kernel keeps a step's keys whole in L1, as they are the values too
 
 
 def splits_keys(attention: Attention, target: Target) -> Num:
@@ -36,7 +42,12 @@ def splits_keys(attention: Attention, target: Target) -> Num:
     return every(attention.one_query, half_idle, attention.keys >= 2 * _LEAST_SPLIT_KEYS)
 
 
-def tiling(attention: Attention, target: Target, split: bool) -> Mapping[str, Num]:
+class _Block(NamedTuple):
+    rows: Num
+    most_keys: Num
+
+
+def _usual_block(attention: Attention, target: Target) -> _Block:
     shrink = ceil_div(attention.depth, _USUAL_DEPTH)
     usual_keys: Num
     if target.arch.facts.register_vector:
@@ -48,10 +59,28 @@ def tiling(attention: Attention, target: Target, split: bool) -> Mapping[str, Nu
         most_rows = minimum(_BLOCK_M, 2 * _BLOCK_M // shrink)
         usual_keys = _BLOCK_N
     rows = attention.rows if attention.one_query else where(stacks_heads, attention.rows, attention.queries)
-    block_m = minimum(rows, align_down(most_rows, SIDE))
-    most_keys = where(block_m <= _FEW_ROWS, _BLOCK_N_FOR_FEW_ROWS, usual_keys) // shrink
+    rows = minimum(rows, align_down(most_rows, SIDE))
+    return _Block(rows, where(rows <= _FEW_ROWS, _BLOCK_N_FOR_FEW_ROWS, usual_keys) // shrink)
+
+
+def _latent_block(attention: Attention, target: Target, split: bool) -> _Block:
+    """Heads are always stacked, and a step has its full number of keys however deep they are."""
+    sums = _LATENT_SUMS
+    keys: Num = _LATENT_BLOCK_N
+    if target.arch.facts.register_vector:
+        keys = _BLOCK_N_ON_REGISTERS
+        if split:  # our kernel also holds the parts that it merges in UB
+            sums //= 2
+    if attention.holds_keys:
+        keys = minimum(keys, _HELD_KEYS // attention.depth)
+    rows = minimum(attention.rows, _BLOCK_M, align_down(sums // attention.depth, SIDE))
+    return _Block(rows, minimum(keys, _LATENT_SCORES // align_up(rows, SIDE)))
+
+
+def tiling(attention: Attention, target: Target, split: bool) -> Mapping[str, Num]:
+    block = _latent_block(attention, target, split) if attention.latent else _usual_block(attention, target)
     splits = maximum(
         minimum(target.soc.available_cube_cores // attention.heads, attention.keys // _LEAST_SPLIT_KEYS), 2
     )
     part_keys = align_up(ceil_div(attention.keys, splits) if split else attention.keys, SIDE)
-    return {"block_m": block_m, "block_n": minimum(align_down(most_keys, SIDE), part_keys), "splits": splits}
+    return {"block_m": block.rows, "block_n": minimum(align_down(block.most_keys, SIDE), part_keys), "splits": splits}

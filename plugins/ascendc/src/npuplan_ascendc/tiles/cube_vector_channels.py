@@ -106,7 +106,11 @@ class ToVector:
 
     def send(self, cube: Cube, slot: Num, rows: Num, columns: Num) -> None:
         with self.channel.writing(slot):
-            cube.drain(Strided(self._slots[slot * self._slot_size], columns, rows, pitch_of(columns)))
+            self.put(cube, slot, rows, Piece(0, columns), columns)
+
+    def put(self, cube: Cube, slot: Num, rows: Num, columns: Piece, width: Num) -> None:
+        """Some columns of a tile of `width`, to a slot that is being written."""
+        cube.drain(Strided(self._slots[slot * self._slot_size + columns.start], columns.count, rows, pitch_of(width)))
 
     @contextlib.contextmanager
     def rows(

@@ -2,30 +2,45 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, hookimpl
-from npuplan_op_flash_attention.formula import build
+from npuplan import Operator, attention, hookimpl
+from npuplan.attention_golden import attend, key_lengths, packed_sequences
+from npuplan.graph import Value
 from npuplan_op_flash_attention.profile import read_row
 
+ROLES = ("query", "key", "value", "mask", "query_lengths", "key_lengths")
 
-def golden(query: Any, key: Any, value: Any, layout: str, causal: bool, num_heads: Any, scale: Any) -> Any:
+
+def build(*inputs: Value | None, **attrs: Any) -> Value:
+    return attention.attention(dict(zip(ROLES, inputs, strict=False)), **attrs)
+
+
+def sample(rng: np.random.Generator, tensors: Any, attrs: Any) -> list[Any]:
+    return attention.sample(rng, dict(zip(ROLES, tensors, strict=False)), attrs)
+
+
+def golden(
+    query: Any, key: Any, value: Any, mask: Any = None, q_ends: Any = None, kv_lengths: Any = None, **attrs: Any
+) -> Any:
+    layout = attrs["layout"]
+    if layout == attention.PACKED:
+        sequences = packed_sequences(query, key, value, (q_ends, kv_lengths), attrs)
+        return np.concatenate([attend(*each, attrs) for each in sequences])
     if "H" in layout:
-        depth = query.shape[-1] // num_heads
-        counts = (num_heads, key.shape[-1] // depth, key.shape[-1] // depth)
-        tensors = zip((query, key, value), counts, strict=True)
+        key_heads = key.shape[-1] * attrs["num_heads"] // query.shape[-1]
+        tensors = zip((query, key, value), (attrs["num_heads"], key_heads, key_heads), strict=True)
         query, key, value = (x.reshape(*x.shape[:2], heads, x.shape[2] // heads) for x, heads in tensors)
     axes = layout.replace("H", "ND")
-    q, k, v = (np.einsum(f"{axes}->BNSD", x) for x in (query, key, value))
-    k, v = (np.repeat(x, q.shape[1] // max(x.shape[1], 1), axis=1) for x in (k, v))
-    scores = q @ k.swapaxes(-1, -2) * (scale or q.shape[-1] ** -0.5)
-    queries, keys = scores.shape[-2:]
-    seen = np.tri(queries, keys, keys - queries if causal else keys, dtype=bool)
-    top = scores.max(axis=-1, keepdims=True, where=seen, initial=-np.inf)
-    weights = np.exp(scores - top, where=seen, out=np.zeros_like(scores))
-    # A query that sees no key gives zeros.
-    out = np.einsum(f"BNSD->{axes}", weights @ v / np.maximum(weights.sum(axis=-1, keepdims=True), 1))
-    return out.reshape(*out.shape[:2], out.shape[2] * out.shape[3]) if "H" in layout else out
+    query, key, value = (np.einsum(f"{axes}->BSND", x) for x in (query, key, value))
+    batch, queries, heads, _ = query.shape
+    keys = key.shape[1]
+    hidden = np.broadcast_to(False if mask is None else mask, (batch, heads, queries, keys))
+    out = np.zeros((batch, queries, heads, value.shape[-1]))
+    for i, length in enumerate(key_lengths(kv_lengths, attrs["kv_len"], batch, keys)):
+        out[i] = attend(query[i], key[i, :length], value[i, :length], attrs, hidden[i, ..., :length])
+    out = np.einsum(f"BSND->{axes}", out)
+    return out.reshape(*out.shape[:2], heads * out.shape[3]) if "H" in layout else out
 
 
 @hookimpl
 def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]

@@ -200,6 +200,8 @@ def _planned(finding: Finding, run: Run, target: Target) -> Finding:
     # Promise no more than the model's saving, that share of the measurement, or the gap from measurement to best plan.
     measured_us = finding.measured_us or 0
     saving_us = max(0.0, min(headroom * stock_us, headroom * measured_us, measured_us - best_us))
+    if run.unknown:  # the plans are of another problem than the one that was measured
+        headroom = saving_us = 0.0
     return replace(
         finding,
         op=run.op,

@@ -12,6 +12,7 @@ from typing import Any
 from npuplan import Operator
 from npuplan.configs import pairs_text
 from npuplan.errors import Error, InputError, UnsupportedError, unknown
+from npuplan.operator import Reading
 from npuplan.registry import Registry, default_registry
 from npuplan.tensor import Tensor, as_optional_tensor, as_tensor
 from npuplan_profile.reader import MARKS, Kernel, find_files, read_profile
@@ -46,6 +47,7 @@ class Run:
     assumed: tuple[str, ...] = ()
     tiling: Mapping[str, int | str] | None = field(default=None, hash=False)
     formula: Formula | None = None  # what was emitted, in place of the operator `op`
+    unknown: tuple[str, ...] = ()  # attributes that the time depends on, and that the profile does not record
 
 
 def slots(shapes: str, dtypes: str, formats: str, assumed: list[str]) -> list[Tensor | None]:
@@ -96,7 +98,14 @@ def interpret(kernel: Kernel, registry: Registry, clock_mhz: float | None = None
     ins = slots(kernel.input_shapes, kernel.input_dtypes, kernel.input_formats, assumed)
     outs = slots(kernel.output_shapes, kernel.output_dtypes, kernel.output_formats, [])
     try:
-        inputs, given = operator.read_row(ins, outs) if operator.read_row else (_recorded_inputs(operator, ins), {})
+        row = (
+            Reading(*operator.read_row(ins, outs))
+            if operator.read_row
+            else Reading(_recorded_inputs(operator, ins), {})
+        )
+        inputs, given = row.inputs, row.attrs
+        if row.op:
+            operator = registry.operator(row.op)
         attrs = operator.attributes(given)
         called, present = operator.called_with(inputs)
         graph = called.graph(present, attrs)
@@ -109,7 +118,10 @@ def interpret(kernel: Kernel, registry: Registry, clock_mhz: float | None = None
         raise InputError(f"as read, it would give {made[0]}, which is not among the profile's outputs")
     for name, value in attrs.items():
         pair = pairs_text({name: value})
-        assumed.append(pair if name in given else f"{pair} (default)")
+        if name in row.unknown:
+            assumed.append(f"{name} is not recorded (default)")
+        else:
+            assumed.append(pair if name in given else f"{pair} (default)")
     return Run(
         operator.name,
         tuple(inputs),
@@ -118,6 +130,7 @@ def interpret(kernel: Kernel, registry: Registry, clock_mhz: float | None = None
         clock_mhz=clock_mhz,
         calls=kernel.calls,
         assumed=tuple(assumed),
+        unknown=row.unknown,
     )
 
 
@@ -136,7 +149,7 @@ def read_runs(path: str | os.PathLike[str], registry: Registry | None = None) ->
                 runs.append(interpret(kernel, registry, profile.clock_mhz))
             except (InputError, UnsupportedError):
                 continue
-    return runs
+    return [run for run in runs if not run.unknown]  # the time of a call that is partly a guess says nothing of a chip
 
 
 def _run(entry: Entry, count: int) -> Run:

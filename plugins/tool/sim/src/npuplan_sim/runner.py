@@ -141,7 +141,7 @@ def _run_plan(
         return plan_run.run_alone(plan, reference, device, auto_sync)
     spare = _copy_of(device)
     result = plan_run.launch(plan, reference, device, auto_sync)
-    widen = [] if operator.sample else [i for i in drawn if _may_be_wide(_input_spec(plan, i))]
+    widen = [i for i in drawn if _may_be_wide(_input_spec(plan, i), sampled=operator.sample is not None)]
     if result.verdict == PASSED and not _may_overflow(plan):
         widen = []
     return with_wide_inputs(result, reference, widen, rng, lambda wide: plan_run.launch(plan, wide, spare, auto_sync))
@@ -193,8 +193,8 @@ def _has_values(reference: Reference) -> bool:
     return all((np.isfinite(each) & (each != 0)).any() for each in numbers)
 
 
-def _may_be_wide(spec: Mapping[str, Any]) -> bool:
-    return bool(spec.get("wide", "range" not in spec))
+def _may_be_wide(spec: Mapping[str, Any], sampled: bool) -> bool:
+    return bool(spec.get("wide", "range" not in spec and not sampled))
 
 
 def _may_overflow(plan: Plan) -> bool:

@@ -31,16 +31,18 @@ def _begin(name: str, shape_class: ShapeClass, target: Target, split: bool) -> W
     k = Builder(name, target, "mix")
     tensors = Tensors(k, shape_class)
     chosen = tiling.choose(k, tensors, split)
-    k.require(maximum(tensors.depth, tensors.value_depth) <= MAX_DEPTH, f"heads of depth {MAX_DEPTH} or less")
+    deepest = maximum(tensors.depth, tensors.value_depth, tensors.rope_depth)
+    k.require(deepest <= MAX_DEPTH, f"heads of depth {MAX_DEPTH} or less")
     if shape_class.causal:
-        longest = maximum(tensors.keys, tensors.run_rows)
+        longest = maximum(tensors.key_room, tensors.query_room)
         k.require(longest <= MAX_KEYS, f"at most {MAX_KEYS:,} keys and queries under a causal mask")
     # A head's keys and values are read again by each wave of its tasks.
     tasks_per_head = chosen.tiles_per_head * chosen.splits
-    head_bytes = tensors.keys * (tensors.depth + tensors.value_depth) * dtypes.size(shape_class.dtype)
-    wave_bytes = (ceil_div(k.block_dim, tasks_per_head) + 1) * head_bytes
-    for tensor in (tensors.key, tensors.value):
-        k.sweeps(tensor.view, maximum(tasks_per_head / k.block_dim, 1), wave_bytes)
+    key_bytes = sum(tensor.depth for tensor in tensors.of_keys) * dtypes.size(shape_class.dtype)
+    wave_bytes = (ceil_div(k.block_dim, tasks_per_head) + 1) * tensors.task_keys * key_bytes
+    rereads = maximum(tasks_per_head / k.block_dim - 1, 0) * tensors.used_share
+    for tensor in tensors.of_keys:
+        k.sweeps(tensor.view, 1 + rereads, wave_bytes)
     work = Work(k, tensors, chosen, split)
     with k.section("cube"):
         cube_side.write(work)
@@ -94,4 +96,6 @@ def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
     require_cube(target, shape_class.dtype, "float32")
     if shape_class.empty:
         return [_empty(shape_class, target)]
+    if shape_class.packed:
+        return [_all_keys(shape_class, target)]
     return [_all_keys(shape_class, target), _split_keys(shape_class, target)]

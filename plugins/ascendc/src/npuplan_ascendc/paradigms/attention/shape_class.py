@@ -1,103 +1,59 @@
-"""Recognises attention in a graph: scores, rows normalised by softmax, and a weighted sum of values."""
+"""Which variant of attention a graph is, and its sizes."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from npuplan.attention import PACKED, Attention
 from npuplan.errors import UnsupportedError
-from npuplan.expr import Expr, Num
-from npuplan.graph import Graph, Step
+from npuplan.expr import Expr, Num, ceil_div, maximum
+from npuplan.graph import Graph
 from npuplan.paradigm import Problem
-from npuplan.primitives import CONSTANTS
+from npuplan_ascendc.paradigms.attention.formula import find
 
 # Outside these scales, hidden scores would not stay below all others.
 LEAST_SCALE = 2.0**-20
 LARGEST_SCALE = 2.0**20
+MAX_LISTED = 256  # unequal lengths that a kernel takes as sizes; our choice, as each is a field of its tiling data
+
+
+class Input(NamedTuple):
+    name: str
+    role: str  # see `npuplan.attention`
+    dtype: str
 
 
 class ShapeClass(NamedTuple):
-    input_names: tuple[str, ...]
-    roles: tuple[str, ...]  # of the inputs, in their order: "query", "key" and "value"
+    inputs: tuple[Input, ...]
     output_name: str
     dtype: str
     layout: str
+    key_layout: str
     causal: bool
+    window: bool
     one_query: bool  # then the heads that share a key head serve as the queries
+    ragged: bool  # the sequences may have different numbers of keys
+    has_spare_keys: bool  # the sequences need not fill the tensor of keys
+    listed_queries: int  # sequences whose queries are given by a size each, as no tensor has their lengths
+    listed_keys: int  # likewise
     empty: str  # "output" if there is nothing to write, "keys" if it is all zeros
 
+    def has(self, role: str) -> bool:
+        return any(each.role == role for each in self.inputs)
 
-class _Match(NamedTuple):
-    operands: list[int]  # the steps of query, key and value
-    causal: bool
-    scale: Num
+    @property
+    def packed(self) -> bool:
+        return self.layout == PACKED
 
+    @property
+    def tasks_may_lack_keys(self) -> bool:
+        return self.ragged or self.window
 
-class _NoMatchError(Exception):
-    pass
-
-
-def _expect(condition: bool) -> None:
-    if not condition:
-        raise _NoMatchError
-
-
-def _operands(steps: Sequence[Step], index: int, kind: str) -> tuple[int, ...]:
-    _expect(steps[index].kind == kind)
-    return steps[index].inputs
-
-
-def _under(steps: Sequence[Step], index: int, kind: str) -> int:
-    """The operand of an optional step."""
-    return steps[index].inputs[0] if steps[index].kind == kind else index
-
-
-def _factors(steps: Sequence[Step], index: int, transpose_b: bool) -> tuple[int, ...]:
-    factors = _operands(steps, index, "matmul")
-    _expect(not steps[index].attrs.transpose_a and steps[index].attrs.transpose_b == transpose_b)
-    return factors
-
-
-def _quotient(steps: Sequence[Step], index: int) -> tuple[int, ...]:
-    """x and y, of x / y or x * (1 / y)."""
-    if steps[index].kind != "mul":
-        return _operands(steps, index, "div")
-    dividend, inverse = steps[index].inputs
-    one, divisor = _operands(steps, inverse, "div")
-    _expect(steps[one].kind == "const" and steps[one].attrs.value == 1)
-    return dividend, divisor
-
-
-def _expect_row_reduction(graph: Graph, index: int, kind: str, values: int) -> None:
-    _expect(_operands(graph.steps, index, kind) == (values,))
-    _expect(graph.steps[index].attrs.axes == (len(graph.shapes[values]) - 1,))
-
-
-def _unscaled(steps: Sequence[Step], index: int) -> tuple[int, Num]:
-    """The step that a step multiplies by a constant, and that constant."""
-    step = steps[index]
-    if step.kind == "scale":
-        return step.inputs[0], step.attrs.factor
-    if step.kind not in ("mul", "div") or steps[step.inputs[1]].kind not in CONSTANTS:
-        return index, 1.0
-    constant = steps[step.inputs[1]].attrs.value
-    _expect(constant != 0)
-    return step.inputs[0], constant if step.kind == "mul" else 1 / constant
-
-
-def _match(graph: Graph) -> _Match:
-    steps = graph.steps
-    weighted = _under(steps, _under(steps, graph.outputs[0], "merge_heads"), "cast")
-    weights, value = _factors(steps, weighted, transpose_b=False)
-    exponentials, sums = _quotient(steps, _under(steps, weights, "cast"))
-    _expect_row_reduction(graph, sums, "reduce_sum", exponentials)
-    (shifted,) = _operands(steps, exponentials, "exp")
-    masked, maxima = _operands(steps, shifted, "sub")
-    _expect_row_reduction(graph, maxima, "reduce_max", masked)
-    scaled = _under(steps, masked, "causal_mask")
-    scores, scale = _unscaled(steps, scaled)
-    query, key = _factors(steps, scores, transpose_b=True)
-    return _Match([query, key, value], masked != scaled, scale)
+    @property
+    def rows_may_lack_keys(self) -> bool:
+        return self.tasks_may_lack_keys or self.causal or self.has("mask")
 
 
 def scale_conditions(sizes: Mapping[str, Num]) -> tuple[Num, ...]:
@@ -105,49 +61,91 @@ def scale_conditions(sizes: Mapping[str, Num]) -> tuple[Num, ...]:
     return sizes["scale"] >= LEAST_SCALE, sizes["scale"] <= LARGEST_SCALE
 
 
+def _listed(call: Attention, role: str, lengths: tuple[int, ...], packed: bool) -> dict[str, Num]:
+    """As sizes, what the tensor with this role would hold, if there is none and the lengths differ."""
+    if role in call.roles or len(lengths) < 2:
+        return {}
+    if len(lengths) > MAX_LISTED:
+        raise UnsupportedError(f"a list has up to {MAX_LISTED} unequal lengths; for more, add the input of lengths")
+    return {f"{role}_{i}": each for i, each in enumerate(itertools.accumulate(lengths) if packed else lengths)}
+
+
+def _planned_lengths(call: Attention) -> dict[str, Num]:
+    """Each length counts by the work that it causes: a sequence with more queries has more tasks."""
+    queries = ceil_div(call.queries, maximum(call.batch, 1)) if call.layout == PACKED else call.queries
+    keys = ceil_div(call.keys, maximum(call.batch, 1)) if call.key_layout == PACKED else call.keys
+    keys = max(call.kv_len, default=keys)
+    busy_queries = queries
+    mean_keys = keys
+    if len(call.q_len) > 1:
+        busy_queries = sum(each * each for each in call.q_len) // sum(call.q_len)
+    if len(call.kv_len) > 1:
+        weights = call.q_len if len(call.q_len) > 1 else (1,) * len(call.kv_len)
+        mean_keys = sum(weight * each for weight, each in zip(weights, call.kv_len, strict=True)) // sum(weights)
+    return {"queries": queries, "busy_queries": busy_queries, "keys": keys, "mean_keys": mean_keys}
+
+
+def _sizes(call: Attention, shape_class: ShapeClass) -> dict[str, Num]:
+    planned = _planned_lengths(call)
+    sizes = {name: getattr(call, name) for name in ("batch", "key_heads", "group", "depth", "value_depth")}
+    sizes |= {"queries": planned["queries"], "keys": planned["keys"]}
+    if shape_class.packed:
+        sizes |= {"query_room": call.queries, "busy_queries": planned["busy_queries"]}
+    if shape_class.ragged:  # with a tensor of lengths, even a plan for no keys must serve any
+        sizes |= {name: maximum(planned[name], 1) for name in ("keys", "mean_keys")}
+    if shape_class.has_spare_keys:
+        sizes["key_room"] = call.keys
+    if shape_class.has("block_table"):
+        sizes |= {"pages": call.pages, "page_size": call.page_size}
+    if shape_class.has("key_rope"):
+        sizes["rope_depth"] = call.rope_depth
+    if shape_class.window:
+        sizes["window"] = call.window
+    return sizes
+
+
+def _empty(call: Attention) -> str:
+    if 0 in (call.batch, call.key_heads, call.group, call.queries, call.depth, call.value_depth):
+        return "output"
+    if call.keys == 0 or (call.kv_len == (0,) and "key_lengths" not in call.roles):
+        return "keys"
+    return ""
+
+
 def normalise(graph: Graph) -> Problem | None:
-    """Tensors are split into heads by one layout, or are already batch x heads x sequence x depth."""
-    steps = graph.steps
-    last = steps[graph.outputs[0]]
-    try:
-        operands, causal, scale = _match(graph)
-    except _NoMatchError:
+    found = find(graph)
+    if found is None:
         return None
-    inputs = [_under(steps, index, "split_heads") for index in operands]
-    if sorted(inputs) != list(graph.inputs) or len(graph.outputs) > 1:
-        return None
-    if any(steps[index].dtype != last.dtype for index in inputs):
-        return None
-    query, key, value = (graph.shapes[index] for index in operands)
-    if last.kind == "merge_heads" and all(steps[index].attrs == last.attrs for index in operands):
-        layout = last.attrs.layout.replace("H", "ND")
-    elif inputs == operands and last.kind != "merge_heads" and len(query) == 4 and query[:-2] == key[:-2] == value[:-2]:
-        layout = "BNSD"
-        query = (*query[:2], 1, *query[2:])  # each key head has one query head
-    else:
-        return None
+    call, inputs, scale = found
     if not isinstance(scale, Expr):
         if not LEAST_SCALE <= scale <= LARGEST_SCALE:
             raise UnsupportedError(f"the scale of the scores is {scale:g}, and must be from 2^-20 to 2^20")
         scale = float(scale)
 
-    sizes = dict(zip(("batch", "key_heads", "group", "queries", "depth"), query, strict=True))
-    sizes |= {"keys": key[-2], "value_depth": value[-1], "scale": scale}
-    empty = ""
-    if 0 in query or sizes["value_depth"] == 0:
-        empty = "output"
-    elif sizes["keys"] == 0:
-        empty = "keys"
-    one_query = sizes["queries"] == 1
-    roles = dict(zip(inputs, ("query", "key", "value"), strict=True))
+    steps = graph.steps
+    roles = dict(zip(inputs, call.roles, strict=True))
+    packed = call.layout == PACKED
+    one_query = call.queries == 1 and not packed
+    listed_queries = _listed(call, "query_lengths", call.q_len, packed)
+    listed_keys = _listed(call, "key_lengths", call.kv_len, call.key_layout == PACKED)
+    ragged = packed or "key_lengths" in call.roles or bool(listed_keys)
     shape_class = ShapeClass(
-        input_names=tuple(steps[index].attrs.name for index in graph.inputs),
-        roles=tuple(roles[index] for index in graph.inputs),
+        inputs=tuple(Input(steps[i].attrs.name, roles[i], steps[i].dtype) for i in graph.inputs),
         output_name=graph.output_names[0],
-        dtype=last.dtype,
-        layout=layout,
-        causal=causal and not one_query,
+        dtype=steps[graph.outputs[0]].dtype,
+        layout=call.layout,
+        key_layout=call.key_layout,
+        causal=call.causal and not one_query,
+        window=call.window is not None,
         one_query=one_query,
-        empty=empty,
+        ragged=ragged,
+        has_spare_keys=ragged or "block_table" in call.roles or bool(call.kv_len),
+        listed_queries=len(listed_queries),
+        listed_keys=len(listed_keys),
+        empty=_empty(call),
     )
+    sizes = {**_sizes(call, shape_class), **listed_queries, **listed_keys, "scale": scale}
+    if "mask" in call.roles:
+        mask = graph.shapes[inputs[call.roles.index("mask")]]
+        sizes["mask_batch"], sizes["mask_heads"] = mask[:-2] or (1, 1)
     return Problem(shape_class, sizes)

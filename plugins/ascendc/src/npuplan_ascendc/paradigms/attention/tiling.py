@@ -8,15 +8,12 @@ from npuplan.builder import Builder
 from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum, where
 from npuplan_ascendc.isa.cube.fractals import SIDE
 from npuplan_ascendc.isa.cube.row_functions import LANES
-from npuplan_ascendc.paradigms.attention.tensors import Tensors
+from npuplan_ascendc.paradigms.attention.tensors import MAX_BLOCK_M, Tensors
 from npuplan_ascendc.stock import attention as stock
 from npuplan_ascendc.tiles import waves
-from npuplan_ascendc.tiles.cube_vector_channels import VECTOR_CORES
 from npuplan_ascendc.tiles.knobs import ladder
 
-MAX_BLOCK_M = VECTOR_CORES * LANES  # rows: a vector core's half of them has its statistics in one repeat
-
-# The rest are our own choices. Tests compare the candidates with a search of every tiling.
+# These are our own choices. Tests compare the candidates with a search of every tiling.
 MAX_BLOCK_N = 512  # keys
 _STEPS = 8  # candidates of one kind
 _FINE_WIDTHS = 16  # candidates for block_n that are one fractal apart; wider ones are one repeat apart
@@ -76,15 +73,15 @@ def choose(k: Builder, tensors: Tensors, split: bool) -> Tiling:
     tiles = tensors.batch * tensors.heads * tiles_per_head
 
     splits: Num = 1
-    part_keys = align_up(tensors.keys, SIDE)
+    part_keys = align_up(tensors.task_keys, SIDE)
     if split:
         most = maximum(cores, 2)
-        filling = minimum(cores // tiles, tensors.keys // LANES)
+        filling = minimum(cores // tiles, tensors.task_keys // LANES)
         most_tried = minimum(maximum(filling, _STEPS + 1), most)
         parts = (_STEPS, lambda step: ladder(step, _STEPS, 2, most_tried))
         wanted = k.knob("splits", 2, most, parts, stock=vendor["splits"], help="parts that the keys are cut into")
-        part_keys = align_up(ceil_div(tensors.keys, wanted), SIDE)
-        splits = ceil_div(tensors.keys, part_keys)
+        part_keys = align_up(ceil_div(tensors.task_keys, wanted), SIDE)
+        splits = ceil_div(tensors.task_keys, part_keys)
 
     widest = minimum(part_keys, MAX_BLOCK_N)
     if split:

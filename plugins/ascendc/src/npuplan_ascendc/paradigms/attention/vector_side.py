@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from npuplan.expr import Num, ceil_div, eq, maximum, minimum, where
+from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum
 from npuplan.program import View
 from npuplan_ascendc.isa.cube.row_functions import HIDDEN, LANES
-from npuplan_ascendc.paradigms.attention.softmax import Mask, Softmax, State
+from npuplan_ascendc.paradigms.attention.masks import Masks
+from npuplan_ascendc.paradigms.attention.softmax import Softmax, State
 from npuplan_ascendc.paradigms.attention.tensors import Rows
 from npuplan_ascendc.paradigms.attention.work import Step, Work
 from npuplan_ascendc.tiles import InStream, OutStream, Piece, Strided, consuming, waves
 from npuplan_ascendc.tiles.copies import copy_out
 from npuplan_ascendc.tiles.cube_vector_channels import VECTOR_CORES, has_direct_paths, my_rows
-from npuplan_ascendc.tiles.row_calls import RowCalls, fill_padding, pitch_of
+from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, RowCalls, fill_padding, pitch_of
 
 _BAND = 8192  # elements in UB at a time, of a tile that comes from GM; our choice, a sixth of UB on 2201
 _IN_FLIGHT = 2  # tasks, and steps of each: the next one's statistics are written before this one's are last read
@@ -29,10 +30,16 @@ class VectorSide:
         self.band = None if has_direct_paths(k.target) else _BAND
         elements = self.band or height * maximum(pitch_of(tiling.block_n), pitch)
         self.loads = InStream(k, "tile", "float32", elements, buffers=2) if self.band or work.split else None
-        # A part's sums leave as float32, which takes twice the room.
-        stored = 2 * elements if work.split else elements
+        stored = elements
+        self._stored_band: Num | None = None
+        if work.split:  # a part's sums leave as float32, which takes twice the room
+            stored = 2 * elements
+        elif self.band is None:  # deep rows leave a few at a time, which makes room for a higher tile
+            stored = maximum(align_up(height, BLOCK_LANES) * pitch_of(tiling.block_n), BLOCK_LANES * pitch)
+            self._stored_band = stored
         self.stores = OutStream(k, "result", tensors.shape_class.dtype, stored, buffers=2)
-        self.softmax = Softmax(self.calls, tensors.scale, tiling.block_n, tensors.shape_class.causal)
+        self.masks = Masks(self.calls, work, elements)
+        self.softmax = Softmax(self.calls, tensors.scale, self.masks)
         self.total = k.buf("total", "float32", height * pitch)
         self.states = k.buf("states", "float32", _IN_FLIGHT * State.ELEMENTS)
         self.factors = k.buf("factors", "float32", _IN_FLIGHT * _IN_FLIGHT * LANES)
@@ -43,6 +50,7 @@ class VectorSide:
         work.scores.channel.open()
         work.products.channel.open()
         self.softmax.prepare()
+        self.masks.prepare()
         with work.each_task() as (task, is_real), work.each_step(task, is_real) as index:
             with k.when(is_real, 1), k.stage("ComputeWeights"):
                 k.comment("Weights: exp(score - running maximum), not yet normalised.")
@@ -59,38 +67,26 @@ class VectorSide:
         state = State(self.states[self.k.let("state_start", task_slot * State.ELEMENTS)])
         return state, self.factors[self.k.let("factors_start", step_slot * LANES)]
 
-    def _mask(self, step: Step, first_query: Num, rows: Num) -> Mask:
-        tiling = self.work.tiling
-        queries = self.tensors.run_rows
-        earliest_query = where(first_query + rows > queries, 0, first_query)
-        seen_by_all = earliest_query + self.tensors.keys - queries + 1
-        hides_keys = self.k.let("hides_keys", step.keys.start + step.keys.count > seen_by_all)
-        diagonal_steps = maximum(minimum(tiling.block_m, queries) / tiling.block_n, 1)
-        return Mask(hides_keys, minimum(diagonal_steps / self.work.mean_steps, 1))
-
     def _weigh(self, step: Step) -> None:
-        k, tensors, work = self.k, self.tensors, self.work
-        causal = tensors.shape_class.causal
-        mine = my_rows(k, step.task.rows.count)
+        k, work, task = self.k, self.work, step.task
+        mine = my_rows(k, task.rows.count)
         state, factors = self._statistics(step)
-        first_query = k.let("first_query", (step.task.rows.first + mine.start) % tensors.run_rows) if causal else 0
+        my_queries = self.masks.queries(task.rows.part(mine))
         with work.once_a_task(eq(step.number, 0)), k.stage("StartTask"):
             state.reset(k)
-            if causal:
-                self.softmax.set_limits(state.scratch, first_query, mine.count, tensors.run_rows, tensors.keys)
-        mask = self._mask(step, first_query, mine.count) if causal else None
+            self.masks.set_limits(state.scratch, my_queries)
+        edges = self.masks.edges(step, my_queries)
         with (
+            work.with_keys(step),
             work.scores.channel.reading(step.slot),
             work.weights.channel.writing(step.slot),
             self.calls.bands(mine.count, pitch_of(step.keys.count), self.band) as band,
         ):
             rows = Piece(mine.start + band.start, band.count)
-            with (
-                work.scores.rows(self.loads, step.slot, rows, step.keys.count, HIDDEN) as scores,
-                k.stage("Softmax"),
-                self.stores.producing() as weights,
-            ):
-                self.softmax.step(weights, scores, state, factors, band, step.keys, mask)
+            with work.scores.rows(self.loads, step.slot, rows, step.keys.count, HIDDEN) as scores:
+                self.masks.hide_given(scores, task.rows.part(rows), step.keys)
+                with k.stage("Softmax"), self.stores.producing() as weights:
+                    self.softmax.step(weights, scores, state, factors, band, step.keys, edges)
             with self.stores.consuming() as weights:
                 work.weights.put(weights, step.slot, rows, step.keys.count)
 
@@ -100,7 +96,11 @@ class VectorSide:
         mine = my_rows(k, task.rows.count)
         state, factors = self._statistics(step)
         is_last = k.let("last_step", eq(step.number, task.steps - 1))
-        with work.products.channel.reading(step.slot), self.calls.bands(mine.count, self.pitch, self.band) as band:
+        with (
+            work.with_keys(step),
+            work.products.channel.reading(step.slot),
+            self.calls.bands(mine.count, self.pitch, self.band) as band,
+        ):
             rows = Piece(mine.start + band.start, band.count)
             total = self.total[band.start * self.pitch]
             with work.products.rows(self.loads, step.slot, rows, depth) as product, k.stage("Accumulate"):
@@ -111,7 +111,15 @@ class VectorSide:
                     self.calls.scale(total, factors[band.start], band.count, self.pitch, product)
             with work.once_a_task(is_last):
                 self._end_band(step, rows, total, state.from_row(band.start))
+        if self.tensors.shape_class.tasks_may_lack_keys:
+            with k.when(eq(step.keys.count, 0), 0), k.stage("EndWithoutKeys"):
+                self._end_without_keys(step, mine, state)
         self._end_task(step, is_last, mine, state)
+
+    def _end_without_keys(self, step: Step, mine: Piece, state: State) -> None:
+        with self.calls.bands(mine.count, self.pitch, self.band) as band:
+            self.k.Duplicate(self.total, 0.0, band.count * self.pitch)
+            self._end_band(step, Piece(mine.start + band.start, band.count), self.total, state.from_row(band.start))
 
     def _end_band(self, step: Step, rows: Piece, total: View, state: State) -> None:
         """After the last step, for some rows of the task."""
@@ -124,15 +132,16 @@ class VectorSide:
         k, tensors = self.k, self.tensors
         with k.stage("Normalise"):
             k.comment("Divide each row by its sum, which is at least 1 if it saw any key.")
-            if tensors.shape_class.causal:
+            if tensors.shape_class.rows_may_lack_keys:
                 k.Maxs(state.sums, state.sums, 0.5, rows.count)
             k.Duplicate(state.scratch, 1.0, rows.count)
             k.Div(state.scratch, state.scratch, state.sums, rows.count)
             self.calls.scale(total, state.scratch, rows.count, self.pitch)
+        with self.calls.bands(rows.count, self.pitch, self._stored_band) as band:
             with self.stores.producing() as result:
-                k.Cast(result, total, "RINT", rows.count * self.pitch)
-        with self.stores.consuming() as result, tensors.runs(tensors.output, rows) as (run, rows_before):
-            copy_out(k, run.start, result[rows_before * self.pitch], run.columns, run.rows, run.pitch, self.pitch)
+                k.Cast(result, total[band.start * self.pitch], "RINT", band.count * self.pitch)
+            with self.stores.consuming() as result, tensors.runs(tensors.output, rows.part(band)) as (run, rows_before):
+                copy_out(k, run.start, result[rows_before * self.pitch], run.columns, run.rows, run.pitch, self.pitch)
 
 
 class SplitVectorSide(VectorSide):

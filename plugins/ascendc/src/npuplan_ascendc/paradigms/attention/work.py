@@ -7,17 +7,29 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from npuplan.builder import Builder
-from npuplan.expr import Num, ceil_div, either, eq, maximum, minimum, where
+from npuplan.expr import Num, align_up, ceil_div, either, eq, maximum, minimum, where
 from npuplan.program import BLOCK_IDX
-from npuplan_ascendc.paradigms.attention.tensors import Rows, Tensors
+from npuplan_ascendc.isa.cube.fractals import SIDE
+from npuplan_ascendc.paradigms.attention.tensors import Rows, Sequence, Tensors
 from npuplan_ascendc.paradigms.attention.tiling import Tiling
 from npuplan_ascendc.tiles import Piece, waves
 from npuplan_ascendc.tiles.cube_vector_channels import SLOTS, ToCube, ToVector
 
 
+class _Deal(NamedTuple):
+    """Tasks that are dealt to the blocks together: all of them, or those of one packed sequence."""
+
+    sequence: Sequence | None
+    tiles_per_head: Num
+    tasks: Num
+    place: Num  # of this block, in a wave that runs forwards
+    turn: Num  # a wave that runs forwards
+
+
 class Task(NamedTuple):
-    wave: Num  # its place among this block's tasks
-    number: Num  # among all
+    deal: _Deal
+    wave: Num  # its place among this block's tasks of the deal
+    number: Num  # among all of the deal
     rows: Rows
     keys: Piece
     steps: Num
@@ -40,7 +52,8 @@ class Work:
         self.tensors = tensors
         self.tiling = tiling
         self.split = split
-        self._skips_hidden_keys = tensors.shape_class.causal and not split
+        shape_class = tensors.shape_class
+        self._skips_hidden_keys = shape_class.causal and (shape_class.tasks_may_lack_keys or not split)
         self._tiles_per_head = k.let("tiles_per_head", tiling.tiles_per_head)
         self._part_keys = k.let("part_keys", tiling.part_keys)
         self.parts = k.let("parts", tiling.splits)
@@ -54,45 +67,99 @@ class Work:
         self.weights = ToCube(k, "weights", 1, tensors.shape_class.dtype, tiling.block_m, tiling.block_n)
         self.products = ToVector(k, "products", 2, tiling.block_m, tensors.value_depth)
 
+    def _mean_seen_keys(self) -> Num:
+        """Those between the first and the last key that any row of the average tile sees."""
+        tensors = self.tensors
+        keys = tensors.mean_keys
+        if not self._skips_hidden_keys:
+            return minimum(keys, tensors.task_keys) if tensors.shape_class.window else keys
+        block_m = self.tiling.block_m
+        # A tile that runs on into the next head has that head's first query, and its own head's last.
+        whole_tiles = either(eq(tensors.run_rows % block_m, 0), eq(tensors.rows, tensors.run_rows))
+        most_skipped = maximum(tensors.busy_queries - where(whole_tiles, block_m, 2 * block_m), 0)
+        seen = maximum(keys - most_skipped / 2, 1)
+        if not tensors.shape_class.window:
+            return seen
+        reach = tensors.window + minimum(block_m, tensors.run_rows) - 1
+        most_before = maximum(keys - reach, 0)
+        least_before = maximum(most_before - most_skipped, 0)
+        share_with_any = minimum(most_before / maximum(most_skipped, 1), 1)
+        within_head = where(either(whole_tiles, tensors.run_rows <= block_m), 1, 1 - block_m / tensors.run_rows)
+        return maximum(seen - within_head * share_with_any * (most_before + least_before) / 2, 1)
+
     def _means(self) -> tuple[Num, Num]:
         """Keys and steps of the average task."""
         tensors = self.tensors
         block_m, block_n = self.tiling.block_m, self.tiling.block_n
-        if not self._skips_hidden_keys:
-            return tensors.keys / self.tiling.splits, self._most_steps
-        # A tile that runs on into the next head has that head's first query, and its own head's last.
-        whole_tiles = either(eq(tensors.run_rows % block_m, 0), eq(tensors.rows, tensors.run_rows))
-        most_skipped = maximum(tensors.run_rows - where(whole_tiles, block_m, 2 * block_m), 0)
-        keys = maximum(tensors.keys - most_skipped / 2, 1)
+        keys = self._mean_seen_keys() / self.tiling.splits
         # The share of a task's last step that lies past its last key is, on average, half of the most.
-        most_unused = where(eq(block_n % block_m, 0), 1 - block_m / block_n, 1)
-        unused = where(eq(block_m % block_n, 0), 0, most_unused) / 2
+        if self._skips_hidden_keys:
+            most_unused = where(eq(block_n % block_m, 0), 1 - block_m / block_n, 1)
+            unused = where(eq(block_m % block_n, 0), 0, most_unused) / 2
+        elif tensors.shape_class.ragged:
+            unused = where(tensors.mean_keys < tensors.task_keys, 0.5, 1)
+        else:
+            return keys, self._most_steps
         return keys, minimum(maximum(keys / block_n + unused, 1), self._most_steps)
 
     def locate(self, tile: Num) -> Rows:
-        k, tensors = self.k, self.tensors
-        batch = k.let("batch_index", tile // (self._tiles_per_head * tensors.heads))
-        head = k.let("head", tile // self._tiles_per_head % tensors.heads)
-        rows = waves.piece(k, "row", tile % self._tiles_per_head, tensors.rows, self.tiling.block_m, self._waves)
-        return Rows(batch, head, rows.start, rows.count)
+        """A tile of sequences that all have the same number of queries."""
+        batch = self.k.let("batch_index", tile // (self._tiles_per_head * self.tensors.heads))
+        return self._rows(self.tensors.sequence(batch), tile, self._tiles_per_head)
 
-    def _number(self, wave: Num) -> Num:
+    def _rows(self, sequence: Sequence, tile: Num, tiles_per_head: Num) -> Rows:
+        k, tensors = self.k, self.tensors
+        head = k.let("head", tile // tiles_per_head % tensors.heads)
+        whole = tensors.group * sequence.queries.count
+        rows = waves.piece(k, "row", tile % tiles_per_head, whole, self.tiling.block_m, self._waves)
+        return Rows(sequence, head, rows.start, rows.count)
+
+    def _number(self, deal: _Deal, wave: Num) -> Num:
         """This block's task. Every other wave runs backwards, which evens out causal tasks."""
-        return wave * self.blocks + where(eq(wave % 2, 0), BLOCK_IDX, self.blocks - 1 - BLOCK_IDX)
+        return wave * self.blocks + where(eq((wave + deal.turn) % 2, 0), deal.place, self.blocks - 1 - deal.place)
 
-    def _task(self, wave: Num) -> Task:
-        k, tensors = self.k, self.tensors
-        number = k.let("task", self._number(wave))
-        rows = self.locate(number // self.parts)
-        keys = Piece(0, tensors.keys)
+    def _seen_keys(self, rows: Rows) -> Piece:
+        """From the first to the last key that any of the rows sees."""
+        shape_class = self.tensors.shape_class
+        keys = rows.sequence.keys.count
+        queries = rows.sequence.queries.count
+        first_query = rows.first % queries
+        end = keys
+        if self._skips_hidden_keys:
+            end_query = minimum(first_query + rows.count, queries)
+            end = maximum(end_query + keys - queries, 0 if shape_class.tasks_may_lack_keys else 1)
+        start: Num = 0
+        if shape_class.window:
+            earliest_query = where(first_query + rows.count > queries, 0, first_query)
+            start = self.k.let("first_key", maximum(earliest_query + keys - queries + 1 - self.tensors.window, 0), 0)
+        if not (self._skips_hidden_keys or shape_class.window):
+            return Piece(0, keys)
+        mean = self._mean_keys * self.tiling.splits
+        return Piece(start, self.k.let("seen_keys", end - start, mean, self.tensors.key_room))
+
+    def _part(self, keys: Piece, index: Num) -> Piece:
+        k = self.k
+        if not self.tensors.shape_class.tasks_may_lack_keys:
+            return Piece(*k.chunk("part", index, keys.count, self._part_keys))
+        size = k.let("part_size", align_up(ceil_div(keys.count, self.parts), SIDE))
+        before = k.let("part_start", minimum(index * size, keys.count), 0)
+        count = k.let("part_count", minimum(size, keys.count - before), self._mean_keys, self.tensors.key_room)
+        return Piece(keys.start + before, count)
+
+    def _task(self, deal: _Deal, wave: Num) -> Task:
+        k = self.k
+        number = k.let("task", self._number(deal, wave))
+        if deal.sequence is None:
+            rows = self.locate(number // self.parts)
+        else:
+            rows = self._rows(deal.sequence, number, deal.tiles_per_head)
+        keys = self._seen_keys(rows)
         if self.split:
-            keys = Piece(*k.chunk("part", number % self.parts, tensors.keys, self._part_keys))
-        elif self._skips_hidden_keys:
-            last_query = minimum(rows.first % tensors.run_rows + rows.count, tensors.run_rows)
-            seen = maximum(last_query + tensors.keys - tensors.run_rows, 1)
-            keys = Piece(0, k.let("seen_keys", seen, self._mean_keys, tensors.keys))
-        steps = k.let("key_steps", ceil_div(keys.count, self.tiling.block_n), self.mean_steps)
-        return Task(wave, number, rows, keys, steps)
+            keys = self._part(keys, number % self.parts)
+        steps = ceil_div(keys.count, self.tiling.block_n)
+        if self.tensors.shape_class.tasks_may_lack_keys:
+            steps = maximum(steps, 1)
+        return Task(deal, wave, number, rows, keys, k.let("key_steps", steps, self.mean_steps))
 
     def step(self, task: Task, index: Num) -> Step:
         k = self.k
@@ -102,15 +169,40 @@ class Work:
         slot = k.let("slot", (task.wave * self._most_steps + index) % SLOTS)
         return Step(task, index, Piece(k.let("key_start", task.keys.start + index * block_n), count), slot)
 
+    def with_keys(self, step: Step) -> contextlib.AbstractContextManager[None]:
+        """A task that has no key has one step, in which no tile passes between the cores."""
+        if self.tensors.shape_class.tasks_may_lack_keys:
+            return self.k.when(step.keys.count > 0, 1)
+        return contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _each_deal(self) -> Iterator[_Deal]:
+        k, tensors = self.k, self.tensors
+        if not tensors.shape_class.packed:
+            yield _Deal(None, self._tiles_per_head, self._tasks, BLOCK_IDX, turn=0)
+            return
+        k.comment("Each sequence's tasks start at the block where those before would end, at the planned length.")
+        with k.loop("sequence", tensors.batch) as index:
+            sequence = tensors.sequence(index)
+            tiles = ceil_div(tensors.group * sequence.queries.count, self.tiling.block_m)
+            tiles = k.let("sequence_tiles", tiles, self._tiles_per_head)
+            tasks = k.let("sequence_tasks", tiles * tensors.heads)
+            first_block = index * self._tiles_per_head * tensors.heads % self.blocks
+            place = k.let("place", (BLOCK_IDX + self.blocks - first_block) % self.blocks)
+            with k.when(place < tasks, minimum(self._waves / tensors.batch, 1)):
+                yield _Deal(sequence, tiles, tasks, place, turn=tasks // self.blocks)
+
     @contextlib.contextmanager
     def each_task(self) -> Iterator[tuple[Task, Num]]:
         """Each task, and whether it is real: the second product lags by a step, so one last wave has only that."""
         k = self.k
-        full_waves = k.let("full_waves", self._tasks // self.blocks)
-        count = k.let("my_tasks", where(self._number(full_waves) < self._tasks, full_waves + 1, full_waves))
-        with k.loop("wave", count + 1, self._waves, self._tasks / self.blocks) as wave:
-            is_real = k.let("has_task", wave < count, 1)
-            yield self._task(k.let("current", minimum(wave, count - 1)))._replace(wave=wave), is_real
+        with self._each_deal() as deal:
+            full_waves = k.let("full_waves", deal.tasks // self.blocks)
+            count = k.let("my_tasks", where(self._number(deal, full_waves) < deal.tasks, full_waves + 1, full_waves))
+            deals = minimum(self._waves, self.tensors.batch) if deal.sequence else 1
+            with k.loop("wave", count + 1, self._waves / deals, self._tasks / self.blocks / deals) as wave:
+                is_real = k.let("has_task", wave < count, 1)
+                yield self._task(deal, k.let("current", minimum(wave, count - 1)))._replace(wave=wave), is_real
 
     def each_step(self, task: Task, is_real: Num) -> contextlib.AbstractContextManager[Num]:
         # The slowest core has one task more of the longest kind than it can pair off, and the step of lag.
@@ -121,7 +213,7 @@ class Work:
     def step_before(self, task: Task, index: Num) -> Iterator[Step]:
         k = self.k
         with k.when(task.wave + index > 0, 1):
-            earlier = self._task(k.let("earlier_wave", where(index > 0, task.wave, task.wave - 1)))
+            earlier = self._task(task.deal, k.let("earlier_wave", where(index > 0, task.wave, task.wave - 1)))
             yield self.step(earlier, k.let("earlier_step", where(index > 0, index, earlier.steps) - 1))
 
     def once_a_task(self, condition: Num) -> contextlib.AbstractContextManager[None]:

@@ -1,0 +1,74 @@
+"""Parts for the goldens of attention operators, in plain numpy. They share nothing with the graph's reference."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npuplan.errors import InputError
+
+
+def attend(query: Any, key: Any, value: Any, attrs: Mapping[str, Any], hidden: Any = False) -> Any:
+    """One sequence. The tensors and the result are tokens x heads x depth. A query that sees no key gives zeros."""
+    queries, heads, depth = query.shape
+    keys, key_heads, _ = key.shape
+    key, value = (np.repeat(x, heads // key_heads, axis=1) for x in (key, value))
+    scores = query.transpose(1, 0, 2) @ key.transpose(1, 2, 0) * (attrs["scale"] or depth**-0.5)
+    seen = np.tri(queries, keys, keys - queries if attrs["causal"] else keys, dtype=bool)
+    if attrs["window"]:
+        seen &= ~np.tri(queries, keys, keys - queries - min(attrs["window"], keys), dtype=bool)
+    seen = seen & np.logical_not(hidden)
+    top = scores.max(axis=-1, keepdims=True, where=seen, initial=-np.inf)
+    weights = np.exp(scores - top, where=seen, out=np.zeros_like(scores))
+    return (weights @ value.swapaxes(0, 1) / np.maximum(weights.sum(axis=-1, keepdims=True), 1)).swapaxes(0, 1)
+
+
+def unpacked(x: Any, ends: Any, lengths: Sequence[int] | None, sequences: int) -> list[Any]:
+    """Packed tokens, cut at the running totals `ends`; without those by `lengths`; and without either, evenly."""
+    if ends is None:
+        ends = np.cumsum(np.broadcast_to(lengths or len(x) // sequences, sequences))
+    if ends[-1] != len(x) or np.diff(ends, prepend=0).min() < 0:
+        raise InputError(f"running totals of lengths must rise to the {len(x)} tokens, but are {ends.tolist()!s:.80}")
+    return np.split(x, ends[:-1])
+
+
+def packed_sequences(query: Any, key: Any, value: Any, ends: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+    """The query, key and value of each sequence. `ends` are the tensors of running totals, of queries and of keys."""
+    query_ends, key_ends = ends
+    q_len = attrs["q_len"]
+    kv_len = attrs["kv_len"] or q_len
+    listed = [len(each) for each in (q_len, kv_len) if each and len(each) > 1]
+    if query_ends is not None:
+        sequences = len(query_ends)
+    elif listed:
+        sequences = listed[0]
+    else:
+        sequences = len(query) // q_len[0] if q_len else 1
+    keys, values = (unpacked(x, key_ends, kv_len, sequences) for x in (key, value))
+    return zip(unpacked(query, query_ends, q_len, sequences), keys, values, strict=True)
+
+
+def key_lengths(tensor: Any, kv_len: Sequence[int] | None, sequences: int, room: int) -> Any:
+    """Those in the tensor; without it those in the attribute; and without either, all that there is `room` for."""
+    lengths = np.broadcast_to(kv_len or room, sequences) if tensor is None else tensor
+    outside = lengths[(lengths < 0) | (lengths > room)]
+    if outside.size:
+        raise InputError(f"a sequence has the length {outside[0]}, but there is room for 0 to {room} keys")
+    return lengths
+
+
+def paged_sequences(cache: Any, block_table: Any, lengths: Any, kv_len: Sequence[int] | None) -> list[Any]:
+    """The rows of each sequence, from a cache of blocks x block size x anything."""
+    blocks, block_size = cache.shape[:2]
+    sequences, width = block_table.shape
+    found = []
+    for pages, length in zip(block_table, key_lengths(lengths, kv_len, sequences, width * block_size), strict=True):
+        rows = np.arange(length)
+        used = pages[rows // block_size]
+        outside = used[(used < 0) | (used >= blocks)]
+        if outside.size:
+            raise InputError(f"block_table names block {outside[0]}, but the cache has blocks 0 to {blocks - 1}")
+        found.append(cache[used, rows % block_size])
+    return found
