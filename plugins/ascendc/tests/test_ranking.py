@@ -50,7 +50,7 @@ def check(op, arrays, soc, attrs, tiling):
         ("ArgMaxWithValue", "float32:9x21", {}, {"schedule": "max_rows", "cores": 2, "rows": 3}),
         ("ArgMaxWithValue", "float16:3x150", {}, {"schedule": "max_streamed", "cores": 2, "tile": 64}),
         ("ArgMax", "bfloat16:3x150", {}, {"schedule": "max_shared", "cores": 4, "tile": 64}),
-        ("ArgMaxWithValue", "float32:2x9x70", {"axis": 1}, {"schedule": "max_columns", "columns": 64}),
+        ("ArgMaxWithValue", "float32:2x75x70", {"axis": 1}, {"schedule": "max_columns", "columns": 64}),
     ],
 )
 def test_ties_nan_and_infinities(soc, op, spec, attrs, tiling):

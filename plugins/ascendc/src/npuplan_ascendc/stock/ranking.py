@@ -4,8 +4,10 @@ The gating rules follow ops-transformer's moe_gating_top_k and moe_gating_top_k_
 of the others for chips that compute from UB to UB, so their rules are our assumption.
 """
 
+from collections.abc import Sequence
+
 from npuplan import Target
-from npuplan.expr import Num, align_up, ceil_div, either, eq, every, minimum, negate, where
+from npuplan.expr import Num, align_up, ceil_div, either, eq, every, negate, where
 
 MAXIMUM_TILE = 8192  # values of a line in UB at a time
 SORT_TILE = 2048
@@ -13,9 +15,15 @@ _MERGE_WINDOW = 512  # entries of each run
 _STRIDED_SORT_TILE = 512  # a value of such a line takes a whole block
 _STRIDED_MERGE_WINDOW = 32
 _RESIDENT_VALUES = 3072  # of a line that is sorted without the workspace
-_STRIDED_RESIDENT_VALUES = 64
+_STRIDED_RESIDENT_VALUES = 1024
+_STRIDED_RESIDENT_KEPT = 128
 _BLOCK_WORDS = 8  # 32-bit values in a block
 _PRUNED_EXPERTS = 256  # MAX_COL in moe_gating_top_k_softmax_tiling_perf.cpp
+
+
+def even_cores(target: Target, lines: Num) -> Num:
+    """The fewest cores that leave each no more lines than all the cores would."""
+    return ceil_div(lines, ceil_div(lines, target.soc.available_vector_cores))
 
 
 def maximum_cores(target: Target, lines: Num) -> Num:
@@ -41,14 +49,19 @@ def streams_maximum(target: Target, lines: Num, length: Num) -> Num:
     return every(length > MAXIMUM_TILE, negate(shares_maximum(target, lines, length)))
 
 
-def maximum_columns(target: Target, outer: Num, inner: Num, least: int, most: int) -> Num:
-    """The lines side by side in a tile: as many as leave every core a tile."""
-    tiles_across = ceil_div(target.soc.available_vector_cores, outer)
-    return minimum(align_up(ceil_div(inner, tiles_across), least), most)
+def maximum_columns(target: Target, outer: Num, inner: Num, widths: Sequence[int]) -> Num:
+    """The lines side by side in a tile: the first of the rising `widths` that leaves no core a second tile."""
+    share = ceil_div(inner, ceil_div(target.soc.available_vector_cores, outer))
+    chosen: Num = widths[-1]
+    for width in reversed(widths[:-1]):
+        chosen = where(share <= width, width, chosen)
+    return chosen
 
 
-def sorts_in_ub(length: Num, strided: bool) -> Num:
-    return length <= (_STRIDED_RESIDENT_VALUES if strided else _RESIDENT_VALUES)
+def sorts_in_ub(length: Num, kept: Num, strided: bool) -> Num:
+    if strided:
+        return every(length <= _STRIDED_RESIDENT_VALUES, kept <= _STRIDED_RESIDENT_KEPT)
+    return length <= _RESIDENT_VALUES
 
 
 def sort_tile(strided: bool) -> int:

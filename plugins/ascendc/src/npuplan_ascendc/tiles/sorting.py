@@ -6,7 +6,7 @@ An entry is a key and its position, in two 32-bit words.
 import math
 
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_up, ceil_div, maximum, minimum, total, where
+from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum, total, where
 from npuplan.program import View
 from npuplan_ascendc.isa.sorting import ENTRY_WORDS, MAX_LISTS, RUN
 from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, LANES
@@ -34,6 +34,14 @@ def bit_buffer(k: Builder, name: str, elements: Num) -> View:
 def pitch_of(length: Num) -> Num:
     """The keys from one line to the next."""
     return align_up(length, RUN)
+
+
+def whole_power(base: int, exponent: Num, most: int) -> Num:
+    """For an exponent up to `most`. The scalar unit has no instruction for a power."""
+    power: Num = base**most
+    for each in reversed(range(most)):
+        power = where(eq(exponent, each), base**each, power)
+    return power
 
 
 def divide_lanes(k: Builder, quotients: View, remainders: View, spare: View, divisor: Num, count: Num) -> None:

@@ -8,7 +8,7 @@ from npuplan import Target, UnsupportedError, hookimpl
 from npuplan.builder import Builder
 from npuplan.paradigm import Paradigm
 from npuplan.program import Kernel
-from npuplan_ascendc.paradigms.ranking import gating, maxima, merging, resident
+from npuplan_ascendc.paradigms.ranking import columns, gating, maxima, merging, resident
 from npuplan_ascendc.paradigms.ranking.lines import Lines
 from npuplan_ascendc.paradigms.ranking.normalise import normalise
 from npuplan_ascendc.paradigms.ranking.shape_class import ShapeClass
@@ -33,7 +33,9 @@ def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
         return [k.finish()]
     if shape_class.gating:
         return [gating.kernel(shape_class, shape_class.gating, target)]
-    found = maxima.kernels(shape_class, target) if shape_class.is_maximum else []
+    found = []
+    if shape_class.is_maximum:
+        found = [columns.kernel(shape_class, target)] if shape_class.strided else maxima.kernels(shape_class, target)
     if shape_class.strided and not arch.supports("Gather", shape_class.dtype):
         if not found:
             raise UnsupportedError(f"{arch.npu_arch} has no Gather for {shape_class.dtype}; sort along the last axis")

@@ -90,7 +90,8 @@ class _Schedule:
             k.require(eq(lines.length % self.groups, 0), "groups of equal size")
             k.require(lines.kept <= gating.groups.kept * self.group_size, "at least k experts in the kept groups")
             k.require(self.group_size >= gating.groups.terms, "groups of at least as many experts as their score sums")
-        k.block_dim, buffers = knobs.cores_and_buffers(k, CORE_STEPS, lines.count, stock_cores=lines.count)
+        stock_cores = stock.even_cores(k.target, lines.count)
+        k.block_dim, buffers = knobs.cores_and_buffers(k, CORE_STEPS, lines.count, stock_cores)
         batched = lines.shape_class.has(Role.SLOTS)  # of the vendor's two operators, the one that numbers its slots
         is_wide = self.pitch > _MAX_STRIDE * BLOCK_LANES
         self.rows = lines.tile_knob(k, where(is_wide, 1, MAX_REPEATS), stock=stock.gating_rows(batched))
@@ -120,9 +121,8 @@ class _Schedule:
                 sorting.divide_lanes(k, quotients, self.sorter.positions, self.sorter.keys, self.pitch, self.size)
             sorting.divide_lanes(k, self.tokens, self.slots, self.spare, self.kept_pitch, self.kept_size)
             if self.lines.shape_class.has(Role.SLOTS):
-                k.require(
-                    self.lines.count * self.lines.kept <= MAX_INT32, "under 2^31 choices, since an int32 numbers them"
-                )
+                choices = self.lines.count * self.lines.kept
+                k.require(choices <= MAX_INT32, "under 2^31 choices, since an int32 numbers them")
                 k.Muls(self.slots, self.slots, self.lines.count, self.kept_size)
                 k.Add(self.slots, self.slots, self.tokens, self.kept_size)
 

@@ -121,23 +121,38 @@ class Reader:
         else:
             self.stream = InStream(k, "x", dtype, room(rows * pitch), buffers)
 
-    def read(self, values: View, which: Piece, part: Piece) -> None:
-        """Of several lines along the last axis, only the whole can be read."""
-        k = self.k
+    @contextlib.contextmanager
+    def _loaded(self, which: Piece, part: Piece) -> Iterator[View]:
+        """In the input's dtype. Of several lines along the last axis, only the whole can be read."""
         lines = self.lines
         start = lines.x[lines.start(which.start, part.start, lines.length)]
-        with k.stage("ReadLines"):
-            if lines.shape_class.strided:
-                with self.stream.reading(Strided(start, which.count, part.count, lines.inner), lines.width) as tile:
-                    self._transpose(tile, which.count, part.count)
-                self.keys.convert(values, self.transposed, which.count * self.pitch)
+        if lines.shape_class.strided:
+            with self.stream.reading(Strided(start, which.count, part.count, lines.inner), lines.width) as tile:
+                self._transpose(tile, which.count, part.count)
+            yield self.transposed
+            return
+        if which.count == 1:
+            self.stream.load(Strided(start, part.count))
+        else:
+            load_lines(self.stream, start, which.count, part.count, self.pitch)
+        with self.stream.consuming() as tile:
+            yield tile
+
+    def read(self, values: View, which: Piece, part: Piece) -> None:
+        with self.k.stage("ReadLines"), self._loaded(which, part) as tile:
+            self.keys.convert(values, tile, which.count * self.pitch)
+
+    @contextlib.contextmanager
+    def reading(self, which: Piece, part: Piece) -> Iterator[View]:
+        """For values that are only looked at, so that float32 needs no copy."""
+        with self._loaded(which, part) as tile:
+            if tile.dtype == "float32":
+                yield tile
                 return
-            if which.count == 1:
-                self.stream.load(Strided(start, part.count))
-            else:
-                load_lines(self.stream, start, which.count, part.count, self.pitch)
-            with self.stream.consuming() as tile:
-                self.keys.convert(values, tile, which.count * self.pitch)
+            values = self.keys.scratch.take("float32")
+            self.keys.convert(values, tile, which.count * self.pitch)
+            yield values
+            self.keys.scratch.give(values)
 
     def _transpose(self, tile: View, line_count: Num, count: Num) -> None:
         offsets = self.offsets.reinterpret("uint32")

@@ -3,11 +3,9 @@
 ReduceMax gives a pair: the largest value, or the first NaN, and then its first position.
 """
 
-import math
-
 from npuplan import Target
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_up, ceil_div, minimum
+from npuplan.expr import Num, ceil_div
 from npuplan.program import Kernel, View
 from npuplan_ascendc import tiles
 from npuplan_ascendc.paradigms.ranking.keys import Keys
@@ -23,9 +21,6 @@ _PAIR = 2  # words
 _MAX_REDUCED = MAX_REPEATS * LANES  # values of one ReduceMax
 _REDUCE_SCRATCH = _PAIR * (MAX_REPEATS + LANES)  # words: a pair for each repeat, and the levels above those
 _TILES = (1024, 2048, 4096, 8192, 12288)  # values of a piece of one line; our own choice
-_COLUMN_TILES = (64, 128, 256, 512, 1024, 2048)  # lines side by side; our own choice
-_COLUMN_TILE_VALUES = 8192  # our own choice: five copies of them fit UB
-_EXACT_POSITIONS = 2**24  # that a float32 counts
 
 
 def _whole_rows(shape_class: ShapeClass, target: Target) -> Kernel:
@@ -38,13 +33,11 @@ def _whole_rows(shape_class: ShapeClass, target: Target) -> Kernel:
     keys = Keys(k, rows * pitch, descending=True)
     reader = Reader(k, lines, keys, rows, pitch, buffers)
     results = Results(k, lines, keys, rows)
-    values = k.buf("values", "float32", room(rows * pitch))
     pairs = k.buf("pairs", "float32", _PAIR * rows)
     scratch = k.buf("reduce_scratch", "float32", _REDUCE_SCRATCH)
     words = k.buf("words", "float32", room(rows))
     with lines.tiles_of(k, rows) as which:
-        reader.read(values, which, Piece(0, lines.length))
-        with k.loop("line", which.count) as line:
+        with reader.reading(which, Piece(0, lines.length)) as values, k.loop("line", which.count) as line:
             k.ReduceMax(pairs[line * _PAIR], values[line * pitch], scratch, lines.length, with_index=True)
         for role in results.streams:
             dtype, lanes = ("float32", EVEN_LANES) if role is Role.VALUES else ("int32", ODD_LANES)
@@ -58,26 +51,27 @@ class _Pieces:
 
     def __init__(self, k: Builder, lines: Lines, buffers: Num) -> None:
         self.k = k
-        help = "values of a piece"
-        self.tile = k.knob("tile", LANES, _MAX_REDUCED, _TILES, multiple=LANES, stock=stock.MAXIMUM_TILE, help=help)
+        self.tile = k.knob(
+            "tile", LANES, _MAX_REDUCED, _TILES, multiple=LANES, stock=stock.MAXIMUM_TILE, help="values of a piece"
+        )
         self.axis = Axis("piece", lines.length, self.tile)
-        k.require(self.axis.pieces <= self.tile, "no more pieces in a line than values in a piece")
+        k.require(self.axis.pieces <= _MAX_REDUCED, f"at most {_MAX_REDUCED:,} pieces in a line")
         keys = Keys(k, self.tile, descending=True)
         self.reader = Reader(k, lines, keys, 1, self.tile, buffers)
         self.results = Results(k, lines, keys, BLOCK_LANES)
-        self.values = k.buf("values", "float32", room(self.tile))
+        self.maxima = k.buf("maxima", "float32", self.axis.pieces)
         self.scratch = k.buf("reduce_scratch", "float32", _REDUCE_SCRATCH)
         self.best = k.buf("best", "float32", LANES)
 
     def reduce(self, pair: View, line: Num, piece: Piece) -> None:
-        self.reader.read(self.values, Piece(line, 1), piece)
-        self.k.ReduceMax(pair, self.values, self.scratch, piece.count, with_index=True)
+        with self.reader.reading(Piece(line, 1), piece) as values:
+            self.k.ReduceMax(pair, values, self.scratch, piece.count, with_index=True)
 
     def combine(self, pairs: View, line: Num) -> None:
         k = self.k
         with k.stage("CombinePieces"):
-            k.GatherPattern(self.values, pairs, EVEN_LANES, 1, self.axis.pieces * _PAIR)
-            k.ReduceMax(self.best, self.values, self.scratch, self.axis.pieces, with_index=True)
+            k.GatherPattern(self.maxima, pairs, EVEN_LANES, 1, self.axis.pieces * _PAIR)
+            k.ReduceMax(self.best, self.maxima, self.scratch, self.axis.pieces, with_index=True)
             self.results.write(Role.VALUES, self.best, line, 1)
             index = self.best.reinterpret("int32")
             piece = k.let("best_piece", k.GetValue(index[1]), 0)
@@ -126,48 +120,5 @@ def _shared(shape_class: ShapeClass, target: Target) -> Kernel:
     return tiles.finish(k, applies=lines.length > _TILES[0], stock=is_stock)
 
 
-def _columns(shape_class: ShapeClass, target: Target) -> Kernel:
-    """Each lane follows one line, and keeps its best key and position so far."""
-    k = Builder("max_columns", target)
-    lines = Lines.declare(k, shape_class)
-    k.require(lines.length <= _EXACT_POSITIONS, "at most 2^24 values along an axis that is not the last")
-    stock_width = stock.maximum_columns(target, lines.outer, lines.inner, LANES, _COLUMN_TILES[-1])
-    widths = [minimum(each, align_up(lines.inner, LANES)) for each in _COLUMN_TILES]
-    width = k.knob(
-        "columns", LANES, _COLUMN_TILES[-1], widths, multiple=LANES, stock=stock_width, help="lines in a tile"
-    )
-    axes = [Axis("outer", lines.outer), Axis("line", lines.inner, width)]
-    k.block_dim = knobs.cores_for_tiles(k, tiles.tasks(axes), stock=tiles.tasks(axes))
-    keys = Keys(k, _COLUMN_TILE_VALUES, descending=True)
-    stream = InStream(k, "x", lines.x.dtype, room(_COLUMN_TILE_VALUES), buffers=2)
-    results = Results(k, lines, keys, width)
-    values = k.buf("values", "float32", room(_COLUMN_TILE_VALUES))
-    tile_keys = k.buf("keys", "float32", room(_COLUMN_TILE_VALUES))
-    best = k.buf("best", "float32", room(width))
-    positions = k.buf("positions", "float32", room(width))
-    with tiles.dense(k, axes) as (outer, which):
-        first_line = k.let("first_line", outer.start * lines.inner + which.start)
-        k.Duplicate(best, -math.inf, width)
-        k.Duplicate(positions, 0.0, width)
-        with k.stage("FindMaxima"), tiles.along(k, Axis("part", lines.length, _COLUMN_TILE_VALUES // width)) as part:
-            start = lines.x[lines.start(first_line, part.start, lines.length)]
-            with stream.reading(Strided(start, which.count, part.count, lines.inner), width, pad=0) as tile:
-                keys.convert(values, tile, part.count * width)
-            keys.encode(tile_keys, values, part.count * width)
-            with k.loop("row", part.count) as row:
-                k.Compare(keys.bits, best, tile_keys[row * width], "GE", width)
-                k.Select(positions, keys.bits, positions, part.start + row, width)
-                k.Max(best, best, tile_keys[row * width], width)
-        with k.stage("WriteMaxima"):
-            if shape_class.has(Role.VALUES):
-                keys.decode(values, best, width)
-                results.write(Role.VALUES, values, first_line, which.count)
-            indices = tile_keys.reinterpret("int32")
-            k.Cast(indices, positions, "RINT", which.count)
-            results.write(Role.INDICES, indices, first_line, which.count)
-    return tiles.finish(k)
-
-
 def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
-    schedules = [_columns] if shape_class.strided else [_whole_rows, _streamed, _shared]
-    return [schedule(shape_class, target) for schedule in schedules]
+    return [schedule(shape_class, target) for schedule in (_whole_rows, _streamed, _shared)]

@@ -20,7 +20,7 @@ from npuplan_ascendc.paradigms.ranking.lines import EntryWriter, Lines, Reader, 
 from npuplan_ascendc.paradigms.ranking.shape_class import ShapeClass
 from npuplan_ascendc.stock import ranking as stock
 from npuplan_ascendc.tiles import Axis, InStream, OutStream, Piece, Strided, knobs
-from npuplan_ascendc.tiles.sorting import Sorter, pitch_of, room
+from npuplan_ascendc.tiles.sorting import Sorter, pitch_of, room, whole_power
 
 # All our own choices.
 _TILES = (512, 1024, 2048)  # values of a piece; these fill the levels of the sort in UB, or half of the last
@@ -31,14 +31,6 @@ _MAX_PIECES = MAX_LISTS ** (_MAX_ROUNDS + 1)
 _SHORTEST_LINE = 64  # below it, `sort_rows` always fits
 
 Sink = Callable[[View, Piece], None]  # takes merged entries, and their place in the merged run
-
-
-def _power_of_lists(exponent: Num) -> Num:
-    """MAX_LISTS to a power, for which the scalar unit has no instruction."""
-    power: Num = MAX_LISTS**_MAX_ROUNDS
-    for each in reversed(range(_MAX_ROUNDS)):
-        power = where(eq(exponent, each), MAX_LISTS**each, power)
-    return power
 
 
 class _Runs:
@@ -198,7 +190,7 @@ class _Schedule:
             busiest += ceil_div(merges, k.block_dim) * steps
             mean += merges / k.block_dim * steps
         with k.stage("MergeRuns"), k.loop("round", rounds) as done:
-            span = k.let("span", _power_of_lists(done))
+            span = k.let("span", whole_power(MAX_LISTS, done, _MAX_ROUNDS))
             groups = k.let("groups", ceil_div(pieces, MAX_LISTS * span))
             with k.loop("i", ceil_div(self.lines.count * groups - BLOCK_IDX, k.block_dim), busiest, mean) as i:
                 task = k.let("task", BLOCK_IDX + i * k.block_dim)
@@ -213,7 +205,7 @@ class _Schedule:
         k = self.k
         size = self.merger.size
         writer = EntryWriter(k, self.lines, self.keys, 1, size, size)
-        span = k.let("last_span", _power_of_lists(rounds))
+        span = k.let("last_span", whole_power(MAX_LISTS, rounds, _MAX_ROUNDS))
         with k.stage("MergeToOutputs"), k.spread("line", self.lines.count) as line:
 
             def write(entries: View, part: Piece) -> None:
@@ -228,5 +220,5 @@ def kernel(shape_class: ShapeClass, target: Target) -> Kernel:
     schedule = _Schedule(k, lines)
     schedule.sort_pieces()
     schedule.write_outputs(schedule.merge_rounds())
-    is_stock = negate(stock.sorts_in_ub(lines.length, shape_class.strided))
+    is_stock = negate(stock.sorts_in_ub(lines.length, lines.kept, shape_class.strided))
     return tiles.finish(k, applies=pitch_of(lines.length) >= _SHORTEST_LINE, stock=is_stock)

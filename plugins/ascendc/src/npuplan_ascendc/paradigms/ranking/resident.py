@@ -39,5 +39,5 @@ def kernel(shape_class: ShapeClass, target: Target) -> Kernel:
         keys.encode(sorter.keys, values, count)
         entries = sorter.sort(which.count, pitch, ordered)
         writer.write(entries, which, Piece(0, lines.kept))
-    is_stock = 0 if shape_class.is_maximum else stock.sorts_in_ub(lines.length, shape_class.strided)
+    is_stock = 0 if shape_class.is_maximum else stock.sorts_in_ub(lines.length, lines.kept, shape_class.strided)
     return tiles.finish(k, applies=pitch <= MAX_PITCH, stock=is_stock)
