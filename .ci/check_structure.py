@@ -35,6 +35,7 @@ PUBLIC_MODULES = (
     "primitives",
     "profile_rows",
     "program",
+    "ranking",
     "registry",
     "tensor",
     "testing",

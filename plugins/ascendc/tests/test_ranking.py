@@ -100,6 +100,13 @@ def test_only_rounding_excuses_another_choice(x, experts, passes):
     assert verdict(x, experts) is passes
 
 
+def test_a_nan_comes_before_scores_that_are_nearly_tied():
+    scores = np.array([[1, np.nan, 1 + 1e-9]])
+    slack = np.full(scores.shape, ranking.NEAR)
+    assert ranking.choose(scores, 2, slack, chosen=[[1, 0]]).tolist() == [[1, 0]]
+    assert ranking.choose(scores, 2, slack, chosen=[[0, 1]]).tolist() == [[1, 2]]
+
+
 def test_an_index_that_is_off_by_one_fails():
     arrays = [np.arange(1200, dtype=np.float32).reshape(200, 6)]
     plan = npuplan.plan("ArgMax", arrays, SOCS[0])

@@ -6,7 +6,7 @@ for some rounding, and keeps its own in every other row, so that the indices can
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,15 +22,24 @@ def descending_order(x: Any, axis: int = -1) -> Any:
     return np.lexsort((-wide, ~np.isnan(wide)), axis)
 
 
-def gate_scores(x: Any, is_sigmoid: bool) -> tuple[Any, Any]:
-    """The sigmoid or the softmax of each row, and the error that each score may have in float32."""
+class GateScores(NamedTuple):
+    scores: Any
+    keys: Any  # the scores plus the bias
+    slack: Any  # the error that each key may have in float32
+
+
+def gate_scores(x: Any, is_sigmoid: bool, bias: Any = None) -> GateScores:
+    """The sigmoid or the softmax of each row."""
     if is_sigmoid:
         scores = 1 / (1 + np.exp(-x))
-        return scores, np.nan_to_num(NEAR * scores)
-    shifted = x - x.max(-1, keepdims=True, initial=-np.inf)
-    scores = np.exp(shifted) / np.exp(shifted).sum(-1, keepdims=True)
-    # The exponential turns the rounding of its argument into a share of its result.
-    return scores, np.nan_to_num((NEAR - _ROUNDING * shifted) * scores)
+        slack = NEAR * scores
+    else:
+        shifted = x - x.max(-1, keepdims=True, initial=-np.inf)
+        scores = np.exp(shifted) / np.exp(shifted).sum(-1, keepdims=True)
+        # The exponential turns the rounding of its argument into a share of its result.
+        slack = (NEAR - _ROUNDING * shifted) * scores
+    keys = scores if bias is None else scores + bias
+    return GateScores(scores, keys, np.nan_to_num(slack + _ROUNDING * np.abs(keys), posinf=0))
 
 
 def choose(scores: Any, k: int, slack: Any, chosen: Any = None) -> Any:
@@ -46,9 +55,10 @@ def choose(scores: Any, k: int, slack: Any, chosen: Any = None) -> Any:
 
 
 def _is_right_for_some_rounding(scores: Any, slack: Any, chosen: Any) -> bool:
+    scores = np.where(np.isnan(scores), np.inf, scores)
     left = np.ones(scores.size, bool)
     for place in chosen:
-        if not (0 <= place < scores.size and left[place]) or np.isnan(scores[place]):
+        if not (0 <= place < scores.size and left[place]):
             return False
         left[place] = False
         may_be_worse = scores - slack <= scores[place] + slack[place]

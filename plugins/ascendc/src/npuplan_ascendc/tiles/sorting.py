@@ -8,8 +8,9 @@ import math
 from npuplan.builder import Builder
 from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum, total, where
 from npuplan.program import View
+from npuplan_ascendc.isa.cube.row_functions import LANES
 from npuplan_ascendc.isa.sorting import ENTRY_WORDS, MAX_LISTS, RUN
-from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, LANES
+from npuplan_ascendc.tiles.row_calls import BLOCK_LANES
 
 MAX_REPEATS = 255  # of one vector call
 WORD_BYTES = 4

@@ -17,8 +17,8 @@ def build(x: Value, finished: Value | None = None, *, k: int) -> tuple[Value, Va
 
 
 def golden(x: Any, finished: Any = None, *, k: int, kernel_outputs: Any = None) -> Any:
-    scores, slack = ranking.gate_scores(x, is_sigmoid=False)
-    experts = ranking.choose(scores, k, slack, kernel_outputs[1] if kernel_outputs else None)
+    scores, keys, slack = ranking.gate_scores(x, is_sigmoid=False)
+    experts = ranking.choose(keys, k, slack, kernel_outputs[1] if kernel_outputs else None)
     weights = np.take_along_axis(scores, experts, -1)
     if finished is not None:
         experts[finished] = x.shape[-1]

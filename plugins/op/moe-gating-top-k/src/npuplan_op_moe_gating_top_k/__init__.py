@@ -22,13 +22,10 @@ def build(x: Value, bias: Value | None = None, *, k: int, **attrs: Any) -> tuple
 
 
 def golden(x: Any, bias: Any = None, *, k: int, kernel_outputs: Any = None, **attrs: Any) -> Any:
-    scores, slack = ranking.gate_scores(x, is_sigmoid=attrs["norm_type"])
-    keys = scores if bias is None else scores + bias
-    slack = slack + ranking.NEAR * np.abs(np.nan_to_num(keys, posinf=0, neginf=0))
+    scores, keys, slack = ranking.gate_scores(x, attrs["norm_type"], bias)
     chosen = kernel_outputs[1] if kernel_outputs else None
-    keys = ranking.keep_groups(
-        keys, attrs["group_count"], attrs["k_group"], attrs["group_select_mode"] + 1, slack, chosen
-    )
+    terms = attrs["group_select_mode"] + 1
+    keys = ranking.keep_groups(keys, attrs["group_count"], attrs["k_group"], terms, slack, chosen)
     experts = ranking.choose(keys, k, slack, chosen)
     weights = np.take_along_axis(scores, experts, -1)
     if attrs["norm_type"] or attrs["renorm"]:

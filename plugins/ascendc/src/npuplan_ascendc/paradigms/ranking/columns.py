@@ -11,12 +11,12 @@ from npuplan.builder import Builder
 from npuplan.expr import Num, maximum, minimum, total, where
 from npuplan.program import Kernel, View
 from npuplan_ascendc import tiles
+from npuplan_ascendc.isa.cube.row_functions import LANES
 from npuplan_ascendc.paradigms.ranking.keys import Keys
 from npuplan_ascendc.paradigms.ranking.lines import Lines, Results
 from npuplan_ascendc.paradigms.ranking.shape_class import Role, ShapeClass
 from npuplan_ascendc.stock import ranking as stock
 from npuplan_ascendc.tiles import Axis, InStream, Strided, knobs
-from npuplan_ascendc.tiles.row_calls import LANES
 from npuplan_ascendc.tiles.sorting import divide_lanes, whole_power
 
 _WIDTHS = (64, 128, 256, 512, 1024, 2048)  # lines side by side; our own choice

@@ -13,6 +13,7 @@ from npuplan.expr import Num, align_up, ceil_div, eq, minimum, where
 from npuplan.program import Kernel, View
 from npuplan.ranking import GroupAttrs
 from npuplan_ascendc import tiles
+from npuplan_ascendc.isa.cube.row_functions import LANES
 from npuplan_ascendc.isa.sorting import ENTRY_WORDS, RUN
 from npuplan_ascendc.paradigms.ranking.keys import LARGEST, Keys
 from npuplan_ascendc.paradigms.ranking.lines import MAX_INT32, Lines, Results, load_lines, pruned_length
@@ -20,7 +21,7 @@ from npuplan_ascendc.paradigms.ranking.resident import CORE_STEPS
 from npuplan_ascendc.paradigms.ranking.shape_class import Gating, Role, ShapeClass
 from npuplan_ascendc.stock import ranking as stock
 from npuplan_ascendc.tiles import InStream, OutStream, Piece, Strided, knobs, sorting
-from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, LANES, REPEAT_BLOCKS
+from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, REPEAT_BLOCKS
 from npuplan_ascendc.tiles.sorting import MAX_REPEATS, WORD_BYTES, Sorter, pitch_of, room
 
 _MAX_STRIDE = 255  # blocks from one repeat to the next
@@ -201,7 +202,7 @@ class _Schedule:
                         seconds, best, sorting.THIRD_OF_FOUR_LANES, groups.groups, 2 * ENTRY_WORDS, src_rep=step
                     )
                     k.Add(scores, scores, seconds, groups.groups)
-        ranked = ranker.sort(rows, pitch, pitch, longest=int(pitch)).reinterpret("int32")
+        ranked = ranker.sort(rows, pitch, pitch, longest=math.ceil(groups.groups / RUN) * RUN).reinterpret("int32")
         with k.stage("DropGroups"), k.loop("row", rows) as row, k.loop("place", groups.groups - groups.kept) as place:
             group = k.let("dropped", k.GetValue(ranked[(row * pitch + groups.kept + place) * ENTRY_WORDS + 1]), 0)
             k.Duplicate(self.sorter.keys[row * self.pitch + group * self.group_pitch], -LARGEST, self.group_size)

@@ -12,7 +12,7 @@ from npuplan.graph import Step
 from npuplan.primitives import CastAttrs, InputAttrs
 from npuplan.program import View
 from npuplan_ascendc import lowering
-from npuplan_ascendc.tiles.row_calls import LANES
+from npuplan_ascendc.isa.cube.row_functions import LANES
 from npuplan_ascendc.tiles.sorting import bit_buffer, room
 
 LARGEST = (2 - 2.0**-23) * 2.0**127  # float32
