@@ -31,11 +31,12 @@ from npuplan.ir.graph import (
 )
 from npuplan.ir.interpreter import interpret
 from npuplan.ir.layout import concat, full_like, gather, reshape, slice_of, split, trailing_axes, transpose
+from npuplan.ir.losses import cross_entropy
 from npuplan.ir.matrices import causal_mask, linear, merge_heads, product, scale, split_heads, stored_as, vector
 from npuplan.ir.picking import pick
 from npuplan.ir.primitives.attrs import UNROUNDED
 from npuplan.ir.primitives.record import Family, Primitive, Shape
-from npuplan.ir.quantisation import dynamic_quant
+from npuplan.ir.quantisation import dequantised_halves, dynamic_quant, per_column
 from npuplan.ir.scalars import is_run_time
 from npuplan.ir.step import Step, needed
 
@@ -55,6 +56,8 @@ __all__ = [
     "causal_mask",
     "concat",
     "cos",
+    "cross_entropy",
+    "dequantised_halves",
     "dynamic_quant",
     "elementwise",
     "erf",
@@ -71,6 +74,7 @@ __all__ = [
     "merge_heads",
     "minimum",
     "needed",
+    "per_column",
     "pick",
     "power",
     "product",

@@ -289,7 +289,7 @@ def test_extreme_values(arch):
 @pytest.mark.parametrize(
     ("build", "inputs", "cause"),
     [
-        (lambda x: total(total(x, 0), 1), "float32:4x5", "different axes"),
+        (lambda x: x - total(x, 0) - total(x, 1), "float32:4x5", "different axes"),
         (lambda x: x - total(x, -1, False), "float32:5x5", "keepdims"),
         (lambda x, y: total(x) * y, "float32:4x5 float32:4x6", "differ in length"),
         (lambda x, g: (total(x * g), g * 2), "float32:4x5 float32:5", "neither"),

@@ -37,6 +37,8 @@ class Reading(NamedTuple):
 
 
 MAX_INPUTS = 64  # of a variadic operator; our own limit
+# JSON and C++ have no literal for infinity, so an attribute holds the largest float32 in its place.
+_INFINITIES = {"inf": 3.4028234663852886e38, "-inf": -3.4028234663852886e38}
 _CACHED_CALL_FORMS = 256  # pairs of an operator and its absent inputs; our choice
 HAND_WRITTEN = "HandWritten"  # the paradigm of an operator that only wraps one kernel
 # A spec that is written in code may leave out what op.json must have. To be planned, it needs `_NEEDED_TO_PLAN`.
@@ -265,6 +267,8 @@ def _attribute(name: str, spec: Mapping[str, Any], value: Any) -> Any:
         return tuple(_attribute(name, {"type": "int"}, item) for item in items)
     elif kind == "bool" and str(value).lower() in ("true", "false", "1", "0"):
         value = str(value).lower() in ("true", "1")
+    elif kind == "float" and spec.get("infinite") and str(value).lower() in _INFINITIES:
+        value = _INFINITIES[str(value).lower()]
     elif kind == "float" and type(value) in (int, float) and abs(value) < 1e308 and math.isfinite(value):
         value = float(value)
     elif kind == "string" and isinstance(value, str):

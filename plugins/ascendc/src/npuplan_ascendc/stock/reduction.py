@@ -21,16 +21,25 @@ class Family(enum.Enum):
 
     GENERIC = enum.auto()
     NORM = enum.auto()
+    NORM_GRAD = enum.auto()
+    NORM_QUANT = enum.auto()
     QUANT = enum.auto()
+    SWIGLU_QUANT = enum.auto()
+    LOSS = enum.auto()
     SOFTMAX = enum.auto()
 
 
 # By operator. Every other one is GENERIC: sums, means and maxima, formulas, and third parties' operators.
 FAMILIES = {
     "AddRmsNorm": Family.NORM,
+    "AddRmsNormDynamicQuant": Family.NORM_QUANT,
+    "CrossEntropyLoss": Family.LOSS,
+    "DequantSwigluQuant": Family.SWIGLU_QUANT,
     "DynamicQuant": Family.QUANT,
     "LayerNorm": Family.NORM,
+    "LogSoftmax": Family.SOFTMAX,
     "RmsNorm": Family.NORM,
+    "RmsNormGrad": Family.NORM_GRAD,
     "Softmax": Family.SOFTMAX,
 }
 
@@ -50,6 +59,27 @@ _NORM_RESERVED_BYTES = 1024
 _NORM_ELEMENT_BYTES = 16
 _NORM_ROW_BYTES = 260  # beside the row's elements
 _NORM_SHORT_ROW_ELEMENTS = 2000
+
+# ops-nn rms_norm_grad.
+_GRAD_TILE_ELEMENTS = 5760
+_GRAD_SHORT_ROW_ELEMENTS = 640
+_GRAD_SHORT_ELEMENT_BYTES = 24
+_GRAD_SHORT_COLUMN_BYTES = 10
+_GRAD_SHORT_ROW_BYTES = 268  # beside the row's elements
+_GRAD_CHUNK_ELEMENTS = 4096
+
+# ops-nn add_rms_norm_dynamic_quant.
+_NORM_QUANT_ELEMENT_BYTES = 16
+_NORM_QUANT_COLUMN_BYTES = 6  # for the weights
+_NORM_QUANT_MOST_ROWS = 16
+_NORM_QUANT_CHUNK_ELEMENTS = 8864
+
+# ops-nn dequant_swiglu_quant, without a group index. Elements are those of the result.
+_SWIGLU_HALF_ELEMENT_BYTES = 25  # from a 16-bit input
+_SWIGLU_INT32_ELEMENT_BYTES = 45
+_SWIGLU_SHORT_ROW_ELEMENTS = 1536
+_SWIGLU_FEW_ROWS = 128
+_SWIGLU_FEW_CORES = 12  # for few short rows
 
 # ops-nn dynamic_quant.
 _QUANT_RESERVED_BYTES = 1024
@@ -169,6 +199,62 @@ def _norm_on_registers(sizes: Sizes, target: Target) -> Rules:
     }
 
 
+def _norm_grad(sizes: Sizes, target: Target) -> Rules:
+    """As many whole rows as a fixed tile holds, or for short rows as UB holds. 16-bit tensors have two buffers."""
+    pitch = align_up(sizes.inner_reduced, sizes.block_elements)
+    room = target.soc.memories["UB"] - _NORM_RESERVED_BYTES - _GRAD_SHORT_COLUMN_BYTES * pitch
+    short_rows = room // (_GRAD_SHORT_ELEMENT_BYTES * pitch + _GRAD_SHORT_ROW_BYTES)
+    rows = where(pitch <= _GRAD_SHORT_ROW_ELEMENTS, short_rows, _GRAD_TILE_ELEMENTS // pitch)
+    buffers = 2 if sizes.input_bytes < _WIDE_BYTES else 1
+    chunked = Rule(tile=1, chunk=_GRAD_CHUNK_ELEMENTS)
+    return {
+        **_generic(sizes, target),  # for a single column, which leaves only dgamma's sum
+        "rows": Rule(rows > 1, buffers=buffers, tile=rows),
+        "single_row": Rule(rows > 0, buffers=buffers),
+        "streamed_row": chunked,
+        "streamed_rows": chunked,
+    }
+
+
+def _norm_quant(sizes: Sizes, target: Target) -> Rules:
+    """Single buffers, and at most 16 rows to a tile. They are copied together, and reduced and scaled one by one."""
+    pitch = align_up(sizes.inner_reduced, BLOCK_BYTES)
+    rows = (target.soc.memories["UB"] - _NORM_QUANT_COLUMN_BYTES * pitch) // (_NORM_QUANT_ELEMENT_BYTES * pitch)
+    chunked = Rule(tile=1, chunk=_NORM_QUANT_CHUNK_ELEMENTS)
+    return {
+        "row_by_row": Rule(rows > 1, tile=minimum(rows, _NORM_QUANT_MOST_ROWS)),
+        "single_row": Rule(),
+        "streamed_row": chunked,
+        "streamed_rows": chunked,
+    }
+
+
+def _swiglu_quant(sizes: Sizes, target: Target) -> Rules:
+    """16-bit rows are copied together. Rows of int32 go singly, with two buffers if they are short and aligned."""
+    row = sizes.inner_reduced
+    is_int32 = sizes.input_bytes == _WIDE_BYTES
+    capacity = target.soc.memories["UB"] // (_SWIGLU_INT32_ELEMENT_BYTES if is_int32 else _SWIGLU_HALF_ELEMENT_BYTES)
+    rows = 1 if is_int32 else capacity // align_up(row, BLOCK_BYTES)
+    is_small = every(row < _SWIGLU_SHORT_ROW_ELEMENTS, sizes.kept < _SWIGLU_FEW_ROWS)
+    cores = where(is_small, _SWIGLU_FEW_CORES, UNLIMITED)
+    overlaps = every(is_int32, row <= _SWIGLU_SHORT_ROW_ELEMENTS, eq(row % sizes.block_elements, 0))
+    chunked = Rule(tile=1, chunk=capacity)
+    return {
+        "row_by_row": Rule(rows > 1, tile=rows, cores=cores),
+        "single_row": Rule(row <= capacity, buffers=where(overlaps, 2, 1), cores=cores),
+        "streamed_row": chunked,
+        "streamed_rows": chunked,
+    }
+
+
+def _loss(sizes: Sizes, target: Target) -> Rules:
+    """Row after row, with double buffers. The vendor takes only a matrix, so other layouts get the generic rule."""
+    if not sizes.along_rows:
+        return _generic(sizes, target)
+    one_row = Rule(buffers=2, tile=1)
+    return {"single_row": one_row, "streamed_row": one_row, "streamed_rows": one_row}
+
+
 def _quant(sizes: Sizes, target: Target) -> Rules:
     """Long rows of whole blocks of float32 are computed together, and others one by one."""
     row = sizes.inner_reduced
@@ -245,10 +331,28 @@ def _softmax_on_registers(sizes: Sizes, target: Target) -> Rules:
     }
 
 
-_ON_UB = {Family.GENERIC: _generic, Family.NORM: _norm, Family.QUANT: _quant, Family.SOFTMAX: _softmax}
+def _fused_on_registers(sizes: Sizes, target: Target) -> Rules:
+    """As a norm, but a row that does not fit twice stays in UB with one buffer."""
+    return {**_generic(sizes, target), **_norm_on_registers(sizes, target)}
+
+
+_ON_UB = {
+    Family.GENERIC: _generic,
+    Family.LOSS: _loss,
+    Family.NORM: _norm,
+    Family.NORM_GRAD: _norm_grad,
+    Family.NORM_QUANT: _norm_quant,
+    Family.QUANT: _quant,
+    Family.SOFTMAX: _softmax,
+    Family.SWIGLU_QUANT: _swiglu_quant,
+}
 _ON_REGISTERS = {
     Family.GENERIC: _generic,
     Family.NORM: _norm_on_registers,
+    Family.LOSS: _fused_on_registers,
+    Family.NORM_GRAD: _fused_on_registers,
+    Family.NORM_QUANT: _fused_on_registers,
+    Family.SWIGLU_QUANT: _fused_on_registers,
     Family.QUANT: _quant_on_registers,
     Family.SOFTMAX: _softmax_on_registers,
 }

@@ -1,8 +1,9 @@
 """The Reduction paradigm: pointwise steps, broadcasts and reductions over one set of axes, in one kernel.
 
-- From a graph to a shape class: `normalise`, with `axes` and `rewriter`, makes a `shape_class`.
+- From a graph to a shape class: `normalise`, with `indirect`, `axes` and `rewriter`, makes a `shape_class`.
 - The schedules: `schedules` lists them, and `schedule_builder` declares their knobs.
 - Their loops: `resident` and `streamed`, over the `windows` of a core. `queues` and `packing` move the tiles.
+  `totals` reduces across them.
 - On one `tile`: `values` orders the steps, which `spreading` and `folding` compute in UB, or `registers` fuses.
 
 It may import the core's public modules, `isa`, `lowering`, `tiles` and `stock`, and no other paradigm.

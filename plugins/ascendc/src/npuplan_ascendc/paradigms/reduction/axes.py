@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from npuplan.errors import UnsupportedError
 from npuplan.graph import Step
+from npuplan.primitives import CONSTANTS
+from npuplan_ascendc.paradigms.reduction.indirect import Part
 
 Pattern = tuple[bool, ...]  # for each axis of a step: whether it is long, which means that its extent is not 1
+
+_DIFFERENT_AXES = "its reductions are over different axes"
 
 
 class Place(NamedTuple):
@@ -30,6 +34,7 @@ class Axes(NamedTuple):
     groups: tuple[Group, ...]
     spans: tuple[frozenset[int], ...]  # the groups that each step has
     equal: tuple[tuple[Place, Place], ...]  # extents that must agree, though the graph never compared them
+    totals: frozenset[int]  # the reductions that are across the kept axes
 
 
 def refuse(cause: str) -> UnsupportedError:
@@ -101,21 +106,64 @@ def group_axes(steps: Sequence[Step], patterns: Sequence[Pattern]) -> Axes:
     if len(set(order)) < len(order) or any([axis for axis in order if axis in own] != own for own in axes_of):
         raise refuse("its tensors do not line up on one set of axes (is keepdims missing?)")
     removed = {
-        frozenset(axes_of[step.inputs[0]]) - set(axes_of[i])
+        i: frozenset(axes_of[step.inputs[0]]) - set(axes_of[i])
         for i, step in enumerate(steps)
         if step.kind.startswith("reduce_") and patterns[i]
     }
-    removed.discard(frozenset())
-    if len(removed) > 1:
-        raise refuse("its reductions are over different axes")
-    reduced = removed.pop() if removed else frozenset()
+    removed = {step: axes for step, axes in removed.items() if axes}
+    reduced = _reduced_axes(steps, axes_of, order, removed)
+    cut = _cut_axes(steps, patterns, axes_of)
 
-    def behaviour(axis: Place) -> tuple[bool, list[bool]]:
-        """Whether it is reduced, and which steps have it."""
-        return axis in reduced, [axis in own for own in axes_of]
+    def behaviour(axis: Place) -> tuple[bool, Place | None, list[bool]]:
+        """Whether it is reduced, and which steps have it. An axis that is cut is like no other."""
+        return axis in reduced, axis if axis in cut else None, [axis in own for own in axes_of]
 
     runs = [list(run) for _, run in itertools.groupby(order, behaviour)]
     places = dict(zip(order, _long_places(patterns, widest), strict=True))
     groups = tuple(Group(run[0] in reduced, tuple(places[axis] for axis in run)) for run in runs)
     spans = tuple(frozenset(i for i, run in enumerate(runs) if run[0] in own) for own in axes_of)
-    return Axes(groups, spans, tuple(equal))
+    totals = frozenset(step for step, axes in removed.items() if axes != reduced)
+    if any(len(spans[step]) > 1 for step in totals):
+        raise refuse(_DIFFERENT_AXES)
+    return Axes(groups, spans, tuple(equal), totals)
+
+
+def _cut_axes(steps: Sequence[Step], patterns: Sequence[Pattern], axes_of: Sequence[list[Place]]) -> set[Place]:
+    """The last axes of parts. The axis before such an axis has gaps, so the two cannot be merged."""
+    parts = [i for i, step in enumerate(steps) if isinstance(step.attrs, Part) and patterns[i]]
+    if not all(patterns[part][-1] for part in parts):
+        raise refuse("it takes a single column of an input")
+    return {axes_of[part][-1] for part in parts}
+
+
+def _reduced_axes(
+    steps: Sequence[Step], axes_of: Sequence[list[Place]], order: list[Place], removed: Mapping[int, frozenset[Place]]
+) -> frozenset[Place]:
+    """Those that are reduced inside a tile. Any other reduction must be a total, which removes all the other axes."""
+
+    def is_total(reduction: int, reduced: frozenset[Place]) -> bool:
+        left = set(axes_of[reduction])
+        is_per_column = left == reduced and order[-1] in reduced
+        operand_is_whole = set(axes_of[steps[reduction].inputs[0]]) in (set(order), set(order) - reduced)
+        return operand_is_whole and (is_per_column or not left)
+
+    def only_end_the_kernel(totals: set[int]) -> bool:
+        """Whether the steps after totals use nothing but totals of their own shape, and constants."""
+        after = set(totals)
+        for i, step in enumerate(steps):
+            if after.isdisjoint(step.inputs):
+                continue
+            after.add(i)
+            operands = [each for each in step.inputs if steps[each].kind not in CONSTANTS]
+            if any(each not in after or axes_of[each] != axes_of[i] for each in operands):
+                return False
+        return True
+
+    for reduced in dict.fromkeys(removed.values()):
+        others = {step for step, axes in removed.items() if axes != reduced}
+        keeps_an_axis = len(reduced) < len(order)
+        if not others or (keeps_an_axis and all(is_total(i, reduced) for i in others) and only_end_the_kernel(others)):
+            return reduced
+    if removed:
+        raise refuse(_DIFFERENT_AXES)
+    return frozenset()

@@ -11,16 +11,18 @@ from npuplan import dtypes
 from npuplan.errors import UnsupportedError
 from npuplan.graph import UNROUNDED, Graph, Step, needed
 from npuplan.paradigm import Problem
+from npuplan.primitives import InputAttrs
 from npuplan_ascendc.isa.reducers import WIDE
 from npuplan_ascendc.lowering import POINTWISE
 from npuplan_ascendc.lowering.ranges import within_int32
 from npuplan_ascendc.paradigms.reduction.axes import Axes, Group, Pattern, group_axes, refuse
+from npuplan_ascendc.paradigms.reduction.indirect import INDIRECT_KINDS, Resolved, resolve
 from npuplan_ascendc.paradigms.reduction.rewriter import Rewriter
 from npuplan_ascendc.paradigms.reduction.shape_class import Output, ShapeClass
 from npuplan_ascendc.stock.reduction import FAMILIES, Family
 
 _REDUCTIONS = frozenset({"reduce_sum", "reduce_mean", "reduce_max", "reduce_min"})
-_KNOWN_KINDS = _REDUCTIONS | POINTWISE | {"input", "reshape"}
+_KNOWN_KINDS = _REDUCTIONS | POINTWISE | INDIRECT_KINDS | {"input", "reshape"}
 _EXACT_IN_WIDE = 2**24  # float32 holds every whole number up to this
 _INT32_MAX = 2**31 - 1
 _EXACT_IN_ANY_FLOAT_BITS = 8  # even bfloat16 holds every integer of this width
@@ -42,13 +44,17 @@ def normalise(graph: Graph) -> Problem | None:
     kinds = {step.kind for step in graph.steps}
     if kinds.isdisjoint(_REDUCTIONS) or not kinds <= _KNOWN_KINDS:
         return None
+    resolved = Resolved(graph.steps, {}) if kinds.isdisjoint(INDIRECT_KINDS) else resolve(graph)
+    if resolved is None:
+        return None
     shapes = graph.shapes
     if "reshape" in kinds and _regroups_elements(graph):
         return None
     pattern_of = {shape: tuple([extent != 1 for extent in shape]) for shape in set(shapes)}
     patterns = tuple([pattern_of[shape] for shape in shapes])
     family = FAMILIES.get(graph.operator, Family.GENERIC)
-    signature = _Signature(graph.steps, patterns, graph.outputs, graph.output_names, _int64_reduced_as(graph), family)
+    int64_as = _int64_reduced_as(graph)
+    signature = _Signature(resolved.steps, patterns, graph.outputs, graph.output_names, int64_as, family)
     shape_class, axes = _analyse(signature)
     if any(shapes[one.step][one.axis] != shapes[other.step][other.axis] for one, other in axes.equal):
         raise refuse("a reduced value is spread over an axis that may differ in length from the one it came from")
@@ -57,7 +63,8 @@ def normalise(graph: Graph) -> Problem | None:
         empty = frozenset(group for group, extent in enumerate(extents) if extent == 0)
         shape_class, _ = _analyse(signature._replace(empty_groups=empty))
     sizes = dict(zip(shape_class.sizes, extents, strict=False))
-    return Problem(shape_class, sizes | {name: math.prod(shapes[i]) for i, name in shape_class.unread.items()})
+    unread = {name: math.prod(shapes[i]) for i, name in shape_class.unread.items()}
+    return Problem(shape_class, {**sizes, **unread, **resolved.sizes})
 
 
 def _regroups_elements(graph: Graph) -> bool:
@@ -93,12 +100,13 @@ def _int64_reduced_as(graph: Graph) -> str:
 class _Layout:
     """The groups of axes with any stand-ins after them, and the two that a tile's rows and columns run along."""
 
-    def __init__(self, axes: Axes, inputs: int) -> None:
+    def __init__(self, axes: Axes, inputs: Sequence[int]) -> None:
         groups = list(axes.groups) or [Group(reduced=False, axes=())]
         column = len(groups) - 1
         row = max((i for i, group in enumerate(groups) if group.reduced != groups[column].reduced), default=None)
         # An input with one value per row is copied as a run, so its values must lie side by side.
-        if row is None or any(row in span and column not in span and max(span) > row for span in axes.spans[:inputs]):
+        spans = [axes.spans[i] for i in inputs]
+        if row is None or any(row in span and column not in span and max(span) > row for span in spans):
             row = len(groups)
             groups.append(Group(reduced=not groups[column].reduced, axes=()))
         self.row = row
@@ -137,17 +145,24 @@ def _analyse(signature: _Signature) -> tuple[ShapeClass, Axes]:
     if any(steps[i].dtype == "float64" and steps[i].kind != "input" for i in used):
         raise UnsupportedError("reductions compute floats in float32; cast the float64 tensors to float32 first")
     axes = group_axes(steps, [pattern if i in used else () for i, pattern in enumerate(signature.patterns)])
-    layout = _Layout(axes, inputs=len([step for step in steps if step.kind == "input"]))
+    if axes.totals and signature.empty_groups:
+        axes = _over_nothing(axes, signature)
+    layout = _Layout(axes, inputs=[i for i, step in enumerate(steps) if step.kind == "input"])
     rewriter = Rewriter()
     finals = _rewrite(rewriter, signature, axes, layout)
 
     outputs = []
     for name, step, value in zip(signature.output_names, signature.outputs, finals, strict=True):
         span = axes.spans[step]
-        if span not in (layout.real, layout.real & layout.kept):
-            raise refuse(f"the output {name} has neither all the axes nor just the kept ones")
-        result = rewriter.output(value, steps[step].dtype, layout.with_stand_ins(span), shared=finals.count(value) > 1)
-        outputs.append(Output(name, steps[step].dtype, None if signature.empty_groups & span else result))
+        if signature.empty_groups & span:
+            outputs.append(Output(name, steps[step].dtype, None))
+            continue
+        if axes.totals.isdisjoint(needed(steps, [step])):
+            if span not in (layout.real, layout.real & layout.kept):
+                raise refuse(f"the output {name} has neither all the axes nor just the kept ones")
+            span = layout.with_stand_ins(span)
+        result = rewriter.output(value, steps[step].dtype, span, shared=finals.count(value) > 1)
+        outputs.append(Output(name, steps[step].dtype, result))
 
     results = [output.step for output in outputs if output.step is not None]
     reduces = any(rewriter.steps[i].kind == "reduce" for i in needed(rewriter.steps, results))
@@ -174,18 +189,43 @@ def _analyse(signature: _Signature) -> tuple[ShapeClass, Axes]:
     return shape_class, axes
 
 
+def _over_nothing(axes: Axes, signature: _Signature) -> Axes:
+    """Without rows, each total is a constant. So it is planned as a plain reduction of the axes that it lacks."""
+    spans = {axes.spans[i] for i in signature.outputs if signature.empty_groups.isdisjoint(axes.spans[i])}
+    has_no_rows = any(not axes.groups[group].reduced for group in signature.empty_groups)
+    if len(spans) > 1 or (spans and not has_no_rows):
+        raise refuse("it reduces over two sets of axes, of which one is empty")
+    kept = spans.pop() if spans else frozenset()
+    groups = tuple(group._replace(reduced=i not in kept) for i, group in enumerate(axes.groups))
+    return axes._replace(groups=groups, totals=frozenset())
+
+
 def _rewrite(rewriter: Rewriter, signature: _Signature, axes: Axes, layout: _Layout) -> list[int]:
     """Rewrite every step. Gives the new step that has each output's value, before its last rounding."""
     steps = signature.steps
-    inputs = [i for i, step in enumerate(steps) if step.kind == "input"]
-    for i in inputs:  # they come first in both graphs, and so keep their indices
-        rewriter.add(steps[i], layout.with_stand_ins(axes.spans[i]))
-    values = [rewriter.cast(i, WIDE) if dtypes.is_float(steps[i].dtype) else i for i in inputs]
+
+    def loaded(i: int) -> int:
+        return rewriter.add(steps[i]._replace(inputs=()), layout.with_stand_ins(axes.spans[i]))
+
+    def widened(value: int) -> int:
+        return rewriter.cast(value, WIDE) if dtypes.is_float(rewriter.steps[value].dtype) else value
+
+    # The inputs come first in both graphs, and so keep their indices.
+    inputs = [loaded(i) for i, step in enumerate(steps) if isinstance(step.attrs, InputAttrs)]
+    values = [widened(i) for i in inputs]
     unrounded = {}
     for i in range(len(inputs), len(steps)):
         step = steps[i]
         operands = [values[each] for each in step.inputs]
-        if step.kind == "reshape" or (step.kind in _REDUCTIONS and axes.spans[i] == axes.spans[step.inputs[0]]):
+        if step.kind == "input":
+            value = widened(loaded(i))
+        elif i in axes.totals:
+            how = step.kind.removeprefix("reduce_")
+            operand = operands[0]
+            if not axes.spans[i] and axes.spans[step.inputs[0]] & layout.reduced:  # each row is reduced first
+                operand = rewriter.reduce(how, operand, layout.kept, empty=False)
+            value = rewriter.total(how, operand, layout.kept)
+        elif step.kind == "reshape" or (step.kind in _REDUCTIONS and axes.spans[i] == axes.spans[step.inputs[0]]):
             value = operands[0]
         elif step.kind in _REDUCTIONS:
             value = _rewrite_reduction(rewriter, signature, step, operands[0], layout.kept)

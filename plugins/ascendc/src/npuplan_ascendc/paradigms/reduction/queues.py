@@ -35,13 +35,18 @@ class Rectangle(NamedTuple):
 def declare_tensors(k: Builder, shape_class: ShapeClass, bypass: Num = 0) -> dict[int, View]:
     """The GM tensors, by step. Only inputs that are read just once may bypass L2."""
     tensors = {}
+    for indirect in shape_class.indirect:
+        for size in indirect.sizes:
+            k.size(size)
+    read_once = {shape_class.parameter(step) for step in shape_class.tensors if shape_class.has_every_axis(step)}
     for step in shape_class.inputs:
         if step in shape_class.unread:
             elements: Num = k.size(shape_class.unread[step])
         else:
             elements = shape_class.elements(shape_class.spans[step])
-        skips_l2 = bypass if shape_class.has_every_axis(step) else 0
+        skips_l2 = bypass if step in read_once else 0
         tensors[step] = k.input(shape_class.input_name(step), shape_class.steps[step].dtype, elements, skips_l2)
+    tensors |= {step: tensors[part.tensor] for step, part in shape_class.parts.items()}
     for name, dtype, result in shape_class.outputs:
         if result is None:
             k.output(name, dtype, 0)
@@ -89,9 +94,10 @@ class Queues:
             return (step,)
         return tuple(each for each in tensors if self._timing(each) == self._timing(step))
 
-    def _timing(self, step: int) -> tuple[str, bool, bool]:
+    def _timing(self, step: int) -> tuple[str, bool, bool, bool]:
         """It is equal for tensors that move at the same time."""
-        return self._position(step), step in self.loaded_once, step in self.moved_per_chunk
+        at_the_end = step in self.shape_class.results_of_totals
+        return self._position(step), step in self.loaded_once, step in self.moved_per_chunk, at_the_end
 
     def _claim_buffers(self, batch: Batch) -> Num:
         """A new queue's buffers. The first queues to ask get a second one, while there are any to spare."""
@@ -199,8 +205,25 @@ class Queues:
         values.hold(values.node(step), view, lambda _: self.release(step))
 
     def load(self, values: Values, steps: Sequence[int], window: Window) -> None:
-        for step, view in self.fetch(steps, window).items():
+        picks = [step for step in steps if step in self.shape_class.picks]
+        for step, view in self.fetch([step for step in steps if step not in picks], window).items():
             self.hold(values, step, view)
+        for step in picks:
+            node = values.node(step)
+            picked = self.tile.scratch[node.shape].take(self.shape_class.steps[step].dtype)
+            self._pick(step, window, picked)
+            values.hold_scratch(node, picked)
+
+    def _pick(self, step: int, window: Window, local: View) -> None:
+        """The scalar unit reads each index, and then the element that it names."""
+        k = self.k
+        pick = self.shape_class.picks[step]
+        first = self.shape_class.offset(step, window.starts)
+        columns, rows, gm_pitch, ub_pitch = self.rectangle(step, window)
+        with k.stage(pick.name), k.loop("pick", rows * columns) as i:
+            row, column = (0, i) if rows == 1 else (i // columns, i % columns)
+            position = k.let("position", first + row * (gm_pitch or 0) + column, 0)
+            pick.copy(k, local[row * (ub_pitch or 0) + column], self.tensors, position)
 
     def store(self, values: Values, steps: Sequence[int], window: Window, condition: Num = 1) -> None:
         """Compute these outputs and write them."""

@@ -3,20 +3,23 @@
 from npuplan.expr import Num
 from npuplan_ascendc.paradigms.reduction.queues import Queues
 from npuplan_ascendc.paradigms.reduction.shape_class import ShapeClass
+from npuplan_ascendc.paradigms.reduction.totals import Totals
 from npuplan_ascendc.paradigms.reduction.values import Values
 from npuplan_ascendc.paradigms.reduction.windows import Partition, Window
 
 
 def whole_tiles(queues: Queues, partition: Partition, size: Num) -> None:
     """Each call works on a whole tile, of `size` along the kept axis."""
-    results = queues.shape_class.results
+    shape_class = queues.shape_class
     shared = _shared_values(queues)
-    with partition.windows(size) as window:
-        window |= _whole_reduced_axis(queues.shape_class)
-        values = Values(queues.tile.cut(window.counts), shared.nodes(results), shared)
+    totals = Totals(queues, partition.cores)
+    with totals.accumulating(), partition.windows(size) as window:
+        window |= _whole_reduced_axis(shape_class)
+        values = Values(queues.tile.cut(window.counts), shared.nodes(shape_class.tile_goals), shared)
         queues.load(values, values.missing_inputs(), window)
         values.reduce_all()
-        queues.store(values, results, window)
+        totals.add(values, shape_class.totals, window)
+        queues.store(values, shape_class.tile_results, window)
     shared.set_goals(())
 
 
@@ -52,8 +55,8 @@ def _shared_values(queues: Queues) -> Values:
     """What is the same for every tile, made once."""
     shape_class = queues.shape_class
     values = Values(queues.tile)
-    results = values.nodes(shape_class.results)
-    values.goals = values.invariants(results, lambda step: shape_class.kept.isdisjoint(shape_class.spans[step]))
+    goals = values.nodes(shape_class.tile_goals)
+    values.goals = values.invariants(goals, lambda step: shape_class.kept.isdisjoint(shape_class.spans[step]))
     if values.goals:
         queues.k.comment("Inputs that every tile shares.")
     queues.loaded_once = values.missing_inputs()

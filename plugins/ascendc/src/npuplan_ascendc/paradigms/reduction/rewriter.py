@@ -12,6 +12,7 @@ from npuplan_ascendc.isa.reducers import WIDE, identity
 from npuplan_ascendc.paradigms.reduction.axes import refuse
 
 _EXACT_DTYPES = ("int32", "int64")  # reduced as they are; a sum wraps
+_REDUCING_KINDS = ("reduce", "total")
 _BROADCAST_BITS = 16  # of the widest integer that float32 holds exactly
 
 
@@ -25,7 +26,7 @@ class Rewriter:
 
     def add(self, step: Step, span: frozenset[int] = frozenset()) -> int:
         """Unless it reduces, the step also spans all that its operands do."""
-        if step.kind != "reduce":
+        if step.kind not in _REDUCING_KINDS:
             span = span.union(*(self.spans[i] for i in step.inputs))
         if (step, span) not in self._known:
             self._known[step, span] = self._append(step, span)
@@ -69,13 +70,24 @@ class Rewriter:
         if how != "mean":
             return self.add(Step("reduce", (operand,), dtype, (how,)), kept)
         total = self.add(Step("reduce", (operand,), dtype, ("sum",)), kept)
-        share = self.add(Step("share", (), WIDE))
+        return self._mean(total, ())
+
+    def total(self, how: str, operand: int, kept: frozenset[int]) -> int:
+        """A reduction across the `kept` groups."""
+        if self.steps[operand].dtype != WIDE:
+            raise refuse(f"it reduces {self.steps[operand].dtype} over a second set of axes (cast it to {WIDE} first)")
+        step = Step("total", (operand,), WIDE, ("sum" if how == "mean" else how,))
+        total = self.add(step, self.spans[operand] - kept)
+        return self._mean(total, tuple(sorted(kept))) if how == "mean" else total
+
+    def _mean(self, total: int, groups: tuple[int, ...]) -> int:
+        share = self.add(Step("share", (), WIDE, groups))
         return self.add(Step("mul", (total, share), WIDE))
 
     def output(self, value: int, dtype: str, span: frozenset[int], shared: bool) -> int:
         """A step that only this output uses, so that it can be computed straight into the output's buffer."""
         step = self.steps[value]
-        is_pointwise = bool(step.inputs) and step.kind != "reduce"
+        is_pointwise = bool(step.inputs) and step.kind not in _REDUCING_KINDS
         has_other_users = shared or any(value in each.inputs for each in self.steps)
         if is_pointwise and not has_other_users and step.dtype == dtype and self.spans[value] == span:
             return value

@@ -14,6 +14,7 @@ from npuplan.program import Kernel
 from npuplan_ascendc.isa.rules import MAX_REPEATS
 from npuplan_ascendc.lowering.registers import NotFusableError
 from npuplan_ascendc.paradigms.reduction import packing, resident
+from npuplan_ascendc.paradigms.reduction.axes import refuse
 from npuplan_ascendc.paradigms.reduction.queues import Queues, declare_tensors
 from npuplan_ascendc.paradigms.reduction.registers import can_fuse
 from npuplan_ascendc.paradigms.reduction.schedule_builder import ScheduleBuilder, Side
@@ -195,7 +196,12 @@ def _schedule_names(shape_class: ShapeClass, target: Target, fused: bool, rules:
     facts = target.arch.facts
     can_be_resident = len(shape_class.reduced) == 1
     can_split = facts.split_cores and target.soc.vector_cores > 1  # elsewhere SyncAll needs a workspace of its own
+    if shape_class.totals:
+        if not facts.split_cores:
+            raise refuse("its reductions are over different axes, which needs the SyncAll of 2201 or V35")
+        can_split = False
     if shape_class.along_rows:
+        can_loop_over_rows = can_be_resident and not (shape_class.totals or shape_class.picks)
         many_rows = shape_class.has_kept_axis
         one_row = not (fused and many_rows)  # in registers, a tile of rows is as good when it has only one
         can_pack = can_be_resident and many_rows and packing.can_pack(shape_class, target.arch)
@@ -204,7 +210,7 @@ def _schedule_names(shape_class: ShapeClass, target: Target, fused: bool, rules:
             "packed": can_pack,
             "padded": can_pack and "padded" in vendor,
             "rows": can_be_resident and many_rows,
-            "row_by_row": can_be_resident and many_rows and one_row and "row_by_row" in vendor,
+            "row_by_row": can_loop_over_rows and many_rows and one_row and "row_by_row" in vendor,
             "single_row": can_be_resident and one_row,
             "streamed_row": one_row,
             "split_row": one_row and can_split,
@@ -263,7 +269,9 @@ def _with_overwritable(kernel: Kernel, shape_class: ShapeClass, target: Target) 
         tensors = list(kernel.inputs)
     elif target.arch.facts.copy_pad:
         axes = set(shape_class.real(shape_class.kept | shape_class.reduced))
-        tensors = [tensor for step, tensor in pairs if axes <= shape_class.spans[step]]
+        indirect = {each.tensor for each in shape_class.indirect}
+        indirect |= {pick.indices for pick in shape_class.picks.values()}
+        tensors = [tensor for step, tensor in pairs if axes <= shape_class.spans[step] and step not in indirect]
     else:
         tensors = []
     return replace(kernel, overwritable=tuple((tensor, 1) for tensor in tensors))

@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from npuplan.expr import Num, var
 from npuplan.graph import Step, needed
+from npuplan.primitives import InputAttrs
 from npuplan_ascendc.isa.reducers import WIDE
+from npuplan_ascendc.paradigms.reduction.indirect import Part, Pick
 from npuplan_ascendc.stock.reduction import Family
 
 
@@ -25,7 +27,8 @@ class ShapeClass:
     """Groups are numbered from the outermost. A tile spans `kept_group` and `reduced_group`; the others are loops.
 
     Beside the graph's kinds of step there are "reduce" (attrs: sum, max or min), "share" (the scalar that makes a
-    sum a mean) and "fill" (attrs: the value of a reduction over nothing).
+    sum a mean; attrs: the groups summed, or none for the reduced ones), "fill" (attrs: the value of a reduction over
+    nothing) and "total" (like "reduce", but across the kept groups). An "input" may also be a `Part` or a `Pick`.
     """
 
     steps: tuple[Step, ...]
@@ -40,7 +43,8 @@ class ShapeClass:
 
     @property
     def inputs(self) -> list[int]:
-        return [i for i, step in enumerate(self.steps) if step.kind == "input"]
+        """The kernel's parameters."""
+        return [i for i, step in enumerate(self.steps) if isinstance(step.attrs, InputAttrs)]
 
     @property
     def kept(self) -> frozenset[int]:
@@ -49,6 +53,42 @@ class ShapeClass:
     @property
     def results(self) -> list[int]:
         return [output.step for output in self.outputs if output.step is not None]
+
+    @functools.cached_property
+    def totals(self) -> list[int]:
+        return [i for i in needed(self.steps, self.results) if self.steps[i].kind == "total"]
+
+    @functools.cached_property
+    def results_of_totals(self) -> list[int]:
+        """The results that are written after the last tile."""
+        return [i for i in self.results if not set(self.totals).isdisjoint(needed(self.steps, [i]))]
+
+    @property
+    def tile_results(self) -> list[int]:
+        """The results of which each tile writes its part."""
+        return [i for i in self.results if i not in self.results_of_totals]
+
+    @property
+    def tile_goals(self) -> list[int]:
+        return self.tile_results + self.totals
+
+    @functools.cached_property
+    def parts(self) -> Mapping[int, Part]:
+        return {i: step.attrs for i, step in enumerate(self.steps) if isinstance(step.attrs, Part)}
+
+    @functools.cached_property
+    def picks(self) -> Mapping[int, Pick]:
+        return {i: step.attrs for i, step in enumerate(self.steps) if isinstance(step.attrs, Pick)}
+
+    @property
+    def indirect(self) -> list[Part | Pick]:
+        return [*self.parts.values(), *self.picks.values()]
+
+    @property
+    def shares(self) -> dict[int, Num]:
+        """The value of each "share"."""
+        groups = {i: frozenset(step.attrs) or self.reduced for i, step in enumerate(self.steps) if step.kind == "share"}
+        return {i: 1 / self.elements(summed) for i, summed in groups.items()}
 
     @functools.cached_property
     def depths(self) -> tuple[int, ...]:
@@ -61,8 +101,9 @@ class ShapeClass:
 
     @functools.cached_property
     def tensors(self) -> list[int]:
-        """The steps that are read from GM or written to it."""
-        return [i for i in needed(self.steps, self.results) if self.steps[i].kind == "input"] + self.results
+        """The steps that are copied from GM or to it."""
+        loaded = [i for i in needed(self.steps, self.results) if self.steps[i].kind == "input" and i not in self.picks]
+        return sorted(loaded, key=self.parameter) + self.results
 
     @functools.cached_property
     def reductions(self) -> list[int]:
@@ -70,7 +111,7 @@ class ShapeClass:
 
     @functools.cached_property
     def unread(self) -> Mapping[int, str]:
-        """The name of the size of each input that no output needs."""
+        """The name of the size of each input that is not copied whole."""
         return {i: f"{self.input_name(i)}_elements" for i in self.inputs if i not in self.tensors}
 
     @property
@@ -87,6 +128,10 @@ class ShapeClass:
         """Whether a tensor varies along a tile's reduced axis but not along its kept one."""
         spans = (self.spans[i] for i in self.tensors)
         return any(self.reduced_group in span and self.kept_group not in span for span in spans)
+
+    def parameter(self, step: int) -> int:
+        """The input that a loaded step is read from."""
+        return self.parts[step].tensor if step in self.parts else step
 
     def input_name(self, step: int) -> str:
         return str(self.steps[step].attrs.name)
@@ -128,7 +173,12 @@ class ShapeClass:
         return math.prod(self.extent(group) for group in sorted(groups))
 
     def stride(self, step: int, group: int) -> Num:
-        return self.elements(frozenset(each for each in self.spans[step] if each > group))
+        inner = frozenset(self.real(frozenset(each for each in self.spans[step] if each > group)))
+        if step in self.parts and inner:
+            return self.elements(inner - {max(inner)}) * var(self.parts[step].pitch_size)
+        return self.elements(inner)
 
     def offset(self, step: int, starts: Mapping[int, Num]) -> Num:
-        return sum(starts[group] * self.stride(step, group) for group in sorted(self.spans[step]) if group in starts)
+        span = self.spans[step]
+        first = self.parts[step].first_column(self.extent(max(self.real(span)))) if step in self.parts else 0
+        return first + sum(starts[group] * self.stride(step, group) for group in sorted(span) if group in starts)

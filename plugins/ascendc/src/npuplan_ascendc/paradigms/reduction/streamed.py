@@ -14,6 +14,7 @@ from npuplan_ascendc.lowering import Scratch
 from npuplan_ascendc.paradigms.reduction.partials import LEVELS, CacheTree, Exchange
 from npuplan_ascendc.paradigms.reduction.queues import Queues
 from npuplan_ascendc.paradigms.reduction.tile import BLOCK_ELEMENTS
+from npuplan_ascendc.paradigms.reduction.totals import Totals
 from npuplan_ascendc.paradigms.reduction.values import Node, Values
 from npuplan_ascendc.paradigms.reduction.windows import Grid, Partition, Window, balanced_run
 from npuplan_ascendc.tiles import Piece
@@ -28,6 +29,7 @@ class _Task(NamedTuple):
     mean_chunks: Num
     exchange: Exchange | None = None  # with the other cores of the tile
     writes_kept_outputs: Num = 1
+    totals: Totals | None = None
 
 
 class _Chunk(NamedTuple):
@@ -53,8 +55,9 @@ class Passes:
     def on_own_cores(self, partition: Partition) -> None:
         """Each tile is one core's."""
         chunks = self._chunks.tasks
-        with partition.windows(self.size) as window:
-            self._compute(_Task(window, Piece(0, chunks), most_chunks=chunks, mean_chunks=chunks))
+        totals = Totals(self.queues, partition.cores)
+        with totals.accumulating(), partition.windows(self.size) as window:
+            self._compute(_Task(window, Piece(0, chunks), most_chunks=chunks, mean_chunks=chunks, totals=totals))
         self._declare_sweeps(self.k.block_dim)
 
     def on_shared_cores(self, groups: Num) -> None:
@@ -83,19 +86,25 @@ class Passes:
         shape_class = self.shape_class
         queues = self.queues
         outer = Values(queues.tile.cut(task.window.counts))
-        outer.goals = outer.nodes(shape_class.results)
-        queues.load(outer, [step for step in outer.missing_inputs() if step not in queues.moved_per_chunk], task.window)
+        outer.goals = outer.nodes(shape_class.tile_goals)
+        per_tile = [step for step in outer.missing_inputs() if not shape_class.has_reduced_axes(step)]
+        queues.load(outer, per_tile, task.window)
         for depth in sorted({shape_class.depths[step] for step in shape_class.reductions}):
             hows = [shape_class.how(step) for step in shape_class.reductions if shape_class.depths[step] == depth]
             with self.k.stage(f"{'_and_'.join(dict.fromkeys(hows))}_pass"):
                 self._reduce(task, outer, depth)
-        kept_outputs = [step for step in shape_class.results if step not in queues.moved_per_chunk]
-        full_outputs = [step for step in shape_class.results if step in queues.moved_per_chunk]
+        kept_outputs = [step for step in shape_class.tile_results if step not in queues.moved_per_chunk]
+        full_outputs = [step for step in shape_class.tile_results if step in queues.moved_per_chunk]
+        column_totals = list(filter(shape_class.has_reduced_axes, shape_class.totals))
+        if task.totals:
+            task.totals.add(outer, [step for step in shape_class.totals if step not in column_totals], task.window)
         queues.store(outer, kept_outputs, task.window, task.writes_kept_outputs)
-        if full_outputs:
+        if full_outputs or column_totals:
             with self.k.stage("OutputPass"):
                 self.k.comment("Last pass: compute the outputs again from the inputs, and write them.")
-                with self._pass(task, outer, outer.nodes(full_outputs)) as chunk:
+                with self._pass(task, outer, outer.nodes(full_outputs + column_totals)) as chunk:
+                    if task.totals:
+                        task.totals.add(chunk.values, column_totals, chunk.window)
                     queues.store(chunk.values, full_outputs, chunk.window)
         outer.set_goals(())
 

@@ -42,7 +42,8 @@ class Values:
 
     def operand(self, reduction: int) -> Node:
         step = self.shape_class.operand(reduction)
-        return self.node(step) if self.tile.fuses else Node(step, self.tile.widest)
+        is_taken_as_it_is = self.tile.fuses or self.steps[reduction].kind == "total"
+        return self.node(step) if is_taken_as_it_is else Node(step, self.tile.widest)
 
     def hold(self, node: Node, value: View | Num, release: Release | None = None) -> None:
         self.held[node] = value
@@ -72,7 +73,7 @@ class Values:
     def _sources(self, node: Node) -> list[Node]:
         if self._is_spread(node):
             return [self.node(node.step)]
-        if self.steps[node.step].kind == "reduce":
+        if self.steps[node.step].kind in ("reduce", "total"):
             return [self.operand(node.step)]
         # Registers take a vector as it is, and spread it as they load.
         takes_vectors = self.tile.fuses and node.shape == ValueShape.FULL
@@ -96,8 +97,8 @@ class Values:
 
     def missing_inputs(self) -> list[int]:
         """The inputs that the goals need and that are not held yet."""
-        steps = dict.fromkeys(node.step for node in self.needed(self.goals))
-        return [step for step in steps if self.steps[step].kind == "input" and self.node(step) not in self.held]
+        missing = [node for node in self.needed(self.goals) if node not in self.held and not self._is_spread(node)]
+        return [node.step for node in missing if self.steps[node.step].kind == "input"]
 
     def invariants(self, roots: Iterable[Node], is_invariant: Callable[[int], bool]) -> list[Node]:
         """What `roots` need of the steps that a loop does not change. It can be made once, before the loop."""
@@ -105,6 +106,8 @@ class Values:
         def is_hoisted(node: Node) -> bool:
             # Registers widen a long row as they load it, which saves the room for a wider copy.
             is_long_row = self.tile.is_one_row and self.tile.shape(node.step) == self.tile.widest
+            if self.steps[node.step].kind == "total":
+                return False
             return is_invariant(node.step) and not (is_long_row and self._is_cheap_cast(node.step))
 
         return [node for node in self.needed(roots, is_hoisted) if is_hoisted(node) and not self._is_constant(node)]
@@ -203,8 +206,8 @@ class Values:
         wanted |= {step: self.steps[step].dtype if view is None else view for step, view in results.items()}
 
         sources = {node.step: self.held[node] for node in run if node in self.held}
-        share = 1 / self.shape_class.elements(self.shape_class.reduced)
-        sources |= {node.step: share for node in run if self.steps[node.step].kind == "share"}
+        shares = self.shape_class.shares
+        sources |= {node.step: shares[node.step] for node in run if self.steps[node.step].kind == "share"}
         views = self.tile.compute(shape, sources, wanted, reduction)
         for step, want in wanted.items():
             if isinstance(want, str):

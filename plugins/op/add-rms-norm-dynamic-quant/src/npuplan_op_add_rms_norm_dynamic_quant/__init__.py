@@ -1,0 +1,41 @@
+from typing import Any
+
+import numpy as np
+
+from npuplan import InputError, Operator, hookimpl
+from npuplan.graph import Value, dynamic_quant, per_column, reduce, rsqrt, trailing_axes
+from npuplan.operator import Row, Slots
+from npuplan.profile_rows import optional_slot
+
+
+def build(
+    x1: Value, x2: Value, gamma: Value, beta: Value | None = None, smooth_scale: Value | None = None, *, epsilon: float
+) -> tuple[Value, ...]:
+    x = x1.astype("float32") + x2
+    if len(trailing_axes(x, gamma, "gamma")) != 1:
+        raise InputError("gamma must have one axis, since each row along the last axis is quantised")
+    norm = x * rsqrt(reduce("mean", x * x) + epsilon) * gamma
+    norm = norm if beta is None else norm + per_column(beta, "beta", x.shape[-1])
+    norm = norm if smooth_scale is None else norm * per_column(smooth_scale, "smooth_scale", x.shape[-1])
+    y, scale = dynamic_quant(norm)
+    return y, x.astype(x1.dtype), scale
+
+
+def golden(x1: Any, x2: Any, gamma: Any, beta: Any = None, smooth_scale: Any = None, *, epsilon: float) -> Any:
+    x = x1 + x2
+    norm = x / np.sqrt((x**2).mean(-1, keepdims=True) + epsilon) * gamma + (0 if beta is None else beta)
+    norm = norm * (1 if smooth_scale is None else smooth_scale)
+    scale = np.abs(norm).max(-1, initial=-np.inf) / 127
+    return np.rint(norm / np.where(scale > 0, scale, 1)[..., None]), x, scale
+
+
+def read_row(inputs: Slots, outputs: Slots) -> Row:
+    smooth_scale, second_scale, beta = (optional_slot(inputs, index) for index in (3, 4, 5))
+    if second_scale:
+        raise InputError("a second smooth scale, with its own outputs, is not supported")
+    return [*inputs[:3], beta, smooth_scale], {}
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, read_row=read_row)]

@@ -1,0 +1,39 @@
+from typing import Any
+
+import numpy as np
+
+from npuplan import InputError, Operator, Tensor, hookimpl
+from npuplan.graph import Value, dequantised_halves, dynamic_quant, per_column, swiglu
+from npuplan.operator import Row, Slots
+from npuplan.profile_rows import optional_slot
+
+
+def build(x: Value, *scales: Value | None, activate_left: bool) -> tuple[Value, Value]:
+    weight_scale, activation_scale, quant_scale = (*scales, None, None, None)[:3]
+    left, right = dequantised_halves(x, weight_scale, activation_scale)
+    gated = swiglu(left, right) if activate_left else swiglu(right, left)
+    if quant_scale is not None:
+        gated = gated * per_column(quant_scale, "quant_scale", gated.shape[-1])
+    return dynamic_quant(gated)
+
+
+def golden(x: Any, *scales: Any, activate_left: bool) -> Any:
+    weight, activation, quant = (np.ones(()) if each is None else each for each in (*scales, None, None, None)[:3])
+    left, right = np.split(x * weight * (activation[..., None] if activation.ndim < x.ndim else activation), 2, -1)
+    gated = left * right * np.exp(-np.logaddexp(0, -left if activate_left else -right)) * quant
+    scale = np.abs(gated).max(-1, initial=-np.inf) / 127
+    return np.rint(gated / np.where(scale > 0, scale, 1)[..., None]), scale
+
+
+def read_row(inputs: Slots, outputs: Slots) -> Row:
+    """With a table of scales, one for each expert, a row uses one."""
+    x, weight, activation, _bias, quant = (optional_slot(inputs, index) for index in range(5))
+    if x is None:
+        raise InputError("the row has no shape for x")
+    weight, quant = (each and Tensor(each.dtype, each.shape[-1:]) for each in (weight, quant))
+    return [x, weight, activation and Tensor(activation.dtype, x.shape[:-1]), quant], {}
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, read_row=read_row)]

@@ -1,0 +1,27 @@
+from typing import Any
+
+import numpy as np
+
+from npuplan import Operator, hookimpl
+from npuplan.graph import Value, exp, log, reduce
+from npuplan.operator import Row, Slots
+from npuplan.profile_rows import first_input
+
+
+def build(x: Value, axis: int) -> Value:
+    shifted = x - reduce("max", x, axis)
+    return shifted - log(reduce("sum", exp(shifted), axis))
+
+
+def golden(x: Any, axis: int) -> Any:
+    return x - np.logaddexp.reduce(x, axis, keepdims=True)
+
+
+def read_row(inputs: Slots, outputs: Slots) -> Row:
+    """The shapes do not tell the axis; models nearly always take the last."""
+    return first_input(inputs), {"axis": -1}
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, read_row=read_row)]
