@@ -12,6 +12,7 @@ from npuplan.hardware import Arch
 _LEAST_BYTES_PER_CORE = 4096  # from the vendor's elementwise tiling
 _REPEAT_BYTES = 256  # of one repeat of a vector call; the vendor's tiles are whole repeats
 _SHORT_ROW = 512  # elements; inferred: up to here, the register-based chips broadcast a row as they copy it
+_LONGEST_WHOLE_ROW = 1024  # elements; the limit of the vendor's rotary kernels, which move whole rows
 _LONGEST_SLICE = 2048  # elements; our stand-in for the axis at which the vendor's broadcasting copy cuts a tensor
 
 
@@ -41,6 +42,16 @@ def uses_rows(arch: Arch, width: Num, splits_inputs: bool) -> Num:
     if arch.facts.register_vector and not splits_inputs:
         return width > _SHORT_ROW
     return 1
+
+
+def uses_whole_rows(widest_row: Num) -> Num:
+    """The rotary kernels move whole rows and cut them in UB. For longer rows, as in SwiGluGrad, each part is copied."""
+    return widest_row <= _LONGEST_WHOLE_ROW
+
+
+def is_serial(operator: str) -> bool:
+    """Whether the kernel has single buffers, and at most one token's heads in a tile, as InterleaveRope's has."""
+    return operator == "InterleaveRope"
 
 
 def uses_packed(arch: Arch, axis: int, extent: Num, slice_elements: Num, has_rows: bool) -> Num:

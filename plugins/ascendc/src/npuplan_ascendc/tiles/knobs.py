@@ -73,14 +73,16 @@ def double_buffers(k: Builder, stock: Num) -> Expr:
     return _buffers(k, 1, lambda _: minimum(largest("buffers"), 2), stock)
 
 
-def cores_and_buffers(k: Builder, steps: int, useful: Num, stock_cores: Num) -> tuple[Expr, Expr]:
+def cores_and_buffers(
+    k: Builder, steps: int, useful: Num, stock_cores: Num, stock_buffers: Num = 2
+) -> tuple[Expr, Expr]:
     """The knobs `cores` and `buffers`, on one axis: `steps` numbers of cores with 2 buffers, then the most with 1.
 
     A single buffer can win only by making room, so it is not tried on fewer cores.
     """
     available = k.target.soc.available_vector_cores
     steps = min(steps, k.target.soc.vector_cores)
-    buffer_count = _buffers(k, steps + 1, lambda step: where(eq(step, steps), 1, 2), stock=2)
+    buffer_count = _buffers(k, steps + 1, lambda step: where(eq(step, steps), 1, 2), stock_buffers)
     shared_step = var("buffers_step")
     core_count = _cores(k, 1, lambda _: ladder(shared_step, steps, 1, minimum(useful, available)), stock_cores)
     return core_count, buffer_count

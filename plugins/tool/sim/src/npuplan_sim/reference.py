@@ -12,6 +12,7 @@ import numpy as np
 
 from npuplan import InputError, Operator, Plan, PluginError, dtypes
 from npuplan.golden import Transcript, erf, gelu
+from npuplan.graph import Family
 from npuplan.instruction import Array
 from npuplan_sim import limits
 from npuplan_sim.goldens import Owner, expected_of, takes, widened
@@ -228,6 +229,10 @@ def is_piecewise(plan: Plan) -> bool:
     """Whether each output element comes from the same element of each input, so the golden can go piece by piece."""
     operator = plan.job.operator
     if operator.paradigm or not (plan.job.inputs and plan.outputs and operator.labels <= {"Elementwise", "Broadcast"}):
+        return False
+    # A step that is told its shape, as a slice or a broadcast is, has a golden that needs the tensors' shapes.
+    primitives = (step.primitive for step in plan.job.graph.steps if step.inputs)
+    if any(primitive.family is Family.LAYOUT or primitive.shape is None for primitive in primitives):
         return False
     shapes = {each.shape for each in (*plan.job.inputs, *plan.outputs)}
     return len(shapes) == 1 and plan.outputs[0].elements > CHUNK

@@ -1,26 +1,45 @@
 """Schedules for graphs in which each output element depends on one element of each input.
 
-`flat` is for equal shapes; `rows` and `packed` broadcast. It may import `lowering`, `tiles` and `stock`.
+`flat` is for equal shapes; `rows` and `packed` broadcast. A graph that slices or joins the last axis has `rows` and
+`whole_rows`, which are imported on first use. It may import `lowering`, `tiles` and `stock`.
 """
 
 from dataclasses import replace
+from typing import Any
 
 from npuplan import Target
 from npuplan.expr import Num, eq, var
+from npuplan.graph import Graph
+from npuplan.paradigm import Problem
 from npuplan.program import Kernel
 from npuplan_ascendc import lowering
 from npuplan_ascendc.paradigms.pointwise.flat import empty, flat
 from npuplan_ascendc.paradigms.pointwise.packed import Packed
 from npuplan_ascendc.paradigms.pointwise.rows import Rows
-from npuplan_ascendc.paradigms.pointwise.shape_class import ShapeClass, extent_names, normalise
+from npuplan_ascendc.paradigms.pointwise.shape_class import ShapeClass, extent_names
+from npuplan_ascendc.paradigms.pointwise.shape_class import normalise as normalise_whole
 from npuplan_ascendc.paradigms.pointwise.spread import can_fill, can_gather
 
 __all__ = ["ASSUMED", "kernels", "normalise"]
 
 ASSUMED = ("UB bank conflicts do not depend on where the buffers lie",)
+_CUTS_AND_JOINS = frozenset({"slice", "strided_slice", "split", "concat"})
 
 
-def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
+def normalise(graph: Graph) -> Problem | None:
+    problem = normalise_whole(graph)
+    if problem or not any(step.kind in _CUTS_AND_JOINS for step in graph.steps):
+        return problem
+    from npuplan_ascendc.paradigms.pointwise import parts
+
+    return parts.normalise(graph)
+
+
+def kernels(shape_class: Any, target: Target) -> list[Kernel]:
+    if not isinstance(shape_class, ShapeClass):
+        from npuplan_ascendc.paradigms.pointwise import part_schedules
+
+        return part_schedules.kernels(shape_class, target)
     return [_with_overwritable(kernel, shape_class, target) for kernel in _schedules(shape_class, target)]
 
 

@@ -53,7 +53,7 @@ def operands(shape_class: ShapeClass, arch: Arch, repeats: Callable[[Pattern], b
         held = {i: _spread_as(steps[i].dtype) for i in results}
         return Group(patterns[results[0]], tuple(sources[i] for i in reads), held)
 
-    read = frontier(shape_class.dataflow.outputs, is_hoisted)
+    read = frontier(shape_class.results, is_hoisted)
     if all(i in sources for i in read):
         return Operands(shape_class.sources)
     singles = set(filter(is_single, read))
@@ -77,7 +77,7 @@ def _patterns(shape_class: ShapeClass, sources: Mapping[int, Source]) -> dict[in
     """The pattern of each step whose operands, apart from single values, all have the same one."""
     single = (False,) * shape_class.rank
     patterns: dict[int, Pattern] = {}
-    for i in needed(shape_class.steps, shape_class.dataflow.outputs, sources):
+    for i in needed(shape_class.steps, shape_class.results, sources):
         step = shape_class.steps[i]
         if i in sources:
             patterns[i] = sources[i].varies

@@ -83,7 +83,8 @@ class Packed(ScheduleBuilder):
         def table(name: str, dtype: str, varies: Pattern) -> spread.Table:
             extents = self.extents[self.axis :]
             count = self.slices * self.inner
-            return spread.Table(self.k, self.scratch, name, dtype, extents, varies[self.axis :], count)
+            strides = spread.dense_strides(extents, varies[self.axis :])
+            return spread.Table(self.k, self.scratch, name, dtype, extents, strides, count)
 
         tables = {
             source.step: table(self.name(source), self.dtype(source), source.varies)

@@ -10,7 +10,7 @@ from npuplan.program import Kernel, View
 from npuplan_ascendc import lowering, tiles
 from npuplan_ascendc.paradigms.pointwise import hoisting, singles, spread
 from npuplan_ascendc.paradigms.pointwise.schedule_builder import ScheduleBuilder, Values, even_share
-from npuplan_ascendc.paradigms.pointwise.shape_class import ShapeClass, Source
+from npuplan_ascendc.paradigms.pointwise.shape_class import ShapeClass, Sink, Source
 from npuplan_ascendc.stock import pointwise as stock
 from npuplan_ascendc.tiles import Axis, Piece, Strided, Transfer, knobs
 from npuplan_ascendc.tiles.copies import MAX_ROWS, copy_in, copy_out
@@ -157,7 +157,8 @@ class Rows(ScheduleBuilder):
             for source, view in zip(self.operands.direct, loaded, strict=True):
                 values[source.step] = self._spread(self.name(source), source.varies, view, tile.rows.count, tile.pitch)
             self.compute(self.scratch, values, self.results, tile.rows.count * tile.pitch)
-        self.results.store([self._store(start, tile) for start in self.outputs_at(tile.corner)])
+        places = zip(self.shape_class.sinks, self.outputs_at(tile.corner), strict=True)
+        self.results.store([self._store(sink, start, tile) for sink, start in places])
 
     def _load(self, source: Source, tile: _Rectangle) -> Transfer:
         start = self.input_at(source, tile.corner)
@@ -166,7 +167,7 @@ class Rows(ScheduleBuilder):
             return Strided(start, tile.rows.count if by_row else 1)
         if not by_row:
             return Strided(start, tile.columns.count)
-        gm_pitch = self.width * source.parts
+        gm_pitch = self.width if source.row is None else source.row
 
         def load(ub: View) -> None:
             if self.arch.facts.copy_pad:
@@ -177,13 +178,15 @@ class Rows(ScheduleBuilder):
 
         return load
 
-    def _store(self, start: View, tile: _Rectangle) -> Transfer:
+    def _store(self, sink: Sink, start: View, tile: _Rectangle) -> Transfer:
+        gm_pitch = self.width if sink.row is None else sink.row
+
         def store(ub: View) -> None:
             if self.arch.facts.copy_pad:
-                copy_out(self.k, start, ub, tile.columns.count, tile.rows.count, self.width, tile.pitch)
+                copy_out(self.k, start, ub, tile.columns.count, tile.rows.count, gm_pitch, tile.pitch)
                 return
             with self.k.loop("r", tile.rows.count) as row:
-                copy_out(self.k, start[row * self.width], ub[row * tile.pitch], tile.columns.count)
+                copy_out(self.k, start[row * gm_pitch], ub[row * tile.pitch], tile.columns.count)
             self.k.PipeBarrier("MTE3")  # the next piece may overlap this one
 
         return store

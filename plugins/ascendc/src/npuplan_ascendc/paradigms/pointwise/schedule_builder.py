@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from npuplan import Target
 from npuplan.builder import Builder
 from npuplan.expr import Expr, Num, ceil_div, maximum, minimum
+from npuplan.graph import Step
 from npuplan.program import View
 from npuplan_ascendc import lowering, tiles
 from npuplan_ascendc.paradigms.pointwise.hoisting import Group
-from npuplan_ascendc.paradigms.pointwise.shape_class import ShapeClass, Source, extent_names
+from npuplan_ascendc.paradigms.pointwise.shape_class import ShapeClass, Sink, Source, extent_names
 from npuplan_ascendc.stock import pointwise as stock
 from npuplan_ascendc.tiles import Axis, InStreams, OutStreams, Slot, Strided, knobs
 
@@ -25,6 +26,22 @@ def even_share(step: Num, steps: int, extent: Num, largest: Num, other_tasks: Nu
     return minimum(ceil_div(extent, maximum(waves * cores // other_tasks, 1)), largest)
 
 
+def compute_into(
+    k: Builder,
+    scratch: lowering.Scratch,
+    steps: Sequence[Step],
+    values: Values,
+    homes: Sequence[tuple[int, View]],
+    count: Num,
+) -> None:
+    """`homes` pairs a step with a tile for its result. A step may have several."""
+    computed = dict(homes)
+    lowering.compute(k, scratch, steps, values, computed, count)
+    for step, tile in homes:
+        if tile is not computed[step]:
+            lowering.compute(k, scratch, steps, {step: computed[step]}, {step: tile}, count)
+
+
 class ScheduleBuilder:
     """A kernel under construction. A position is an index along each of the leading merged axes."""
 
@@ -36,6 +53,8 @@ class ScheduleBuilder:
         self.extents: list[Num] = [0]
         if shape_class.rank > 0:
             self.extents = [self.k.size(each) for each in extent_names(shape_class.rank)]
+        for size_name in shape_class.size_names:
+            self.k.size(size_name)
         self.total: Num = math.prod(self.extents)
         self.granule = lowering.granule(self.steps)
         self.inputs: dict[int, View] = {}
@@ -46,11 +65,11 @@ class ScheduleBuilder:
 
     def name(self, source: Source) -> str:
         tensor = self.inputs[source.input].name
-        return f"{tensor}_part{source.part}" if source.parts > 1 else tensor
+        return f"{tensor}_part{source.part}" if source.row is not None else tensor
 
     def cores_and_buffers(self, useful_cores: Num) -> tuple[Expr, Expr]:
         tensor_dtypes = [step.dtype for step in self.steps if step.kind == "input"]
-        tensor_dtypes += [self.steps[i].dtype for i in self.shape_class.dataflow.outputs]
+        tensor_dtypes += [self.steps[i].dtype for i in self.shape_class.results]
         stock_cores = stock.cores(self.arch, tensor_dtypes, self.total)
         return knobs.cores_and_buffers(self.k, _CORE_STEPS, useful_cores, stock_cores)
 
@@ -58,7 +77,11 @@ class ScheduleBuilder:
         """The GM tensors. A broadcast input is read many times, so it never bypasses L2."""
         read_once = [source.input for source in self.shape_class.sources if all(source.varies)]
         self.inputs = self.shape_class.dataflow.declare_inputs(self.k, dict.fromkeys(read_once, bypass))
-        self.outputs = self.shape_class.dataflow.declare_outputs(self.k, self.total)
+        sizes = {sink.output: math.prod(self._output_extents(sink)) for sink in self.shape_class.sinks}
+        self.outputs = self.shape_class.dataflow.declare_outputs(self.k, *(sizes[place] for place in sorted(sizes)))
+
+    def _output_extents(self, sink: Sink) -> list[Num]:
+        return self.extents if sink.row is None else [*self.extents[:-1], sink.row]
 
     def leading_axes(self, count: int) -> list[Axis]:
         """The first merged axes, of which a task takes one index each."""
@@ -71,15 +94,21 @@ class ScheduleBuilder:
         return InStreams(self.k, slots, buffers, tiles.must_share(self.arch, "VECIN", len(self.shape_class.sources)))
 
     def out_streams(self, elements: Num, buffers: Num) -> OutStreams:
-        return OutStreams(self.k, [Slot(tensor.name, tensor.dtype, elements) for tensor in self.outputs], buffers)
+        tensors = [self.outputs[sink.output] for sink in self.shape_class.sinks]
+        return OutStreams(self.k, [Slot(tensor.name, tensor.dtype, elements) for tensor in tensors], buffers)
 
     def input_at(self, source: Source, position: Sequence[Num] = ()) -> View:
         offset = sum(index * stride for index, stride in zip(position, source.strides(self.extents), strict=False))
-        return self.inputs[source.input][offset + source.part * self.extents[-1]]
+        return self.inputs[source.input][offset + source.start]
 
     def outputs_at(self, position: Sequence[Num]) -> list[View]:
-        offset = sum(index * math.prod(self.extents[axis + 1 :]) for axis, index in enumerate(position))
-        return [tensor[offset] for tensor in self.outputs]
+        """The place of each sink."""
+        places = []
+        for sink in self.shape_class.sinks:
+            extents = self._output_extents(sink)
+            offset = sum(index * math.prod(extents[axis + 1 :]) for axis, index in enumerate(position))
+            places.append(self.outputs[sink.output][offset + sink.start])
+        return places
 
     def hoist(
         self,
@@ -107,10 +136,6 @@ class ScheduleBuilder:
 
     def compute(self, scratch: lowering.Scratch, values: Values, results: OutStreams, count: Num) -> None:
         """Produce a tile of each output from `values`."""
-        output_steps = self.shape_class.dataflow.outputs
         with results.producing() as empty:
-            homes = dict(zip(output_steps, empty, strict=True))
-            lowering.compute(self.k, scratch, self.steps, values, homes, count)
-            for step, tile in zip(output_steps, empty, strict=True):
-                if tile is not homes[step]:  # one step is two outputs
-                    lowering.compute(self.k, scratch, self.steps, {step: homes[step]}, {step: tile}, count)
+            homes = list(zip(self.shape_class.results, empty, strict=True))
+            compute_into(self.k, scratch, self.steps, values, homes, count)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from npuplan.expr import Num
+from npuplan.expr import Num, var
 from npuplan.graph import Graph, Step
 from npuplan.paradigm import Problem
 from npuplan.primitives import SPLIT
@@ -24,33 +24,56 @@ def own_extents(extents: Sequence[Num], varies: Sequence[bool]) -> list[Num]:
 
 
 class Source(NamedTuple):
-    """A step whose values come from GM: an input, or one of `parts` equal slices of each of its rows."""
+    """A step whose values come from GM: an input, or a part of each of its rows."""
 
     step: int
     input: int
     varies: Pattern
-    part: int = 0
-    parts: int = 1
+    part: int = 0  # tells it from the input's other parts
+    start: Num = 0  # of the part, within a row
+    row: Num | None = None  # the elements of the input's rows, if this is a part of them
 
     def strides(self, extents: Sequence[Num]) -> list[Num]:
         """Elements between neighbours along each axis; 0 where it is broadcast."""
         own = own_extents(extents, self.varies)
-        own[-1] = own[-1] * self.parts
+        if self.row is not None:
+            own[-1] = self.row
         return [math.prod(own[axis + 1 :]) if varying else 0 for axis, varying in enumerate(self.varies)]
+
+
+class Sink(NamedTuple):
+    """A step whose values go to GM: an output, or a part of each of its rows."""
+
+    step: int
+    output: int  # its place
+    start: Num = 0
+    row: Num | None = None
 
 
 class ShapeClass(NamedTuple):
     dataflow: Dataflow
     sources: tuple[Source, ...]
     rank: int  # of the merged axes; 0 for an empty output
+    # For a graph whose slices and joins were moved out of it: the steps that are left, their results, and more sizes.
+    part_steps: tuple[Step, ...] = ()
+    part_sinks: tuple[Sink, ...] = ()
+    size_names: tuple[str, ...] = ()
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        return self.dataflow.steps
+        return self.part_steps or self.dataflow.steps
+
+    @property
+    def sinks(self) -> tuple[Sink, ...]:
+        return self.part_sinks or tuple(Sink(step, place) for place, step in enumerate(self.dataflow.outputs))
+
+    @property
+    def results(self) -> list[int]:
+        return [sink.step for sink in self.sinks]
 
     @property
     def splits_inputs(self) -> bool:
-        return any(source.parts > 1 for source in self.sources)
+        return any(source.row is not None for source in self.sources)
 
 
 def extent_names(rank: int) -> list[str]:
@@ -70,11 +93,10 @@ def _loaded_steps(steps: tuple[Step, ...], outputs: tuple[int, ...]) -> tuple[in
     return loaded if views_only_inputs and pointwise else None
 
 
-def _merged_axes(graph: Graph, loaded: Sequence[int], shape: Sequence[Num]) -> tuple[list[Num], list[Source]]:
-    """The extents of the merged axes, and each input's pattern over them."""
+def merged_axes(shapes: Sequence[Sequence[Num]], shape: Sequence[Num]) -> tuple[list[Num], list[Pattern]]:
+    """The extents of the merged axes of `shape`, and the pattern over them of each of `shapes`."""
     extents: list[Num] = []
     by_axis: list[tuple[bool, ...]] = []  # whether each input varies along the axis
-    shapes = [graph.shapes[i] for i in loaded]
     for from_end in range(len(shape), 0, -1):  # shapes are aligned at their last axis
         extent = shape[-from_end]
         if extent == 1:
@@ -85,9 +107,16 @@ def _merged_axes(graph: Graph, loaded: Sequence[int], shape: Sequence[Num]) -> t
         else:
             extents.append(extent)
             by_axis.append(varying)
-    patterns = zip(*by_axis, strict=True) if extents else [(True,)] * len(loaded)
+    if not extents:
+        return [1], [(True,)] * len(shapes)
+    return extents, list(zip(*by_axis, strict=True))
+
+
+def _whole_axes(graph: Graph, loaded: Sequence[int], shape: Sequence[Num]) -> tuple[list[Num], list[Source]]:
+    """The extents of the merged axes, and the sources, for inputs that are at most reshaped."""
+    extents, patterns = merged_axes([graph.shapes[i] for i in loaded], shape)
     tensors = [graph.steps[i].inputs[0] if graph.steps[i].kind == "reshape" else i for i in loaded]
-    return extents or [1], list(map(Source, loaded, tensors, patterns))
+    return extents, list(map(Source, loaded, tensors, patterns))
 
 
 def _split_axes(graph: Graph, loaded: Sequence[int], shape: Sequence[Num]) -> tuple[list[Num], list[Source]] | None:
@@ -99,7 +128,11 @@ def _split_axes(graph: Graph, loaded: Sequence[int], shape: Sequence[Num]) -> tu
     if len({(split.axis, split.parts, graph.shapes[i]) for i, split in splits.items()}) > 1:
         return None
     axis = splits[loaded[0]].axis
-    sources = [Source(i, steps[i].inputs[0], (True, True), split.part, split.parts) for i, split in splits.items()]
+    width = var("width")
+    sources = [
+        Source(i, steps[i].inputs[0], (True, True), split.part, width * split.part, width * split.parts)
+        for i, split in splits.items()
+    ]
     return [math.prod(shape[:axis]), math.prod(shape[axis:])], sources
 
 
@@ -114,7 +147,7 @@ def normalise(graph: Graph) -> Problem | None:
     if any(graph.steps[i].kind == "split" for i in loaded):
         axes = _split_axes(graph, loaded, shape)
     else:
-        axes = _merged_axes(graph, loaded, shape)
+        axes = _whole_axes(graph, loaded, shape)
     if axes is None:
         return None
     extents, sources = axes

@@ -44,6 +44,6 @@ def _operand(builder: ScheduleBuilder, scratch: lowering.Scratch, step: int, vie
         spread.fill(k, tile, spread.movable(k, "Duplicate", view, count=1, most=1), size)
     else:
         tile = k.buf(f"{name}_tile", view.dtype, size)
-        table = spread.Table(k, scratch, name, view.dtype, extents=[size], varies=[False], count=size)
+        table = spread.Table(k, scratch, name, view.dtype, extents=[size], strides=[0], count=size)
         table.spread(tile, spread.movable(k, "Gather", view, count=1, most=1), size)
     return tile

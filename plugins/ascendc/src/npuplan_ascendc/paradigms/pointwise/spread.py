@@ -1,7 +1,7 @@
 """Spreading a broadcast input over a tile, since no vector call broadcasts by itself."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from npuplan import dtypes, graph
@@ -64,10 +64,15 @@ class _Term(NamedTuple):
     inverse: Num  # of the elements inside the axis
 
 
-def _terms(extents: Sequence[Num], varies: Sequence[bool], element_bytes: int) -> list[_Term]:
-    """With q[a] = lane // (elements inside axis a), the index on a is q[a] - extent * q[a - 1]: linear in the q."""
+def dense_strides(extents: Sequence[Num], varies: Sequence[bool]) -> list[Num]:
+    """The strides, in elements, of a dense block that is broadcast to `extents`."""
     own = own_extents(extents, varies)
-    strides = [element_bytes * math.prod(own[axis + 1 :]) if varying else 0 for axis, varying in enumerate(varies)]
+    return [math.prod(own[axis + 1 :]) if varying else 0 for axis, varying in enumerate(varies)]
+
+
+def _terms(extents: Sequence[Num], element_strides: Sequence[Num], element_bytes: int) -> list[_Term]:
+    """With q[a] = lane // (elements inside axis a), the index on a is q[a] - extent * q[a - 1]: linear in the q."""
+    strides = [element_bytes * stride for stride in element_strides]
     terms = []
     for axis, weight in enumerate(strides):
         if axis + 1 < len(extents):
@@ -77,24 +82,40 @@ def _terms(extents: Sequence[Num], varies: Sequence[bool], element_bytes: int) -
     return terms
 
 
+def quotient(lane: graph.Value, inverse: graph.Value) -> graph.Value:
+    """`floor(lane * inverse)`. The halves keep the quotient away from a tie, so that rounding it gives its floor."""
+    return graph.rint((lane + 0.5) * inverse - 0.5)
+
+
+def compute_lanes(
+    k: Builder,
+    scratch: lowering.Scratch,
+    formula: Callable[..., graph.Value],
+    scalars: Sequence[Num],
+    offsets: View,
+    count: Num,
+    first: Num = 0.0,
+) -> None:
+    """Fill `offsets` with `formula(lane, *scalars)`, for lanes that count in float32 from `first`."""
+    lane = offsets.reinterpret("float32")
+    operands: list[View | Num] = [lane, *scalars]
+    traced = graph.trace(formula, [(f"s{i}", "float32", ()) for i in range(len(operands))], ())
+    k.CreateVecIndex(lane, first, count)
+    lowering.compute(k, scratch, traced.steps, dict(enumerate(operands)), {traced.outputs[0]: offsets}, count)
+
+
 def _compute_offsets(k: Builder, scratch: lowering.Scratch, terms: Sequence[_Term], offsets: View, count: Num) -> None:
     def formula(lane: graph.Value, *scalars: graph.Value) -> graph.Value:
         parts = []
         for term, weight, inverse in zip(terms, scalars[::2], scalars[1::2], strict=True):
-            # The halves keep the quotient away from a tie, so that rounding it gives its floor.
-            quotient = lane if term.inverse == 1 else graph.rint((lane + 0.5) * inverse - 0.5)
-            parts.append(quotient * weight)
+            parts.append((lane if term.inverse == 1 else quotient(lane, inverse)) * weight)
         return sum(parts[1:], parts[0]).astype("int32")
 
-    lane = offsets.reinterpret("float32")
-    operands: list[View | Num] = [lane, *(scalar for term in terms for scalar in term)]
-    traced = graph.trace(formula, [(f"s{i}", "float32", ()) for i in range(len(operands))], ())
-    k.CreateVecIndex(lane, 0.0, count)
-    lowering.compute(k, scratch, traced.steps, dict(enumerate(operands)), {traced.outputs[0]: offsets}, count)
+    compute_lanes(k, scratch, formula, [scalar for term in terms for scalar in term], offsets, count)
 
 
 class Table:
-    """Byte offsets that spread a dense block over a dense tile. Every tile has the same, so they are computed once."""
+    """Byte offsets that spread a block over a dense tile. Every tile has the same, so they are computed once."""
 
     def __init__(
         self,
@@ -103,10 +124,10 @@ class Table:
         name: str,
         dtype: str,
         extents: Sequence[Num],
-        varies: Sequence[bool],
+        strides: Sequence[Num],
         count: Num,
     ) -> None:
-        """The tile has `extents`; the block has those on which it `varies`. `count` elements of the tile are used."""
+        """The tile has `extents`; along each, the block has one of `strides`. `count` elements of the tile are used."""
         arch = k.target.arch
         if not can_gather(arch):
             raise UnsupportedError(f"architecture {arch.npu_arch} has no Gather, which broadcasting {dtype} needs")
@@ -116,11 +137,11 @@ class Table:
         self.lanes = dtypes.size(held) // size  # that one element takes
         if self.lanes > 1:
             extents = [*extents, self.lanes]
-            varies = [*varies, True]
+            strides = [*(stride * self.lanes for stride in strides), 1]
             scratch = lowering.Scratch(k, scratch.elements * self.lanes)
         offsets = k.buf(f"{name}_offsets", "int32", scratch.elements)
         self.offsets = offsets.reinterpret("uint32")
-        terms = _terms(extents, varies, size)
+        terms = _terms(extents, strides, size)
         if terms:
             k.comment(f"Where each element of a tile lies in {name}. float32 is exact at these sizes.")
             _compute_offsets(k, scratch, terms, offsets, count * self.lanes)
