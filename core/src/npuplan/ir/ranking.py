@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npuplan.errors import InputError
+from npuplan.ir import reference
 from npuplan.ir.graph import Value, exp, reduce
 from npuplan.ir.layout import reshape
 from npuplan.ir.primitives.attrs import AxisAttrs
@@ -29,14 +30,6 @@ class GroupAttrs(NamedTuple):
     terms: int  # a group's score is the sum of so many of its largest values
 
 
-def _ranked(x: Any, axis: int, kept: int | None, descending: bool, dtype: str = "int64") -> Any:
-    if descending:  # the reverse of a stable sort of the reversed axis
-        order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
-    else:
-        order = np.argsort(x, axis, kind="stable")
-    return order.take(np.arange(x.shape[axis])[:kept], axis).astype(dtype)
-
-
 def _ranked_shape(operands: Sequence[TensorType], attrs: RankAttrs) -> Shape:
     shape = list(operands[0].shape)
     if attrs.kept is not None:
@@ -52,7 +45,7 @@ def _comparisons(operands: Sequence[Shape], result: Shape, attrs: Any) -> int:
 def _best_groups(x: Any, groups: int, kept: int, terms: int) -> Any:
     grouped = x.reshape(*x.shape[:-1], groups, x.shape[-1] // groups)
     scores = np.sort(grouped)[..., -terms:].sum(-1)
-    places = np.argsort(_ranked(scores, -1, None, descending=True))
+    places = np.argsort(reference.top_indices(scores, -1, None, descending=True))
     return np.where(places[..., None] < kept, grouped, -np.inf).reshape(x.shape)
 
 
@@ -65,7 +58,13 @@ def _column_major(x: Any) -> Any:
 
 
 TOP_INDICES = Primitive(
-    "top_indices", Family.OTHER, _ranked, RankAttrs, dtype=None, shape=_ranked_shape, operations=_comparisons
+    "top_indices",
+    Family.OTHER,
+    reference.top_indices,
+    RankAttrs,
+    dtype=None,
+    shape=_ranked_shape,
+    operations=_comparisons,
 )
 TAKE_ALONG = Primitive(
     "take_along", Family.INDEX, np.take_along_axis, AxisAttrs, arity=2, shape=lambda operands, _: operands[1].shape

@@ -149,3 +149,11 @@ def causal_mask(scores: Any) -> Any:
     """The last query sees every key, and each query before it sees one key fewer."""
     queries, keys = scores.shape[-2:]
     return np.where(np.tri(queries, keys, keys - queries, dtype=bool), scores, -np.inf)
+
+
+def top_indices(x: Any, axis: int, kept: int | None, descending: bool, dtype: str = "int64") -> Any:
+    if descending:  # the reverse of a stable sort of the reversed axis
+        order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    else:
+        order = np.argsort(x, axis, kind="stable")
+    return order.take(np.arange(x.shape[axis])[:kept], axis).astype(dtype)
