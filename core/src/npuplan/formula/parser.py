@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from npuplan.errors import InputError, unknown
 from npuplan.formula.functions import FUNCTIONS, MOVES, pointwise, shown, tensor
 from npuplan.ir import dtypes, graph, promotion
-from npuplan.ir.expr import Expr
 
 # Both limits are our own choice. They keep the parser far from Python's recursion limit.
 MAX_LENGTH = 4096  # characters
@@ -74,15 +73,9 @@ def _subscript(x: Any, key: Any) -> Any:
     return x[key]
 
 
-def _shape(x: Any) -> tuple[int, ...]:
-    if any(isinstance(extent, Expr) for extent in tensor(x).shape):
-        raise InputError(".shape needs known extents; write the numbers, or use -1 in reshape")
-    return tensor(x).shape
-
-
 def _floor_quotient(dividend: Any, divisor: Any) -> int:
     if type(dividend) is not int or type(divisor) is not int or divisor == 0:
-        raise InputError("// divides whole numbers, as in x.shape[-1] // 2; for tensors, write /")
+        raise InputError("// divides whole numbers that are known, as in x.shape[-1] // 2; for tensors, write /")
     return dividend // divisor
 
 
@@ -147,7 +140,7 @@ class _Reader:
                 self.multiplies_or_moves = True
                 return applied(lambda matrices: getattr(tensor(matrices), name), [x])
             case ast.Attribute(x, "shape"):
-                return applied(_shape, [x])
+                return applied(lambda each: tensor(each).shape, [x])
             case ast.BinOp(left, ast.FloorDiv(), right):
                 return applied(_floor_quotient, [left, right])
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:

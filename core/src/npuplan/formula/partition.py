@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from npuplan.errors import InputError
 from npuplan.formula.dataflow import Dataflow
 from npuplan.ir import dtypes
 from npuplan.ir.primitives.record import Family
@@ -18,6 +19,7 @@ from npuplan.ir.step import needed
 
 # Our choice: the most cuts that a kernel takes in at once. Attention is a kernel only as a whole, and has about 10.
 _LONGEST_LEAP = 16
+MAX_KERNELS = 32  # before merging. Our own limit: the time of the search grows with its square
 
 
 class Piece(NamedTuple):
@@ -77,6 +79,7 @@ class _Search:
             covers = list(self._covers_of(cut))
             if covers:
                 self.covers[cut] = min(covers, key=self._cost)
+                self._check_count(self.covers[cut])
         missing = [output for output in self.flow.outputs if output not in self.covers]
         if missing:
             first = min(self.below[missing[0]] - self.covers.keys())
@@ -84,11 +87,16 @@ class _Search:
         chosen = {piece for output in self.flow.outputs for piece in self.covers[output]}
         # An output must not share an input's memory, so it is copied.
         chosen |= {Piece((i,), (i,)) for i in self.flow.outputs if self.flow.viewed(i) in self.inputs}
+        self._check_count(chosen)
         return self._merged(sorted(chosen, key=lambda piece: piece.results))
 
     def repeated_products(self, pieces: Iterable[Piece]) -> list[int]:
         counts = Counter(index for piece in pieces for index in self._steps_of(piece))
         return [i for i, count in counts.items() if count > 1 and self.flow.steps[i].primitive.family is Family.PRODUCT]
+
+    def _check_count(self, pieces: Collection[Piece]) -> None:
+        if len(pieces) > MAX_KERNELS:
+            raise InputError(f"the formula needs more than {MAX_KERNELS} kernels; plan it as several formulas")
 
     def _steps_of(self, piece: Piece) -> set[int]:
         return set(needed(self.flow.steps, piece.results, piece.reads)) - set(piece.reads)
@@ -145,8 +153,8 @@ class _Search:
         for first, second in itertools.combinations(pieces, 2):
             others = [piece for piece in pieces if piece not in (first, second)]
             both = self._joined(first, second, others)
-            ordered = self._in_order([*others, both]) if both else None
-            if both and ordered and self.is_kernel(both):
+            ordered = self._in_order([*others, both]) if both and self.is_kernel(both) else None
+            if ordered:
                 return self._merged(ordered)
         return pieces
 

@@ -108,7 +108,7 @@ class Transcript:
             squeezed = self._line(x.float_dtype, np.squeeze, x, _units(value.call.args[0].shape))
             return self._line(x.float_dtype, np.expand_dims, squeezed, _units(value.shape))
         if name == "reshape":
-            return self._moved(np.reshape, [x, args[1] if len(args) > 1 else value.shape])
+            return self._moved(np.reshape, [x, _numpy_shape(args[1] if len(args) > 1 else value.shape)])
         raise UnsupportedError(f"no golden is known for the step {name}; pass one as `golden`")
 
     def _moved(self, function: Callable[..., Any], args: list[Any]) -> Variable:
@@ -177,6 +177,14 @@ def _operands_first(results: Sequence[Value]) -> Iterable[Value]:
             value = waiting.pop()
             ordered[id(value)] = value
     return ordered.values()
+
+
+def _numpy_shape(shape: Shape) -> Shape:
+    """With -1 for an extent that is known only at run time."""
+    extents = tuple(extent if isinstance(extent, int) else -1 for extent in shape)
+    if extents.count(-1) > 1:
+        raise UnsupportedError("no golden is known for a reshape to several unknown extents; pass one as `golden`")
+    return extents
 
 
 def _numpy_name(dtype: str) -> str:

@@ -24,6 +24,7 @@ CASES = [
     ("(x > 2 ** 62 + 1) * (x + -2 ** 63)", {"x": LONG}, (LONG > 2**62 + 1) * (LONG + -(2**63))),
     ("x * sin(y * s) + exp(z)", {"x": X, "y": ROW, "s": ONE, "z": COLUMN}, X * np.sin(ROW * ONE) + np.exp(COLUMN)),
     ("sum(x > 0)", {"x": X}, np.sum(X > 0, -1, keepdims=True)),
+    ("x[-2::-3, 5:190:2]", {"x": X}, X[-2::-3, 5:190:2]),
     (" + ".join(MANY), MANY, 4 * (X + HALF + ROW)),
 ]
 
