@@ -97,3 +97,10 @@ def test_pow_follows_c_at_signs_zeros_and_infinities(soc):
     with np.errstate(all="ignore"):
         expected = np.float32([float(x) for x in np.power(inputs[0].astype(float), inputs[1].astype(float))])
     np.testing.assert_allclose(powers, expected, rtol=1e-5)
+
+
+def test_a_lone_step_that_is_widened_does_not_overflow():
+    widened = operator(lambda lib, x: (x * x).astype("float32"), ["x"])
+    inputs = [np.full(100, 300, np.float16)]
+    (squares,) = sim.run(npuplan.plan(widened, inputs, soc=SOCS[0]), inputs).outputs
+    assert (squares == 90000).all()

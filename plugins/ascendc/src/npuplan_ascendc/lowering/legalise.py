@@ -50,7 +50,9 @@ class Legaliser:
         self.tape = Tape(arch, exact_division=any(map(_is_discontinuous, steps)))
         self.fit_int32 = frozenset(within_int32(steps))
         # Rounding to 16 bits after each of several steps would miss the precision standard.
-        self.chained = sum(step.kind not in ("input", "cast", *CONSTANTS) for step in steps) > 1
+        computed = {i for i, step in enumerate(steps) if step.kind not in ("input", "cast", *CONSTANTS)}
+        widened = {step.inputs[0] for step in steps if step.kind == "cast" and step.dtype == "float32"}
+        self.chained = len(computed) > 1 or not computed.isdisjoint(widened)
 
     def run(self, sources: Mapping[int, Operand], results: Mapping[int, str]) -> dict[int, Temp]:
         """A temp of its own for each result, in the dtype asked for."""

@@ -115,7 +115,7 @@ class Cutter:
 
     def parts(self, root: int) -> dict[Cut, int]:
         """The parts of an output's rows, in order of their starts, and the new step that gives each."""
-        found = {}
+        found: dict[Cut, int] = {}
         waiting = [Cut(0, self.width(root))]
         while waiting:
             if len(found) + len(waiting) > _MOST_PARTS:

@@ -24,7 +24,7 @@ _GATHERED_SIZES = (2, 4)  # bytes of the elements that every chip's Gather moves
 class Rowed(NamedTuple):
     """A tensor as a section sees it."""
 
-    index: int  # an input's step, or an output's place
+    place: int  # among the inputs, or among the outputs
     dtype: str
     varies: Pattern  # over the leading axes
     width: Num
@@ -83,10 +83,10 @@ class PartsClass(NamedTuple):
         (strand,) = section.strands
         sources = []
         for number, (step, tensor, start, stride, spans_row) in enumerate(strand.reads):
-            source = Source(step, tensor.index, (*tensor.varies, stride == 1))
+            source = Source(step, tensor.place, (*tensor.varies, stride == 1))
             is_part = stride == 1 and not spans_row
             sources.append(source._replace(part=number, start=start, row=tensor.width) if is_part else source)
-        sinks = tuple(Sink(part.step, part.tensor.index, part.start, part.tensor.width) for part in strand.writes)
+        sinks = tuple(Sink(part.step, part.tensor.place, part.start, part.tensor.width) for part in strand.writes)
         rank = len(section.extents) + 1
         return ShapeClass(self.dataflow, tuple(sources), rank, self.steps, sinks, self.size_names)
 

@@ -62,7 +62,7 @@ class WholeRows:
         self.rows = self._rows_knob(all_rows)
         bypass = knobs.l2_bypass(k)
         self.inputs = parts.dataflow.declare_inputs(k, dict.fromkeys(self._read_once(), bypass))
-        sizes = {each.index: rows_of(section) * each.width for section in parts.sections for each in section.outputs}
+        sizes = {each.place: rows_of(section) * each.width for section in parts.sections for each in section.outputs}
         self.outputs = parts.dataflow.declare_outputs(k, *(sizes[place] for place in sorted(sizes)))
         longest = maximum(*(strand.length for section in parts.sections for strand in section.strands), 1)
         self.scratch = lowering.Scratch(k, self.rows * longest + PADDING)
@@ -87,18 +87,18 @@ class WholeRows:
     def _read_once(self) -> list[int]:
         """The inputs of which each element is in one tile."""
         tensors = [tensor for section in self.parts.sections for tensor in section.inputs]
-        indices = [tensor.index for tensor in tensors]
-        return [tensor.index for tensor in tensors if all(tensor.varies) and indices.count(tensor.index) == 1]
+        indices = [tensor.place for tensor in tensors]
+        return [tensor.place for tensor in tensors if all(tensor.varies) and indices.count(tensor.place) == 1]
 
     def overwritable(self) -> list[View]:
         """A tile is loaded before it is stored. Among several sections, an output's name says which input it is."""
         found = []
         for section in self.parts.sections:
-            names = [self.parts.dataflow.output_names[tensor.index] for tensor in section.outputs]
+            names = [self.parts.dataflow.output_names[tensor.place] for tensor in section.outputs]
             for tensor in section.inputs:
-                is_own = len(self.parts.sections) == 1 or self.parts.dataflow.steps[tensor.index].attrs.name in names
-                if is_own and tensor.index in self._read_once():
-                    found.append(self.inputs[tensor.index])
+                is_own = len(self.parts.sections) == 1 or self.parts.dataflow.steps[tensor.place].attrs.name in names
+                if is_own and tensor.place in self._read_once():
+                    found.append(self.inputs[tensor.place])
         return found
 
     def kernel(self, applies: Num, is_stock: Num) -> Kernel:
@@ -119,7 +119,7 @@ class _Walk:
         self.schedule = schedule
         self.k = schedule.k
         self.section = section
-        self.name = schedule.outputs[section.outputs[0].index].name
+        self.name = schedule.outputs[section.outputs[0].place].name
         # Where an input varies only by row, as cos does in BNSD, a tile takes the same few rows of several groups.
         shares_rows = any(in_tile(tensor) == (False, True) for tensor in section.inputs)
         has_lone_values = any(tensor.width == 1 and all(in_tile(tensor)) for tensor in section.inputs)
@@ -155,8 +155,8 @@ class _Walk:
         schedule = self.schedule
         section = self.section
         shared = True if len(schedule.parts.sections) > 1 else None
-        sources = [(schedule.inputs[tensor.index], tensor) for tensor in section.inputs]
-        targets = [(schedule.outputs[tensor.index], tensor) for tensor in section.outputs]
+        sources = [(schedule.inputs[tensor.place], tensor) for tensor in section.inputs]
+        targets = [(schedule.outputs[tensor.place], tensor) for tensor in section.outputs]
         inputs = InStreams(k, [self._slot(gm.name, tensor) for gm, tensor in sources], schedule.buffers, shared)
         results = OutStreams(k, [self._slot(gm.name, tensor) for gm, tensor in targets], schedule.buffers, shared)
         with k.stage(f"make_{self.name}"):
