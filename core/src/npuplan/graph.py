@@ -32,13 +32,14 @@ from npuplan.ir.graph import (
 from npuplan.ir.interpreter import interpret
 from npuplan.ir.layout import concat, full_like, gather, reshape, slice_of, split, trailing_axes, transpose
 from npuplan.ir.losses import cross_entropy
-from npuplan.ir.matrices import causal_mask, linear, merge_heads, product, scale, split_heads, stored_as, vector
+from npuplan.ir.matrices import causal_mask, linear, merge_heads, product, scale, split_heads, vector
 from npuplan.ir.picking import pick
 from npuplan.ir.primitives.attrs import UNROUNDED
 from npuplan.ir.primitives.record import Family, Primitive, Shape
 from npuplan.ir.quantisation import dequantised_halves, dynamic_quant, per_column
 from npuplan.ir.scalars import is_run_time
 from npuplan.ir.step import Step, needed
+from npuplan.ir.weights import dequantised, format_of, store_as, stored_as
 
 __all__ = [
     "MAX_EXPONENT",
@@ -57,11 +58,13 @@ __all__ = [
     "concat",
     "cos",
     "cross_entropy",
+    "dequantised",
     "dequantised_halves",
     "dynamic_quant",
     "elementwise",
     "erf",
     "exp",
+    "format_of",
     "full_like",
     "gather",
     "gelu",
@@ -90,6 +93,7 @@ __all__ = [
     "split",
     "split_heads",
     "sqrt",
+    "store_as",
     "stored_as",
     "swiglu",
     "tanh",

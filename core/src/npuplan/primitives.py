@@ -44,6 +44,7 @@ from npuplan.ir.primitives.table import (
     TRANSPOSE,
     WHERE,
 )
+from npuplan.ir.primitives.weights import DequantiseAttrs
 from npuplan.ir.promotion import NARROW_FLOATS, is_whole, limits, rounded
 from npuplan.ir.reference import convert
 
@@ -77,6 +78,7 @@ __all__ = [
     "AxisAttrs",
     "CastAttrs",
     "ConstAttrs",
+    "DequantiseAttrs",
     "Family",
     "FillAttrs",
     "HeadsAttrs",

@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 from npuplan.errors import InputError
+from npuplan.ir.formats import FRACTAL_NZ
 from npuplan.ir.primitives.rules import matrix_extents
 from npuplan.ir.tensor import Tensor
 from npuplan.search.operator import Row, Slots
@@ -78,7 +79,10 @@ def read_product(inputs: Slots, outputs: Slots) -> tuple[list[Tensor], dict[str,
         excesses = (a_rows - rows, a_columns - inner, b_rows - inner, b_columns - columns)
         if all(0 <= excess < padding for excess in excesses):
             tensors = [_unpadded(a, (rows, inner), transpose_a), _unpadded(b, (inner, columns), transpose_b)]
-            return tensors, {"transpose_a": transpose_a, "transpose_b": transpose_b}
+            attrs: dict[str, Any] = {"transpose_a": transpose_a, "transpose_b": transpose_b}
+            if b.format == FRACTAL_NZ:
+                attrs["weight_format"] = FRACTAL_NZ
+            return tensors, attrs
     raise InputError(f"no product of {a} and {b} gives {output or 'a matrix'}")
 
 

@@ -269,6 +269,10 @@ class Builder:
             raise AttributeError(name)
         return functools.partial(self.call, name)
 
+    def declared_bytes(self, memory: str) -> Num:
+        """The bytes that the queues and TBufs declared so far take in one memory."""
+        return sum(buffer.copies * buffer.bytes for buffer in self._buffers if buffer.memory == memory)
+
     def finish(self, applies: Num = 1, stock: Num = 1) -> Kernel:
         kernel = Kernel(
             name=self.name,

@@ -6,36 +6,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from npuplan.errors import InputError
-from npuplan.ir import dtypes
 from npuplan.ir.expr import Num
-from npuplan.ir.formats import FRACTAL_NZ, ND
 from npuplan.ir.graph import Value
 from npuplan.ir.layout import reshape
 from npuplan.ir.primitives import table
 from npuplan.ir.primitives.attrs import HeadsAttrs, MatmulAttrs, ScaleAttrs
-from npuplan.ir.primitives.record import Family, NoAttrs, Primitive, Shape
+from npuplan.ir.primitives.record import Shape
 from npuplan.ir.primitives.rules import shape_text
 from npuplan.ir.scalars import Scalar
 
-# The vendor's strips of float32 are 8 columns wide in some operators and 16 in others.
-_WIDEST_NZ_BITS = 16
-FROM_NZ: Primitive[NoAttrs] = Primitive("from_nz", Family.LAYOUT, lambda x: x)
 
+def product(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = False, hf32: bool = False) -> Value:
+    """The sums of a matrix product, in float32 or int32. Axes before the last two are batches, and broadcast.
 
-def product(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = False) -> Value:
-    """The sums of a matrix product, in float32 or int32. Axes before the last two are batches, and broadcast."""
-    return a.apply(table.MATMUL, b, attrs=MatmulAttrs(transpose_a, transpose_b))
-
-
-def stored_as(x: Value, format: str) -> Value:
-    """An input, which lies in GM in this format. Its shape and values stay the logical ones."""
-    if format == ND:
-        return x
-    if len(x.shape) < 2:
-        raise InputError(f"{FRACTAL_NZ} is a format of matrices, not of {shape_text(x.shape)}; use {ND}")
-    if dtypes.BITS[x.dtype] > _WIDEST_NZ_BITS:
-        raise InputError(f"{FRACTAL_NZ} is for dtypes of up to {_WIDEST_NZ_BITS} bits, not {x.dtype}; use {ND}")
-    return x.apply(FROM_NZ)
+    With `hf32`, float32 factors are rounded to the cube's faster HF32 first. Other dtypes are not affected.
+    """
+    return a.apply(table.MATMUL, b, attrs=MatmulAttrs(transpose_a, transpose_b, hf32 and a.dtype == "float32"))
 
 
 def vector(value: Value, name: str, length: Any) -> Value:
@@ -46,9 +32,11 @@ def vector(value: Value, name: str, length: Any) -> Value:
     return reshape(value, (last,))
 
 
-def linear(a: Value, b: Value, biases: Sequence[Value], transpose_a: bool, transpose_b: bool) -> Value:
+def linear(
+    a: Value, b: Value, biases: Sequence[Value], transpose_a: bool, transpose_b: bool, hf32: bool = False
+) -> Value:
     """The product plus any bias, rounded to the factors' dtype."""
-    sums = product(a, b, transpose_a, transpose_b)
+    sums = product(a, b, transpose_a, transpose_b, hf32)
     for bias in biases:
         sums = sums + vector(bias, "bias", sums.shape[-1])
     return sums.astype(a.dtype)

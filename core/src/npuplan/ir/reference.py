@@ -99,8 +99,8 @@ def cast(x: Any, unrounded: bool = False, *, dtype: str) -> Any:
     return rounded(x, dtype) if "float" in dtype else convert(x, dtype)
 
 
-def product(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False) -> Any:
-    """Integers sum in int32, as on the cube unit."""
+def product(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False, hf32: bool = False) -> Any:
+    """Integers sum in int32, as on the cube unit. HF32's rounding depends on the chip, and is left out."""
     left = np.swapaxes(a, -1, -2) if transpose_a else a
     right = np.swapaxes(b, -1, -2) if transpose_b else b
     return np.matmul(left, right, dtype=None if a.dtype.kind == "f" else np.int32)

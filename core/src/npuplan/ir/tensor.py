@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from npuplan.errors import InputError
@@ -22,6 +22,8 @@ _EXTENTS = re.compile(r"-?[0-9]{1,30}(?: *[xX\N{MULTIPLICATION SIGN}*,] *-?[0-9]
 class Tensor:
     dtype: str
     shape: tuple[int, ...] = ()
+    # Of a slot in a profile's row. A plan takes formats as attributes, such as weight_format.
+    format: str = field(default="ND", compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.dtype}:{'x'.join(map(str, self.shape))}" if self.shape else self.dtype

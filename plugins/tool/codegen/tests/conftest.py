@@ -1,6 +1,7 @@
 """Builds emitted packages and calls them: the host code with g++, and the kernels as a source that npuplan runs."""
 
 import functools
+import math
 import re
 import runpy
 import shutil
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 
 import npuplan
-from npuplan import Tensor, dtypes
+from npuplan import Tensor, dtypes, formats
 from npuplan.files import write_tree
 
 FRAMEWORK = Path(__file__).with_name("framework")
@@ -77,6 +78,8 @@ class Built:
         inputs = re.findall(r"\.INPUT\((\w+),", self.file("_proto.h"))
         outputs = re.findall(r"\.OUTPUT\((\w+),", self.file("_proto.h"))
         self.updates = {index: inputs.index(name) for index, name in enumerate(outputs) if name in inputs}
+        # Of the inputs and then the outputs, as the definition gives them.
+        self.formats = re.findall(r"\.Format\(\{ge::FORMAT_(\w+)", self.file("_def.cpp"))
 
     def sources(self, pattern):
         return [name for name in self.package.files if re.fullmatch(pattern, name)]
@@ -161,7 +164,12 @@ class Built:
         answer = answer._replace(**tiling or {})
         self._check_launch_rules(answer)
         record = np.array([tuple(answer.data.get(name, 0) for _, name in self.fields)], self._layout())
-        outputs = [UNWRITTEN * dtypes.nbytes(each.dtype, each.elements) for each in answer.outputs]
+        arrays = [*map(_laid_out, arrays, self.formats)]
+        shapes = map(_storage_shape, answer.outputs, self.formats[len(arrays) :])
+        outputs = [
+            UNWRITTEN * dtypes.nbytes(each.dtype, math.prod(shape))
+            for each, shape in zip(answer.outputs, shapes, strict=True)
+        ]
         workspace = answer.workspace - SYSTEM_WORKSPACE
         return Launch(self, answer, [*(each.tobytes() for each in arrays), *outputs, workspace, record.tobytes()])
 
@@ -256,12 +264,25 @@ class Program:
         return " ".join(map(str, words)) + "\n"
 
 
+def _laid_out(array, format):
+    return array if format == formats.ND else formats.to_nz(array, dtypes.canonical(array.dtype))
+
+
+def _storage_shape(tensor, format):
+    return tensor.shape if format == formats.ND else formats.nz_shape(tensor.shape, tensor.dtype)
+
+
+def _read(path, tensor, format):
+    stored = np.fromfile(path, dtypes.numpy_dtype(tensor.dtype)).reshape(_storage_shape(tensor, format))
+    return stored if format == formats.ND else formats.from_nz(stored, tensor.shape)
+
+
 def _with_arrays(launch, folder):
     outputs = launch.answer.outputs
     first = len(launch.buffers) - len(outputs) - len(("workspace", "tiling"))
     places = [launch.built.updates.get(index, first + index) for index in range(len(outputs))]
     arrays = [
-        np.fromfile(folder / str(place), dtypes.numpy_dtype(tensor.dtype)).reshape(tensor.shape)
+        _read(folder / str(place), tensor, launch.built.formats[place])
         for place, tensor in zip(places, outputs, strict=True)
     ]
     return launch.answer._replace(arrays=arrays)

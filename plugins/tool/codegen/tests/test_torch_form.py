@@ -59,6 +59,14 @@ def test_the_program_passes_its_built_in_case(product, capfd):
 
 
 @needs_compiler
+def test_the_program_lays_out_fractal_weights(tmp_path):
+    attrs = {"weight_format": "FRACTAL_NZ"}
+    package = emit("MatMul", ["float16:5x37", "float16:37x40"], attrs=attrs, output=tmp_path, name="Product")
+    result = run(package.folder)
+    assert result.ok, result.failure
+
+
+@needs_compiler
 def test_the_built_in_case_catches_a_wrong_kernel(product, tmp_path, capfd):
     wrong = source_of(product).replace("AscendC::Mul(", "AscendC::Add(")
     write_tree(tmp_path, {**product.files, "product.asc": wrong})

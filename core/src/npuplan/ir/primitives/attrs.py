@@ -43,6 +43,7 @@ class ReduceAttrs(NamedTuple):
 class MatmulAttrs(NamedTuple):
     transpose_a: bool = False
     transpose_b: bool = False
+    hf32: bool = False  # the factors are float32, and are rounded to HF32 first
 
 
 class TransposeAttrs(NamedTuple):

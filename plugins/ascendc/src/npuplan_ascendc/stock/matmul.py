@@ -37,9 +37,10 @@ class Product(NamedTuple):
     n: Num
     k: Num
     column_unit: int = SIDE  # a tile's columns start on a multiple of this
+    depth_unit: int = SIDE  # and its panels on a multiple of this
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
     rows: Num
     columns: Num
 
@@ -47,18 +48,18 @@ class _Tile(NamedTuple):
         """Such tiles in one matrix of the result."""
         return ceil_div(product.m, self.rows) * ceil_div(product.n, self.columns)
 
-    def clipped(self, product: Product) -> _Tile:
-        return _Tile(minimum(self.rows, align_up(product.m, SIDE)), minimum(self.columns, align_up(product.n, SIDE)))
+    def clipped(self, product: Product) -> Tile:
+        return Tile(minimum(self.rows, align_up(product.m, SIDE)), minimum(self.columns, align_up(product.n, SIDE)))
 
 
-_SQUARE = _Tile(_SHORT_SIDE, _SHORT_SIDE)
-_WIDE = _Tile(_SHORT_SIDE, _LONG_SIDE)
-_TALL = _Tile(_LONG_SIDE, _SHORT_SIDE)
-_SMALLEST = _Tile(_SMALLEST_SIDE, _SMALLEST_SIDE)
+_SQUARE = Tile(_SHORT_SIDE, _SHORT_SIDE)
+_WIDE = Tile(_SHORT_SIDE, _LONG_SIDE)
+_TALL = Tile(_LONG_SIDE, _SHORT_SIDE)
+_SMALLEST = Tile(_SMALLEST_SIDE, _SMALLEST_SIDE)
 
 
-def _select(condition: Num, chosen: _Tile, other: _Tile) -> _Tile:
-    return _Tile(where(condition, chosen.rows, other.rows), where(condition, chosen.columns, other.columns))
+def _select(condition: Num, chosen: Tile, other: Tile) -> Tile:
+    return Tile(where(condition, chosen.rows, other.rows), where(condition, chosen.columns, other.columns))
 
 
 def splits_k(product: Product, target: Target) -> Num:
@@ -76,7 +77,7 @@ def splits_k(product: Product, target: Target) -> Num:
     return every(eq(product.batch, 1), dtypes.is_float(product.dtype), either(every(few_tiles, deep), weight_gradient))
 
 
-def _cut_for_cores(product: Product, tile: _Tile, cores: Num) -> _Tile:
+def _cut_for_cores(product: Product, tile: Tile, cores: Num) -> Tile:
     """The tile, with one side made shorter so that more cores get one."""
 
     def share(whole: Num, parts: Num, most: Num) -> Num:
@@ -84,16 +85,16 @@ def _cut_for_cores(product: Product, tile: _Tile, cores: Num) -> _Tile:
 
     down = ceil_div(product.m, tile.rows)
     across = ceil_div(product.n, tile.columns)
-    narrower = _Tile(tile.rows, share(product.n, cores // down, tile.columns))
-    shorter = _Tile(share(product.m, cores // across, tile.rows), tile.columns)
+    narrower = Tile(tile.rows, share(product.n, cores // down, tile.columns))
+    shorter = Tile(share(product.m, cores // across, tile.rows), tile.columns)
     cuts_columns = down < across if product.transpose_b else 0
     return _select(cuts_columns, narrower, shorter).clipped(product)
 
 
-def _small_tile(product: Product, cores: Num) -> _Tile:
+def _small_tile(product: Product, cores: Num) -> Tile:
     """Of a few tiles, each cut so as to occupy the cores, the first that loads least on a core."""
 
-    def load(tile: _Tile) -> Num:
+    def load(tile: Tile) -> Num:
         return (tile.rows + tile.columns) * ceil_div(tile.count_in(product), cores)
 
     tried = (_SMALLEST, _SQUARE, _WIDE) if product.transpose_b else (_WIDE, _SQUARE)
@@ -105,7 +106,7 @@ def _small_tile(product: Product, cores: Num) -> _Tile:
     return best
 
 
-def _tile(product: Product, cores: Num) -> _Tile:
+def _tile(product: Product, cores: Num) -> Tile:
     m, n, batch = product.m, product.n, product.batch
     is_tall = every(product.transpose_a or product.transpose_b, m > n, n < cores * _SHORT_SIDE)
     usual = _select(is_tall, _TALL, _WIDE)
@@ -121,10 +122,10 @@ def _tile(product: Product, cores: Num) -> _Tile:
         eq(tile.rows * tile.columns, _SHORT_SIDE * _LONG_SIDE),
         tiles < _BALANCED_WAVES * cores,
     )
-    return _Tile(where(is_balanced, balanced_rows, tile.rows), tile.columns)
+    return Tile(where(is_balanced, balanced_rows, tile.rows), tile.columns)
 
 
-def _l1_k(product: Product, target: Target, tile: _Tile) -> Num:
+def _l1_k(product: Product, target: Target, tile: Tile) -> Num:
     """The deepest panel whose rows are whole cache lines."""
     unit = square(product.dtype)
     width = dtypes.size(product.dtype)
@@ -145,13 +146,20 @@ def tiling(product: Product, target: Target, split: bool) -> Mapping[str, Num]:
         return {}
     cores = target.soc.available_cube_cores
     tile = _SQUARE.clipped(product) if split else _tile(product, cores)
-    tile = _Tile(tile.rows, align_up(tile.columns, product.column_unit))
+    tile = Tile(tile.rows, align_up(tile.columns, product.column_unit))
+    splits = maximum(minimum(cores // tile.count_in(product), product.k // _SPLIT_DEPTH), 2)
+    return {**tiling_of(product, target, tile), "splits": splits}
+
+
+def tiling_of(product: Product, target: Target, tile: Tile) -> Mapping[str, Num]:
+    """The knobs that follow from the tile."""
     l1_k = _l1_k(product, target, tile)
+    if product.depth_unit > SIDE:
+        l1_k = align_up(l1_k, product.depth_unit)
     fitting_l0 = largest_base_k(target, product.dtype, tile.rows, tile.columns)
     return {
         "base_m": tile.rows,
         "base_n": tile.columns,
-        "splits": maximum(minimum(cores // tile.count_in(product), product.k // _SPLIT_DEPTH), 2),
         "l1_k": l1_k,
         "base_k": minimum(fitting_l0, l1_k, _BASE_K_BYTES // dtypes.size(product.dtype)),
         "buffers": 2,

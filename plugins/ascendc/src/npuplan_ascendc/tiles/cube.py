@@ -196,3 +196,10 @@ class Cube:
         order(k, "M_FIX")
         k.Fixpipe(*operands)
         order(k, "FIX_M")
+
+
+class Hf32Cube(Cube):
+    """It rounds float32 factors to HF32, with ties towards zero, as the vendor's MatMulV3 does."""
+
+    def mmad(self, a: View, b: View, m: Num, n: Num, depth: Num, starts: Num, bias: View | None, flag: Num) -> None:
+        self.k.Mmad(self.sums, a, b, m, n, depth, starts, bias, flag, hf32="NEAREST_ZERO")

@@ -105,7 +105,7 @@ class ThroughWorkspace(Drain):
     def __init__(self, cube: Cube, tensors: EpilogueTensors, height: Num, width: Num) -> None:
         super().__init__(cube, tensors, height, width)
         k = self.k
-        elements = band_elements(k, tensors.graph, StoredSums.TILES)
+        elements = band_elements(k, tensors.graph, StoredSums.TILES, k.declared_bytes("UB"))
         self._epilogue = Epilogue(k, tensors, elements)
         self._sums = StoredSums(k, cube.sums.dtype, elements)
         self._slots = workspace_slots(k, "slots", cube.sums.dtype, height * pitch_of(width))

@@ -57,9 +57,18 @@ class Matrices:
     batches: Batches
     rows: Num
     columns: Num
+    interleaved: bool = False  # the tensor is rows by matrices by columns
+
+    @property
+    def pitch(self) -> Num:
+        """Elements from one row of a matrix to the next."""
+        return self.batches.count * self.columns if self.interleaved else self.columns
 
     def part(self, area: Area) -> Strided:
         """The elements that serve an area."""
+        if self.interleaved:
+            first = area.top * self.pitch + self.batches.index(area.batch) * self.columns + area.left
+            return Strided(self.view[first], area.columns, area.rows, self.pitch)
         top, rows = (0, 1) if self.rows == 1 else (area.top, area.rows)
         left, columns = (0, 1) if self.columns == 1 else (area.left, area.columns)
         start = self.view[(self.batches.index(area.batch) * self.rows + top) * self.columns + left]

@@ -36,6 +36,7 @@ class Extents:
     n: Num
     depth: Num
     column_unit: int = SIDE  # a tile's columns start on a multiple of this
+    depth_unit: int = SIDE  # and its panels on a multiple of this
 
 
 @dataclass(frozen=True)
@@ -88,21 +89,22 @@ def _side(whole: Num, unit: int, steps: _Steps, split: bool) -> tuple[Num, Num]:
     return high, units * unit
 
 
-def _splits(k: Builder, tiles: Num, depth: Num, steps: _Steps, vendor: Mapping[str, Num]) -> Num:
+def _splits(k: Builder, tiles: Num, depth: Num, steps: _Steps, vendor: Mapping[str, Num], least: int) -> Num:
     """The knob `splits`, tried downwards from as many parts as fill the cores."""
     cores = k.target.soc.available_cube_cores
-    most = maximum(minimum(cores // tiles, depth // _LEAST_SPLIT_DEPTH), 2)
+    most = maximum(minimum(cores // tiles, depth // _LEAST_SPLIT_DEPTH), least)
     choices = minimum(steps.count, cores)
-    fewer = ceil(steps.take(choices) * maximum((most - 2) / choices, 1))
-    candidates = [maximum(most - fewer, 2)]
+    fewer = ceil(steps.take(choices) * maximum((most - least) / choices, 1))
+    candidates = [maximum(most - fewer, least)]
     return k.knob(
-        "splits", 2, maximum(cores, 2), candidates, stock=vendor.get("splits"), help="parts that k is cut into"
+        "splits", least, maximum(cores, least), candidates, stock=vendor.get("splits"), help="parts that k is cut into"
     )
 
 
-def _l1_k(k: Builder, dtype: str, depth: Num, fitting: Num, vendor: Mapping[str, Num]) -> Num:
+def _l1_k(k: Builder, extents: Extents, depth: Num, fitting: Num, vendor: Mapping[str, Num]) -> Num:
     """The knob `l1_k`, whose candidates cut `depth` evenly and are at most `fitting`."""
-    unit = square(dtype)
+    dtype = extents.dtype
+    unit = max(square(dtype), extents.depth_unit)
     high = minimum(depth, MAX_L1_K)
     deepest = maximum(minimum(align_down(fitting, unit), high), unit)
     shallowest = minimum(deepest, _LEAST_PANEL_BYTES // dtypes.size(dtype))
@@ -122,7 +124,14 @@ def _swizzle(k: Builder, extents: Extents, base_m: Num) -> Num:
     return k.knob("swizzle", 1, down, [waves.even_size(down, band)], help="rows of tiles that are walked together")
 
 
-def choose(k: Builder, extents: Extents, vendor: Mapping[str, Num], split: bool, reserved_l1_bytes: Num = 0) -> Tiling:
+def choose(
+    k: Builder,
+    extents: Extents,
+    vendor: Mapping[str, Num],
+    split: bool,
+    reserved_l1_bytes: Num = 0,
+    least_splits: int = 2,
+) -> Tiling:
     """Declare the knobs, and set the block dim. `vendor` has the stock values."""
     target = k.target
     dtype = extents.dtype
@@ -139,16 +148,16 @@ def choose(k: Builder, extents: Extents, vendor: Mapping[str, Num], split: bool,
     tiles = extents.batch * ceil_div(extents.m, base_m) * ceil_div(extents.n, base_n)
 
     splits: Num = 1
-    split_depth = align_up(extents.depth, unit)
+    split_depth = align_up(extents.depth, max(unit, extents.depth_unit))
     if split:
-        wanted = _splits(k, tiles, extents.depth, steps, vendor)
+        wanted = _splits(k, tiles, extents.depth, steps, vendor, least_splits)
         split_depth = align_up(ceil_div(extents.depth, wanted), unit)
         splits = ceil_div(extents.depth, split_depth)
 
     buffers = knob("buffers", 1, 2, 2, "copies of each panel in L1")
     l1_bytes = target.soc.memories["L1"] - reserved_l1_bytes
     bytes_per_k = (align_up(base_m, unit) + align_up(base_n, unit)) * dtypes.size(dtype) * buffers
-    l1_k = _l1_k(k, dtype, split_depth, l1_bytes // bytes_per_k, vendor)
+    l1_k = _l1_k(k, extents, split_depth, l1_bytes // bytes_per_k, vendor)
 
     # The steps that are left try more Mmads to a panel than the fewest.
     mmads = ceil_div(l1_k, largest_base_k(target, dtype, base_m, base_n)) + steps.step

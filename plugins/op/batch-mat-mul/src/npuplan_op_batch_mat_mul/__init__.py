@@ -4,8 +4,10 @@ from npuplan import Operator, hookimpl, profile_rows
 from npuplan.graph import Value, linear, stored_as
 
 
-def build(x1: Value, x2: Value, *bias: Value, transpose_a: bool, transpose_b: bool, weight_format: str) -> Value:
-    return linear(x1, stored_as(x2, weight_format), bias, transpose_a, transpose_b)
+def build(
+    x1: Value, x2: Value, *bias: Value, transpose_a: bool, transpose_b: bool, weight_format: str, enable_hf32: bool
+) -> Value:
+    return linear(x1, stored_as(x2, weight_format), bias, transpose_a, transpose_b, enable_hf32)
 
 
 def golden(x1: Any, x2: Any, bias: Any = 0, *, transpose_a: bool, transpose_b: bool, **_: Any) -> Any:

@@ -4,10 +4,12 @@ from npuplan import InputError, Operator, hookimpl, profile_rows
 from npuplan.graph import Value, linear, stored_as
 
 
-def build(x1: Value, x2: Value, *bias: Value, transpose_a: bool, transpose_b: bool, weight_format: str) -> Value:
+def build(
+    x1: Value, x2: Value, *bias: Value, transpose_a: bool, transpose_b: bool, weight_format: str, enable_hf32: bool
+) -> Value:
     if max(len(x1.shape), len(x2.shape)) > 2:
         raise InputError("MatMul takes two matrices; for batches use BatchMatMul")
-    return linear(x1, stored_as(x2, weight_format), bias, transpose_a, transpose_b)
+    return linear(x1, stored_as(x2, weight_format), bias, transpose_a, transpose_b, enable_hf32)
 
 
 def golden(x1: Any, x2: Any, bias: Any = 0, *, transpose_a: bool, transpose_b: bool, **_: Any) -> Any:

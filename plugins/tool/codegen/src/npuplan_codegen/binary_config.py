@@ -42,7 +42,7 @@ def _tensor_entry(tensor: TensorParameter, flat: bool) -> dict[str, object]:
         "name": tensor.public_name,
         "index": tensor.index,
         "dtype": "double" if tensor.dtype == "float64" else tensor.dtype,
-        "format": "ND",
+        "format": tensor.format,
         "paramType": "required",
         "shape": list(UNKNOWN_RANK),
         "format_match_mode": "FormatAgnostic" if flat else "FormatDefault",

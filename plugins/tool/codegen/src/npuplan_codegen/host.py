@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from npuplan.expr import Expr, Num, eq, substitute, variables
+from npuplan.formats import nz_shape
 from npuplan.graph import Shape
 from npuplan_codegen import run_time
 from npuplan_codegen.cpp_printer import ATOM, HostPrinter, variable_name
@@ -247,6 +248,11 @@ class Host:
     def sample(self, tensor: TensorParameter) -> str:
         """The shape that the package's own tests use."""
         return _braced(map(str, at(tensor.shape, self._solution.sample)))
+
+    def stored_sample(self, tensor: TensorParameter) -> str:
+        """The storage shape of that."""
+        shape = at(tensor.shape, self._solution.sample)
+        return _braced(map(str, nz_shape(shape, tensor.dtype) if tensor.is_fractal else shape))
 
 
 def _lead_axis(shape: Shape) -> int:

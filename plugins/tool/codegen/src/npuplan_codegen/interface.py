@@ -13,7 +13,8 @@ import numpy as np
 
 from npuplan import UnsupportedError
 from npuplan.expr import Expr, Num
-from npuplan.graph import Shape
+from npuplan.formats import FRACTAL_NZ, ND
+from npuplan.graph import Shape, format_of
 from npuplan.planning import Job
 from npuplan_codegen import vendor_names
 from npuplan_codegen.names import pascal, snake
@@ -68,6 +69,7 @@ class TensorParameter:
     shape: Shape
     updates: int | None = None  # of an output: the index of the input that it overwrites
     input_name: str = ""  # of that input
+    format: str = ND
 
     @property
     def public_name(self) -> str:
@@ -78,6 +80,11 @@ class TensorParameter:
     def ge(self) -> str:
         """Its dtype as a ge::DataType."""
         return f"DT_{_GE_NAMES.get(self.dtype, self.dtype.upper())}"
+
+    @property
+    def is_fractal(self) -> bool:
+        """Whether it lies in FRACTAL_NZ. `shape` is then the logical one, which the vendor calls the origin shape."""
+        return self.format == FRACTAL_NZ
 
     @property
     def any_rank(self) -> bool:
@@ -157,6 +164,10 @@ class Interface:
     def tensors(self) -> tuple[TensorParameter, ...]:
         return self.inputs + self.outputs
 
+    @property
+    def has_fractals(self) -> bool:
+        return any(tensor.is_fractal for tensor in self.tensors)
+
 
 def interface_of(job: Job, name: str | None) -> Interface:
     """`name` is the operator type to register; by default the operator's own."""
@@ -167,15 +178,15 @@ def interface_of(job: Job, name: str | None) -> Interface:
     inputs = []
     for index, step in enumerate(graph.inputs):
         given = graph.steps[step].attrs.name
-        inputs.append(
-            TensorParameter(safe_name("input", index, given), index, graph.steps[step].dtype, graph.shapes[step])
-        )
+        tensor = TensorParameter(safe_name("input", index, given), index, graph.steps[step].dtype, graph.shapes[step])
+        inputs.append(replace(tensor, format=format_of(graph, step)))
     outputs = []
     updates = job.operator.updates(graph)
     for index, (given, step) in enumerate(zip(graph.output_names, graph.outputs, strict=True)):
         updated = inputs[updates[index]] if index in updates else None
         own_name = safe_name("output", index, f"{updated.name}_ref" if updated else given)
         output = TensorParameter(own_name, index, graph.steps[step].dtype, graph.shapes[step])
+        output = replace(output, format=format_of(graph, step))
         outputs.append(replace(output, updates=updated.index, input_name=updated.name) if updated else output)
     # An attribute that is None is left out of the definition, so it cannot be set.
     values = {given: value for given, value in job.attrs.items() if value is not None}

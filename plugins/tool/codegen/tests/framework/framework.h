@@ -29,6 +29,7 @@ struct Shape {
     int64_t GetDim(size_t axis) const { return dims.at(axis); }
     void SetDimNum(size_t rank) { dims.resize(rank); }
     void AppendDim(int64_t extent) { dims.push_back(extent); }
+    const Shape& GetOriginShape() const { return *this; }
     const Shape& GetStorageShape() const { return *this; }
     ge::DataType GetDataType() const { return dtype; }
     int64_t GetShapeSize() const

@@ -45,6 +45,7 @@ _IDENTITY = {
     "output_formats": ("outputformats", "输出格式"),
     "block_dim": ("blockdim", "blocknum", "block数量"),
     "mix_block_dim": ("mixblockdim", "mixblocknum"),
+    "hf32": ("hf32eligible",),
 }
 _NAME_COLUMNS = ("name", "opname", "名称")
 _START_COLUMNS = ("starttime", "taskstarttime", "开始时间")
@@ -88,6 +89,7 @@ class Kernel:
     pipes_us: Mapping[str, float] = field(hash=False)  # busy time per call, where the profile has it
     clock_mhz: float | None  # as its counters imply
     untimed_calls: int = 0  # of `calls`; they are in neither `total_us` nor `median_us`
+    hf32: bool = False  # whether its float32 products ran in HF32
 
     @property
     def kind(self) -> str:
@@ -265,6 +267,7 @@ def _kernel(key: tuple[str, ...], calls: _Calls) -> Kernel:
         pipes_us=_pipes(calls.samples),
         clock_mhz=_clock(calls.samples, block_dim),
         untimed_calls=calls.untimed,
+        hf32=cells["hf32"].upper() == "YES",
     )
 
 

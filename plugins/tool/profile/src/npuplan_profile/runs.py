@@ -12,6 +12,7 @@ from typing import Any
 from npuplan import Operator
 from npuplan.configs import pairs_text
 from npuplan.errors import Error, InputError, UnsupportedError, unknown
+from npuplan.formats import FRACTAL_NZ
 from npuplan.operator import Reading
 from npuplan.registry import Registry, default_registry
 from npuplan.tensor import Tensor, as_optional_tensor, as_tensor
@@ -67,10 +68,11 @@ def slots(shapes: str, dtypes: str, formats: str, assumed: list[str]) -> list[Te
         if layout.startswith("FRACTAL_NZ") and len(tensor.shape) >= 4:
             *batch, n1, m1, m0, n0 = tensor.shape
             stored = tensor
-            tensor = Tensor(stored.dtype, (*batch, m1 * m0, n1 * n0))
+            tensor = Tensor(stored.dtype, (*batch, m1 * m0, n1 * n0), FRACTAL_NZ)
             assumed.append(f"FRACTAL_NZ {stored} read as {tensor}")
         elif layout not in _DENSE:
             assumed.append(f"{layout} {tensor} read as dense")
+            tensor = Tensor(tensor.dtype, tensor.shape, layout)
         tensors.append(tensor)
     return tensors
 
@@ -106,6 +108,8 @@ def interpret(kernel: Kernel, registry: Registry, clock_mhz: float | None = None
         inputs, given = row.inputs, row.attrs
         if row.op:
             operator = registry.operator(row.op)
+        if kernel.hf32 and "enable_hf32" in operator.spec.get("attrs", {}):
+            given = {**given, "enable_hf32": True}
         attrs = operator.attributes(given)
         called, present = operator.called_with(inputs)
         graph = called.graph(present, attrs)

@@ -62,6 +62,7 @@ class Rules:
     operand_size: Callable[[Array], Array] | None = None  # the size of the inputs that give those elements
     # Errors that right kernels may have, given the golden's values and whether other elements are right.
     noise: Callable[[Array, Array, bool], Iterable[Array]] | None = None
+    allowance: Array | None = None  # for each element, an error that belongs to the operator's definition
 
 
 class _Differences(NamedTuple):
@@ -142,6 +143,9 @@ class _Judge:
             found = self._differences(part, golden)
             self.conclusive = self.conclusive or self._tells(part, golden, found)
             if found.places.size:
+                if self.rules.allowance is not None:
+                    allowed = self.rules.allowance[found.places + start]
+                    found = found._replace(error=np.maximum(found.error - allowed, 0))
                 marks = self._by_vendor(found)
                 if (marks.wrong.any() and not wrong) or (marks.outside.any() and not example):
                     at = found.places[_first(marks)]

@@ -14,7 +14,7 @@ from npuplan import InputError, Operator, Plan, PluginError, dtypes
 from npuplan.golden import Transcript, erf, gelu
 from npuplan.graph import Family
 from npuplan.instruction import Array
-from npuplan_sim import limits
+from npuplan_sim import limits, rounded_factors
 from npuplan_sim.goldens import Owner, expected_of, takes, widened
 from npuplan_sim.precision import CHUNK, Comparison, Rules, compare_chunks, compare_whole
 from npuplan_sim.results import Result
@@ -76,6 +76,7 @@ class Reference:
                 self._cancellation,
                 partial(self._operand_size, actual),
                 partial(self._noise, index, actual),
+                allowance=rounded_factors.allowance(self.plan.job.graph, self.arrays) if self.plan else None,
             )
             if self.piecewise:
                 comparison = compare_chunks(name, actual, self._pieces(index, result), rules)

@@ -10,6 +10,7 @@
     fixpipe_full    FixpipeFull, ClearUnitFlags
     flags           CrossCoreSetFlag, CrossCoreWaitFlag
     row_functions   OnlineSoftmax, ScaleRows
+    dequantise_rows DequantiseRows
 
 The records of `loads` and `fixpipe` take a matrix's extents, and mean the same on every chip. The other loads and
 FixpipeFull are single calls of the vendor's, with the members of its structs.

@@ -2,10 +2,10 @@
 
 from npuplan import hookimpl
 from npuplan.instruction import Instruction
-from npuplan_ascendc.isa.cube import fixpipe, flags, loads, mmad, row_functions
+from npuplan_ascendc.isa.cube import dequantise_rows, fixpipe, flags, loads, mmad, row_functions
 
 
 @hookimpl
 def npuplan_register_instructions() -> list[Instruction]:
-    modules = (fixpipe, flags, loads, mmad, row_functions)
+    modules = (dequantise_rows, fixpipe, flags, loads, mmad, row_functions)
     return [record for module in modules for record in module.records()]

@@ -1,24 +1,32 @@
-"""Two schedules. In "tiles" a core sums all of k for a tile; in "split_k" cores share k, and a second phase adds."""
+"""The schedules. In "tiles" a core sums all of k for a tile; in "split_k" cores share k, and a second phase adds.
+
+Quantised weights have "dequantise" and "digits".
+"""
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 
-from npuplan import Target
+from npuplan import Target, dtypes
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
-from npuplan.expr import minimum, negate
+from npuplan.expr import Num, eq, minimum, negate
 from npuplan.program import Kernel
 from npuplan_ascendc import tiles
 from npuplan_ascendc.isa.cube.loads import transposes
+from npuplan_ascendc.paradigms.matmul import digits
 from npuplan_ascendc.paradigms.matmul.product import Product
 from npuplan_ascendc.paradigms.matmul.shape_class import ShapeClass
 from npuplan_ascendc.paradigms.matmul.tensors import Tensors
 from npuplan_ascendc.stock import matmul as stock
-from npuplan_ascendc.tiles import Axis, Piece, drains, product_tiling, waves
-from npuplan_ascendc.tiles.cube import require_cube
+from npuplan_ascendc.stock import weight_quant
+from npuplan_ascendc.tiles import Axis, Piece, drains, product_tiling
+from npuplan_ascendc.tiles.cube import has_fixpipe, require_cube
+from npuplan_ascendc.tiles.dequantised import DequantisedFactor
 from npuplan_ascendc.tiles.epilogue import MAX_SIDE, Epilogue, band_elements
 from npuplan_ascendc.tiles.matrices import Area
+from npuplan_ascendc.tiles.products import each_panel
 from npuplan_ascendc.tiles.sums import PartialSums, ZeroSums
 
 
@@ -33,7 +41,7 @@ def _whole_k(shape_class: ShapeClass, target: Target) -> Kernel:
     uses_bias_table = drain_type is drains.CubeOnly and bool(shape_class.epilogue.operands)
     vendor = stock.tiling(tensors.as_stock(), target, split=False)
     chosen = product_tiling.choose(k, tensors.extents, vendor, False, drains.BIAS_L1_BYTES if uses_bias_table else 0)
-    product = Product(k, tensors, chosen)
+    product = Product(k, tensors.factors, chosen)
     drain = drain_type(product.cube, tensors.epilogue, chosen.base_m, chosen.base_n)
     with drain.running(), product.each_tile() as (wave, area), drain.tile(wave, area) as bias:
         product.accumulate(area, Piece(0, tensors.depth), bias)
@@ -46,27 +54,49 @@ def _split_k(shape_class: ShapeClass, target: Target) -> Kernel:
     tensors = Tensors(k, shape_class)
     vendor = stock.tiling(tensors.as_stock(), target, split=True)
     chosen = product_tiling.choose(k, tensors.extents, vendor, split=True)
-    product = Product(k, tensors, chosen)
+    product = Product(k, tensors.factors, chosen)
     part_size = tensors.output.view.buffer.elements
     workspace = k.workspace("partial_sums", shape_class.sum_dtype, chosen.splits * part_size)
     elements = band_elements(k, shape_class.epilogue, PartialSums.TILES)
     epilogue = Epilogue(k, tensors.epilogue, elements)
     sums = PartialSums(k, shape_class.sum_dtype, elements)
-    split_depth = k.let("split_depth", chosen.split_depth)
-    parts = k.let("parts", chosen.splits)
+    partial_sums = replace(tensors.output, view=workspace)
 
-    with k.section("cube"), waves.deal(k, "task", product.tiles * parts, product.blocks) as (_, task):
-        part = k.let("split", task // product.tiles)
-        area = product.locate(k.let("tile", task % product.tiles))
-        product.accumulate(area, Piece(*k.chunk("k", part, tensors.depth, split_depth)))
-        product.cube.drain(replace(tensors.output, view=workspace[part * part_size]).part(area))
+    parts = product.sum_parts(partial_sums)
     k.SyncAll(mix=True)
     with k.section("vector"):
         k.comment("The parts are added in one order, so the result does not depend on timing.")
         with product.each_tile() as (_, area):
-            first_part = replace(tensors.output, view=workspace).part(area)
-            epilogue.run(area, sums.tile(first_part.start, area.columns, tensors.n, parts, part_size))
+            first_part = partial_sums.part(area)
+            epilogue.run(area, sums.tile(first_part.start, area.columns, partial_sums.pitch, parts, part_size))
     return tiles.finish(k, stock=stock.splits_k(tensors.as_stock(), target))
+
+
+def _dequantising(shape_class: ShapeClass, target: Target) -> Kernel:
+    """As "tiles", while the vector cores convert the panels of B."""
+    drain_type = drains.choose(target, shape_class.epilogue)
+    k = Builder("dequantise", target, "mix")
+    tensors = Tensors(k, shape_class)
+    assert tensors.scales is not None
+    uses_bias_table = drain_type is drains.CubeOnly and bool(shape_class.epilogue.operands)
+    vendor = stock.tiling(tensors.as_stock(), target, split=False)
+    chosen = product_tiling.choose(k, tensors.extents, vendor, False, drains.BIAS_L1_BYTES if uses_bias_table else 0)
+    weights = DequantisedFactor(k, chosen.b_panels, tensors.b, tensors.scales, not shape_class.b.transposed, channel=1)
+    product = Product(k, tensors.factors, chosen, weights)
+    drain = drain_type(product.cube, tensors.epilogue, chosen.base_m, chosen.base_n)
+    depth = Piece(0, tensors.depth)
+    with weights.running(), drain.running(), product.each_tile() as (wave, area):
+        with k.section("vector"), each_panel(k, area, depth, chosen.l1_k) as pair:
+            weights.prepare(pair.b)
+        on_cube = k.section("cube") if drain_type is drains.CubeOnly else contextlib.nullcontext()
+        with on_cube, drain.tile(wave, area) as bias:
+            product.accumulate(area, depth, bias)
+    vendor_digits: Num = 0
+    if digits.can_serve(shape_class, target):
+        vendor_digits = weight_quant.uses_digits(tensors.as_stock(), tensors.scales.per_tensor)
+    rows_are_bytes = eq(tensors.b.columns * dtypes.BITS[tensors.b.view.dtype] % 8, 0)
+    k.require(rows_are_bytes, "an even number of int4 weights in a row")
+    return tiles.finish(k, stock=negate(vendor_digits))
 
 
 def _empty(shape_class: ShapeClass, target: Target) -> Kernel:
@@ -86,6 +116,13 @@ def _empty(shape_class: ShapeClass, target: Target) -> Kernel:
 
 def _check(shape_class: ShapeClass, target: Target) -> None:
     require_cube(target, shape_class.dtype, shape_class.sum_dtype)
+    if shape_class.quantised and not target.arch.facts.split_cores:
+        raise UnsupportedError(
+            f"quantised weights need separate cube and vector cores, which {target.arch.npu_arch} lacks; "
+            "dequantise them first, and use MatMul"
+        )
+    if shape_class.hf32 and not has_fixpipe(target):
+        raise UnsupportedError(f"{target.arch.npu_arch} has no HF32; set enable_hf32=false")
     needs_transpose = shape_class.a.transposed or not shape_class.b.transposed
     if needs_transpose and not transposes(target, shape_class.dtype):
         raise UnsupportedError(
@@ -98,6 +135,10 @@ def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
     _check(shape_class, target)
     if shape_class.empty:
         return [_empty(shape_class, target)]
+    if digits.can_serve(shape_class, target):
+        return [_dequantising(shape_class, target), digits.kernel(shape_class, target)]
+    if shape_class.quantised:
+        return [_dequantising(shape_class, target)]
     if not _can_split_k(target):
         return [_whole_k(shape_class, target)]
     return [_whole_k(shape_class, target), _split_k(shape_class, target)]

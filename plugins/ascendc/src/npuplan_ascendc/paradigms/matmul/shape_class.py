@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from npuplan.expr import Num
 from npuplan.formats import ND
-from npuplan.graph import Graph, Shape
+from npuplan.graph import Graph, Shape, Step
 from npuplan.paradigm import Problem
+from npuplan.primitives import DequantiseAttrs
 from npuplan_ascendc.tiles.epilogue_graph import (
     EpilogueGraph,
     Operand,
@@ -24,6 +25,15 @@ class Factor(NamedTuple):
     format: str
     transposed: bool
     batches: tuple[bool, ...]  # whether it has each merged batch axis
+    interleaved: bool = False  # it is stored rows by batches by columns
+
+
+class Quantised(NamedTuple):
+    """How B's whole numbers become floats."""
+
+    scale: int  # an input
+    offset: int | None
+    attrs: DequantiseAttrs
 
 
 class ShapeClass(NamedTuple):
@@ -32,6 +42,8 @@ class ShapeClass(NamedTuple):
     epilogue: EpilogueGraph
     output_name: str
     empty: str  # "output" if there is nothing to write, "sums" if k is 0
+    quantised: Quantised | None = None
+    interleaved_output: bool = False
 
     @property
     def dtype(self) -> str:
@@ -40,6 +52,10 @@ class ShapeClass(NamedTuple):
     @property
     def sum_dtype(self) -> str:
         return self.epilogue.steps[self.epilogue.product].dtype
+
+    @property
+    def hf32(self) -> bool:
+        return bool(self.epilogue.steps[self.epilogue.product].attrs.hf32)
 
 
 class _Axis(NamedTuple):
@@ -70,6 +86,18 @@ def _varies(by_row: bool, by_column: bool) -> Varies:
     return varies | Varies.BY_COLUMN if by_column else varies
 
 
+def _interleaves(step: Step) -> bool:
+    """Whether a step exchanges the batches and the rows of a tensor of matrices."""
+    return step.kind == "transpose" and step.attrs.perm == (1, 0, 2)
+
+
+def _quantised(steps: Sequence[Step], step: Step) -> Quantised | None:
+    if step.kind != "dequantise" or any(steps[each].kind != "input" for each in step.inputs[1:]):
+        return None
+    _, scale, *offset = step.inputs
+    return Quantised(scale, offset[0] if offset else None, step.attrs)
+
+
 def normalise(graph: Graph) -> Problem | None:
     steps, shapes = graph.steps, graph.shapes
     products = [index for index, step in enumerate(steps) if step.kind == "matmul"]
@@ -77,12 +105,17 @@ def normalise(graph: Graph) -> Problem | None:
         return None
     (product,) = products
     output = before_reshapes(steps, graph.outputs[0])
+    interleaved_output = _interleaves(steps[output])
+    if interleaved_output:
+        (output,) = steps[output].inputs
     a, b = steps[product].inputs
+    quantised = _quantised(steps, steps[b])
+    interleaved_a = _interleaves(steps[a])
     transpose_a = steps[product].attrs.transpose_a
     transpose_b = steps[product].attrs.transpose_b
     operands = operand_steps(graph, product, output)
-    stored_a = stored_input(steps, a)
-    stored_b = stored_input(steps, b)
+    stored_a = stored_input(steps, steps[a].inputs[0] if interleaved_a else a)
+    stored_b = stored_input(steps, steps[b].inputs[0] if quantised else b)
     if operands is None or stored_a is None or stored_b is None or stored_a.format != ND:
         return None
     result = shapes[output]
@@ -96,7 +129,7 @@ def normalise(graph: Graph) -> Problem | None:
     ]
     batches = _merged(axes[:-1])
     rows = _Axis(shapes[product][-2], axes[-1].present | {"a": True, "b": False})
-    if batches and not transpose_a:
+    if batches and not (transpose_a or interleaved_a or interleaved_output):
         # Batches of A against one B are just more rows, if each operand has both axes or neither.
         inner = batches[-1].present
         if inner == rows.present or (rows.extent == 1 and inner["a"] and not inner["b"]):
@@ -116,11 +149,13 @@ def normalise(graph: Graph) -> Problem | None:
     elif depth == 0:
         empty = "sums"
     shape_class = ShapeClass(
-        Factor(*stored_a, transpose_a, batches_of("a")),
+        Factor(*stored_a, transpose_a, batches_of("a"), interleaved_a),
         Factor(*stored_b, transpose_b, batches_of("b")),
         EpilogueGraph(steps, product, output, tuple(map(operand, operands))),
         graph.output_names[0],
         empty,
+        quantised,
+        interleaved_output,
     )
     sizes = {"m": rows.extent, "n": shapes[product][-1], "k": depth}
     return Problem(shape_class, sizes | {f"batch{i}": axis.extent for i, axis in enumerate(batches)})

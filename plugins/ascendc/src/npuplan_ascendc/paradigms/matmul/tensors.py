@@ -4,20 +4,36 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from npuplan.builder import Builder
-from npuplan.expr import Num
+from npuplan.expr import Num, ceil_div
 from npuplan.formats import FRACTAL_NZ, ND, strip_width
 from npuplan.graph import Step
 from npuplan.program import View
 from npuplan_ascendc.isa.cube.fractals import SIDE
 from npuplan_ascendc.paradigms.matmul.shape_class import Factor, ShapeClass
 from npuplan_ascendc.stock import matmul as stock
+from npuplan_ascendc.tiles.dequantised import Scales
 from npuplan_ascendc.tiles.epilogue import EpilogueTensors
 from npuplan_ascendc.tiles.epilogue_graph import Varies
 from npuplan_ascendc.tiles.matrices import Batches, FractalMatrices, Matrices
 from npuplan_ascendc.tiles.product_tiling import Extents
+
+
+@dataclass(frozen=True)
+class Factors:
+    """What the cube multiplies."""
+
+    extents: Extents
+    a: Matrices
+    b: Matrices | FractalMatrices
+    transpose_a: bool
+    transpose_b: bool
+    sum_dtype: str
+    output_dtype: str
+    hf32: bool
 
 
 class _Use(NamedTuple):
@@ -28,12 +44,13 @@ class _Use(NamedTuple):
     rows: Num
     columns: Num
     format: str = ND
+    interleaved: bool = False
 
 
 def _factor_use(factor: Factor, rows: Num, columns: Num) -> _Use:
     if factor.transposed:
         rows, columns = columns, rows
-    return _Use(factor.input, factor.batches, rows, columns, factor.format)
+    return _Use(factor.input, factor.batches, rows, columns, factor.format, factor.interleaved)
 
 
 def _declare_inputs(k: Builder, steps: Sequence[Step], uses: Sequence[_Use], extents: tuple[Num, ...]) -> list[View]:
@@ -65,10 +82,16 @@ class Tensors:
             height = self.m if Varies.BY_ROW in operand.varies else 1
             width = self.n if Varies.BY_COLUMN in operand.varies else 1
             uses.append(_Use(operand.input, operand.batches, height, width))
-        inputs = _declare_inputs(k, graph.steps, uses, extents)
+        scale_uses = self._scale_uses()
+        inputs = _declare_inputs(k, graph.steps, [*uses, *scale_uses], extents)
+        self.scales: Scales | None = None
+        if shape_class.quantised:
+            scale, offset, attrs = shape_class.quantised
+            offsets = None if offset is None else inputs[offset]
+            self.scales = Scales(inputs[scale], offsets, attrs.group_size, attrs.per_tensor)
 
         def matrices(use: _Use) -> Matrices:
-            return Matrices(inputs[use.input], Batches(extents, use.batches), use.rows, use.columns)
+            return Matrices(inputs[use.input], Batches(extents, use.batches), use.rows, use.columns, use.interleaved)
 
         a, b, *others = uses
         self.a = matrices(a)
@@ -77,15 +100,40 @@ class Tensors:
             self.b = FractalMatrices(inputs[b.input], Batches(extents, b.batches), b.rows, b.columns)
         operands = [matrices(use) for use in others]
         output = k.output(shape_class.output_name, graph.steps[graph.output].dtype, self.batch * self.m * self.n)
-        self.output = Matrices(output, Batches(extents, (True,) * len(extents)), self.m, self.n)
+        self.output = Matrices(
+            output, Batches(extents, (True,) * len(extents)), self.m, self.n, shape_class.interleaved_output
+        )
         self.epilogue = EpilogueTensors(graph, operands, self.output)
+
+    def _scale_uses(self) -> list[_Use]:
+        if self.shape_class.quantised is None:
+            return []
+        scale, offset, attrs = self.shape_class.quantised
+        groups = ceil_div(self.depth, attrs.group_size) if attrs.group_size else 1
+        columns = 1 if attrs.per_tensor else self.n
+        return [_Use(each, self.shape_class.b.batches, groups, columns) for each in (scale, offset) if each is not None]
+
+    @property
+    def factors(self) -> Factors:
+        shape_class = self.shape_class
+        return Factors(
+            self.extents,
+            self.a,
+            self.b,
+            shape_class.a.transposed,
+            shape_class.b.transposed,
+            shape_class.sum_dtype,
+            self.output.view.dtype,
+            shape_class.hf32,
+        )
 
     @property
     def extents(self) -> Extents:
         b = self.shape_class.b
-        columns_in_strips = b.format == FRACTAL_NZ and not b.transposed
-        column_unit = strip_width(self.b.view.dtype) if columns_in_strips else SIDE
-        return Extents(self.shape_class.dtype, self.batch, self.m, self.n, self.depth, column_unit)
+        strip = strip_width(self.b.view.dtype) if b.format == FRACTAL_NZ else SIDE
+        column_unit = SIDE if b.transposed else strip
+        depth_unit = max(strip if b.transposed else SIDE, self.scales.depth_unit if self.scales else SIDE)
+        return Extents(self.shape_class.dtype, self.batch, self.m, self.n, self.depth, column_unit, depth_unit)
 
     def as_stock(self) -> stock.Product:
         """The product as the vendor's tiling rules see it."""
@@ -100,4 +148,5 @@ class Tensors:
             n=self.n,
             k=self.depth,
             column_unit=self.extents.column_unit,
+            depth_unit=self.extents.depth_unit,
         )
