@@ -6,7 +6,7 @@ for some rounding, and keeps its own in every other row, so that the indices can
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,14 +22,8 @@ def descending_order(x: Any, axis: int = -1) -> Any:
     return np.lexsort((-wide, ~np.isnan(wide)), axis)
 
 
-class GateScores(NamedTuple):
-    scores: Any
-    keys: Any  # the scores plus the bias
-    slack: Any  # the error that each key may have in float32
-
-
-def gate_scores(x: Any, is_sigmoid: bool, bias: Any = None) -> GateScores:
-    """The sigmoid or the softmax of each row."""
+def gate_scores(x: Any, is_sigmoid: bool, bias: Any = None) -> tuple[Any, Any, Any]:
+    """The sigmoid or the softmax of each row; that plus the bias; and the error that the latter may have in float32."""
     if is_sigmoid:
         scores = 1 / (1 + np.exp(-x))
         slack = NEAR * scores
@@ -39,7 +33,7 @@ def gate_scores(x: Any, is_sigmoid: bool, bias: Any = None) -> GateScores:
         # The exponential turns the rounding of its argument into a share of its result.
         slack = (NEAR - _ROUNDING * shifted) * scores
     keys = scores if bias is None else scores + bias
-    return GateScores(scores, keys, np.nan_to_num(slack + _ROUNDING * np.abs(keys), posinf=0))
+    return scores, keys, np.nan_to_num(slack + _ROUNDING * np.abs(keys), posinf=0)
 
 
 def choose(scores: Any, k: int, slack: Any, chosen: Any = None) -> Any:

@@ -36,7 +36,9 @@ class Lines:
 
     @classmethod
     def declare(cls, k: Builder, shape_class: ShapeClass) -> Lines:
-        outer, length, kept = k.size("outer"), k.size("length"), k.size("kept")
+        outer = k.size("outer")
+        length = k.size("length")
+        kept = k.size("kept")
         inner = k.size("inner") if shape_class.strided else 1
         k.require(kept <= length, "no more values kept than the axis has")
         k.require(length <= MAX_INT32, "an axis of under 2^31 values")

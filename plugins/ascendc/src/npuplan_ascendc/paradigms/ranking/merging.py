@@ -28,7 +28,7 @@ _WINDOWS = (32, 128, 256, 512)  # entries of each run in one step of a merge
 _CORE_STEPS = 3
 _MAX_ROUNDS = 8  # before the last; with the largest tile, enough for 2^29 values
 _MAX_PIECES = MAX_LISTS ** (_MAX_ROUNDS + 1)
-_SHORTEST_LINE = 64  # below it, `sort_rows` always fits
+_SHORTEST_LINE = 64  # values; `sort_rows` takes any shorter line
 
 Sink = Callable[[View, Piece], None]  # takes merged entries, and their place in the merged run
 
