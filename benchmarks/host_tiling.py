@@ -40,6 +40,9 @@ CASES = [
     ("SwiGlu", ["float16:{0}x{1}"], {}, GRID),
     ("Concat", ["float16:{0}x{1}", "float16:{0}x100"], {"axis": 1}, GRID),
     ("Slice", ["float16:{0}x4096"], {"offsets": [0, 8], "size": [-1, 1000]}, [(n,) for n in ROWS]),
+    ("ArgMax", ["float16:{0}x{1}"], {}, GRID),
+    ("Sort", ["float32:{0}x{1}"], {}, GRID),
+    ("MoeGatingTopKSoftmax", ["float16:{0}x256"], {"k": 8}, [(n,) for n in ROWS]),
 ]
 SOCS = timing.SOCS
 MAX_SECONDS = 100e-6  # the project's target for one call
