@@ -406,7 +406,14 @@ TABLE = 'soc,op,inputs,attrs,cache,duration_us\nAscend910B2,Softmax,float16:8x16
 
 def test_a_table_of_runs(tmp_path):
     [run] = read_runs(save(tmp_path, TABLE))
-    assert dataclasses.astuple(run)[:6] == ("Softmax", (("float16", (8, 16)),), {"axis": 0}, 4.5, "cold", "Ascend910B2")
+    assert dataclasses.astuple(run)[:6] == (
+        "Softmax",
+        (("float16", (8, 16), "ND"),),
+        {"axis": 0},
+        4.5,
+        "cold",
+        "Ascend910B2",
+    )
     for old, new in (("4.5", "0"), ("8x16", "8y16"), (":0}", ":0"), (",,", ",hot,")):
         with pytest.raises(npuplan.InputError, match="line 2"):
             read_runs(save(tmp_path, TABLE.replace(old, new)))
