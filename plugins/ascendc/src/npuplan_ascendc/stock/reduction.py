@@ -61,7 +61,7 @@ _NORM_ROW_BYTES = 260  # beside the row's elements
 _NORM_SHORT_ROW_ELEMENTS = 2000
 
 # ops-nn rms_norm_grad.
-_GRAD_TILE_ELEMENTS = 5760
+_GRAD_WHOLE_ROW_ELEMENTS = 5760
 _GRAD_SHORT_ROW_ELEMENTS = 640
 _GRAD_SHORT_ELEMENT_BYTES = 24
 _GRAD_SHORT_COLUMN_BYTES = 10
@@ -200,17 +200,14 @@ def _norm_on_registers(sizes: Sizes, target: Target) -> Rules:
 
 
 def _norm_grad(sizes: Sizes, target: Target) -> Rules:
-    """As many whole rows as a fixed tile holds, or for short rows as UB holds. 16-bit tensors have two buffers."""
+    """Double buffers. Short rows go as many to a tile as fit, and longer ones singly."""
     pitch = align_up(sizes.inner_reduced, sizes.block_elements)
     room = target.soc.memories["UB"] - _NORM_RESERVED_BYTES - _GRAD_SHORT_COLUMN_BYTES * pitch
-    short_rows = room // (_GRAD_SHORT_ELEMENT_BYTES * pitch + _GRAD_SHORT_ROW_BYTES)
-    rows = where(pitch <= _GRAD_SHORT_ROW_ELEMENTS, short_rows, _GRAD_TILE_ELEMENTS // pitch)
-    buffers = 2 if sizes.input_bytes < _WIDE_BYTES else 1
+    rows = room // (_GRAD_SHORT_ELEMENT_BYTES * pitch + _GRAD_SHORT_ROW_BYTES)
     chunked = Rule(tile=1, chunk=_GRAD_CHUNK_ELEMENTS)
     return {
-        **_generic(sizes, target),  # for a single column, which leaves only dgamma's sum
-        "rows": Rule(rows > 1, buffers=buffers, tile=rows),
-        "single_row": Rule(rows > 0, buffers=buffers),
+        "rows": Rule(pitch <= _GRAD_SHORT_ROW_ELEMENTS, buffers=2, tile=rows),
+        "single_row": Rule(pitch <= _GRAD_WHOLE_ROW_ELEMENTS, buffers=2),
         "streamed_row": chunked,
         "streamed_rows": chunked,
     }
@@ -332,8 +329,8 @@ def _softmax_on_registers(sizes: Sizes, target: Target) -> Rules:
 
 
 def _fused_on_registers(sizes: Sizes, target: Target) -> Rules:
-    """As a norm, but a row that does not fit twice stays in UB with one buffer."""
-    return {**_generic(sizes, target), **_norm_on_registers(sizes, target)}
+    """As a norm. If the last axis is not the reduced one, the generic rule holds."""
+    return _norm_on_registers(sizes, target) if sizes.along_rows else _generic(sizes, target)
 
 
 _ON_UB = {
