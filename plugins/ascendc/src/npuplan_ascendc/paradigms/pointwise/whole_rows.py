@@ -4,6 +4,7 @@ A tile is groups of rows over the last two leading axes, such as tokens by heads
 one of them is loaded once for the tile.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -47,8 +48,16 @@ def is_aligned(parts: PartsClass) -> Num:
     return every(*dict.fromkeys(conditions))
 
 
+def _largest(slot_lists: Sequence[Sequence[Slot]]) -> list[Slot]:
+    """Slots that serve each of several sections."""
+    return [
+        slots[0]._replace(elements=functools.reduce(maximum, (slot.elements for slot in slots)))
+        for slots in zip(*slot_lists, strict=True)
+    ]
+
+
 class WholeRows:
-    """The sections run one after another. They share the scratch and the most rows of a tile."""
+    """The sections run one after another. They share the scratch, and their queues if their dtypes are alike."""
 
     def __init__(self, parts: PartsClass, target: Target, aligned: bool) -> None:
         self.k = k = Builder("whole_rows" if aligned else "gathered_rows", target)
@@ -107,8 +116,16 @@ class WholeRows:
             k.require(is_aligned(self.parts), f"rows and parts of rows that are whole {BLOCK_BYTES}-byte blocks")
         walks = [_Walk(self, section) for section in self.parts.sections]
         tiles.launch(k, maximum(*(tiles.tasks(walk.axes) for walk in walks), 1), self.cores)
+        alike: dict[tuple[tuple[str, ...], ...], list[_Walk]] = {}
         for walk in walks:
-            walk.emit()
+            slot_dtypes = tuple(tuple(slot.dtype for slot in slots) for slots in (walk.in_slots, walk.out_slots))
+            alike.setdefault(slot_dtypes, []).append(walk)
+        one_queue = True if len(alike) > 1 else None
+        for sharing in alike.values():
+            inputs = InStreams(k, _largest([walk.in_slots for walk in sharing]), self.buffers, one_queue)
+            results = OutStreams(k, _largest([walk.out_slots for walk in sharing]), self.buffers, one_queue)
+            for walk in sharing:
+                walk.emit(inputs, results)
         return tiles.finish(k, applies, is_stock)
 
 
@@ -130,6 +147,8 @@ class _Walk:
         self.full = self._full_tile()
         self.axes = [Axis(f"outer{axis}", extent) for axis, extent in enumerate(outer)]
         self.axes += [Axis("group", self.group_count, self.full.groups), Axis("row", self.group_rows, self.full.rows)]
+        self.in_slots = [self._slot(schedule.inputs[tensor.place].name, tensor) for tensor in section.inputs]
+        self.out_slots = [self._slot(schedule.outputs[tensor.place].name, tensor) for tensor in section.outputs]
 
     def _full_tile(self) -> Box:
         most = self.schedule.rows
@@ -150,15 +169,12 @@ class _Walk:
         further_groups = most * tensor.width // self.group_rows if by_group else 0
         return Slot(name, tensor.dtype, further_groups + tensor.width + PADDING)
 
-    def emit(self) -> None:
+    def emit(self, inputs: InStreams, results: OutStreams) -> None:
         k = self.k
         schedule = self.schedule
         section = self.section
-        shared = True if len(schedule.parts.sections) > 1 else None
         sources = [(schedule.inputs[tensor.place], tensor) for tensor in section.inputs]
         targets = [(schedule.outputs[tensor.place], tensor) for tensor in section.outputs]
-        inputs = InStreams(k, [self._slot(gm.name, tensor) for gm, tensor in sources], schedule.buffers, shared)
-        results = OutStreams(k, [self._slot(gm.name, tensor) for gm, tensor in targets], schedule.buffers, shared)
         with k.stage(f"make_{self.name}"):
             splitter = Splitter(k, schedule.scratch, self.full, schedule.aligned)
             for strand in section.strands:
