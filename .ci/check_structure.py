@@ -26,6 +26,7 @@ PUBLIC_MODULES = (
     "formats",
     "golden",
     "graph",
+    "grouped",
     "indexed",
     "instruction",
     "operator",

@@ -90,6 +90,21 @@ def _unpadded(recorded: Tensor, extents: tuple[int, int], transposed: bool) -> T
     return Tensor(recorded.dtype, (*recorded.shape[:-2], *matrix_extents(extents, transposed)))
 
 
+def read_grouped_product(
+    x: Tensor | None, weight: Tensor | None, group_list: Tensor | None, sums: Tensor
+) -> tuple[list[Tensor], dict[str, Any]]:
+    """The first three inputs of a grouped product whose result is like `sums`, and how its weight is stored."""
+    if x is None or weight is None or group_list is None:
+        raise InputError("the row does not record x, weight and group_list")
+    if len(weight.shape) != 3 or len(sums.shape) != 2:
+        raise InputError("only groups of the rows of x, with one weight of groups x k x n, can be planned")
+    tensors, read = read_product([x, weight], [sums])
+    if read["transpose_a"]:
+        raise InputError("x is transposed, and only groups of its rows can be planned")
+    attrs = {"transpose_weight": read["transpose_b"], "weight_format": read.get("weight_format", "ND")}
+    return [*tensors, Tensor(group_list.dtype, group_list.shape[:1])], attrs
+
+
 def ranked_axis(inputs: Slots, outputs: Slots) -> tuple[Tensor, Tensor, int]:
     """The first input, the first output, and the one axis that is shorter or missing in it. Ties give the later."""
     x = slot(inputs, 0)

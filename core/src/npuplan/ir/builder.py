@@ -144,6 +144,12 @@ class Builder:
         """A tensor at a fixed address. A kernel with neither queues nor TBufs has no TPipe."""
         return self.declare(name, "static", position, dtype, elements, address=address)
 
+    def variable(self, name: str) -> View:
+        """An int64 that each core keeps from one iteration to the next, with SetValue and GetValue. It starts at 0."""
+        view = self.declare(name, "variable", "REG", "int64", 1)
+        self.SetValue(view, 0)
+        return view
+
     def _queue_op(self, action: str, view: View) -> View:
         self._block.append(program.QueueOp(action, view, source()))
         return view

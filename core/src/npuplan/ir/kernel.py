@@ -22,7 +22,7 @@ SUB_BLOCK_IDX = var("sub_block_idx")  # which of a cube core's vector cores
 @dataclass(frozen=True, eq=False)
 class Buffer:
     name: str
-    kind: str  # input, output, workspace; queue, buf, static; register; reserved
+    kind: str  # input, output, workspace; queue, buf, static; register, variable; reserved
     memory: str  # GM, UB, L1, L0A, L0B, L0C, BT; REG
     dtype: str
     elements: Num
@@ -35,6 +35,7 @@ class Buffer:
     format: str = ND  # of an input or an output; `elements` counts the padding of FRACTAL_NZ too
     is_updated: bool = False  # of an input: whether an output is this same memory
     updates: Buffer | None = None  # of an output: the input whose memory it is. Calls name only that input.
+    read_share: Num = 1  # of an input: the most of it that a launch reads, however often
 
     @property
     def extents(self) -> tuple[Num, ...]:

@@ -39,3 +39,4 @@ class Paradigm:
     # From a problem's sizes: what must hold of those that depend on run-time attributes. The host checks it.
     conditions: Callable[[Mapping[str, Num]], Sequence[Num]] = lambda sizes: ()
     attributes: tuple[str, ...] = ()  # float attributes that the kernels read directly, as real sizes of the same names
+    stock_like: str = ""  # a paradigm whose stock overheads apply here too, as the vendor's kernels share their code

@@ -108,7 +108,7 @@ class Job:
         # The vendor compiles a kernel per dtype; a cube kernel that converts is told apart by what it gives.
         converts_on_cube = kernel.core != "vector" and output_dtype != input_dtype
         typed = f"{op}>{output_dtype}" if converts_on_cube else f"{op}:{input_dtype}"
-        return paradigm, op, f"{paradigm}/{kernel.name}", typed
+        return self.paradigm.stock_like or paradigm, op, f"{paradigm}/{kernel.name}", typed
 
     def estimate(self, kernel: Kernel, warm: bool = False, stock: bool = False) -> Estimate:
         """The cost of `kernel`, with the stock kernel's overheads if asked."""

@@ -53,7 +53,7 @@ def _traffic(kernel: Kernel, target: Target, span: Span) -> chip_level.Traffic:
     def cached(kind: str, direction: bool) -> Num:
         """The distinct bytes that pass through L2."""
         return total(
-            where(tensor.bypass, 0, minimum(size, tensor.bytes))
+            where(tensor.bypass, 0, minimum(size, tensor.bytes * tensor.read_share))
             for (tensor, way), size in moved.items()
             if tensor.kind == kind and way == direction
         )

@@ -228,6 +228,8 @@ def copy(call: Call, pricing: Pricing) -> Price:
 def scalar_access(call: Call, pricing: Pricing) -> Price:
     """GetValue and SetValue."""
     view = _operand(call)
+    if view.buffer.kind == "variable":
+        return setting(call, pricing)
     moved = (
         (Transfer(view.buffer, write="dst" in call.args, bytes=width(view.dtype)),)
         if view.buffer.memory == "GM"

@@ -38,11 +38,15 @@ def _start(view: View) -> View:
 
 
 def _get_cpp(call: Call, cpp: Printer) -> str:
+    if call.args["src"].buffer.kind == "variable":
+        return cpp(call.args["src"])
     return f"{cpp(_start(call.args['src']))}.GetValue({cpp(call.args['src'].offset)})"
 
 
 def _set_cpp(call: Call, cpp: Printer) -> str:
     dst = call.args["dst"]
+    if dst.buffer.kind == "variable":
+        return f"{cpp(dst)} = {cpp(call.args['scalar'])};"
     return f"{cpp(_start(dst))}.SetValue({cpp(dst.offset)}, {rules.cast(cpp, dst.dtype, call.args['scalar'])});"
 
 

@@ -38,6 +38,10 @@ class Extents:
     column_unit: int = SIDE  # a tile's columns start on a multiple of this
     depth_unit: int = SIDE  # and its panels on a multiple of this
 
+    def row_tiles(self, base_m: Num) -> Num:
+        """The rows of tiles in all the products."""
+        return self.batch * ceil_div(self.m, base_m)
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -145,7 +149,7 @@ def choose(
     base_m = knob("base_m", SIDE, *_side(extents.m, SIDE, steps, split), "rows of a tile in L0C", _TILE_STEPS)
     column_unit = extents.column_unit
     base_n = knob("base_n", column_unit, *_side(extents.n, column_unit, steps, split), "columns of a tile in L0C")
-    tiles = extents.batch * ceil_div(extents.m, base_m) * ceil_div(extents.n, base_n)
+    tiles = extents.row_tiles(base_m) * ceil_div(extents.n, base_n)
 
     splits: Num = 1
     split_depth = align_up(extents.depth, max(unit, extents.depth_unit))

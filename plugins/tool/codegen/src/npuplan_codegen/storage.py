@@ -102,7 +102,7 @@ def _cache_hints(cpp: Writer, bypass: Num, names: Iterable[str]) -> Code:
 
 
 def local_tensors(cpp: Writer) -> Setup:
-    """Every queue and buffer on chip."""
+    """Every queue, buffer and variable on chip."""
     setup = Setup()
     buffers = _buffers(cpp.kernel, "queue", "buf", "static")
     if buffers and not has_pipe(cpp.kernel) and not _resets_state(cpp.kernel):
@@ -119,6 +119,9 @@ def local_tensors(cpp: Writer) -> Setup:
             _add_queue(setup, cpp, buffer)
         else:
             _add_scratch_buffer(setup, cpp, buffer)
+    for buffer in _buffers(cpp.kernel, "variable"):
+        name = local_name(cpp.names, buffer.name)
+        setup.members.append(Line(Variable(name, dtypes.CPP[buffer.dtype]).declaration, serves=name))
     return setup
 
 

@@ -136,7 +136,7 @@ def allocate(places: Places, block: Sequence[Core], global_tensors: Mapping[Buff
     for core in block:
         core.handles = dict(global_tensors)
         for buffer, place in places.items():
-            owner = storage_owner(core, buffer.memory)
+            owner = core.member if buffer.kind == "variable" else storage_owner(core, buffer.memory)
             if buffer.kind == "queue":
                 core.handles[buffer] = Queue(buffer, place.slots(), place.size, core)
             elif buffer.kind == "static":

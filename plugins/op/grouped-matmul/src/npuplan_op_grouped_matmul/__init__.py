@@ -1,0 +1,71 @@
+from typing import Any
+
+import numpy as np
+
+from npuplan import InputError, Operator, Tensor, UnsupportedError, grouped, hookimpl
+from npuplan.graph import Value, reshape
+from npuplan.grouped import group_slices
+from npuplan.indexed import with_shape
+from npuplan.operator import Reading, Slots
+from npuplan.profile_rows import optional_slot, read_grouped_product
+
+
+def build(
+    x: Value, weight: Value, group_list: Value, *optional: Value | None, dst_type: str | None, **attrs: Any
+) -> Value:
+    """An int32 bias is added before the scales, and a float one after them."""
+    bias, scale, pertoken_scale = (*optional, None, None, None)[:3]
+    y = sums = grouped.grouped_product(x, weight, group_list, **attrs)
+    is_scaled = scale is not None
+    if (is_scaled and x.dtype != "int8") or (pertoken_scale is not None and not is_scaled):
+        raise InputError("scale is for int8 matrices, and pertoken_scale needs scale too; add or remove one")
+    if bias is not None and not is_scaled and (bias.dtype == "int32") != (x.dtype == "int8"):
+        raise InputError(f"bias cannot be {bias.dtype} here; without scale it is int32 for int8, and else a float")
+    if bias is not None and bias.dtype == "int32":
+        y = y + grouped.by_group(bias, sums)
+    if scale is not None:
+        y = y.astype("float32") * grouped.by_group(scale, sums)
+    if pertoken_scale is not None:
+        y = y * reshape(with_shape(pertoken_scale, x.shape[:1], "one for each row of x"), (x.shape[0], 1))
+    if bias is not None and bias.dtype != "int32":
+        y = y + grouped.by_group(bias, sums)
+    if dst_type == "int32" and y.dtype != "int32":
+        raise InputError("dst_type int32 is for int8 matrices without scale; choose a float")
+    if scale is not None:
+        return y.astype(dst_type or ("bfloat16" if scale.dtype == "bfloat16" else "float16"))
+    return y.astype(dst_type or ("int32" if x.dtype == "int8" else x.dtype))
+
+
+def sample(rng: np.random.Generator, tensors: Any, attrs: Any) -> list[Any]:
+    return grouped.sample(rng, tensors, attrs, first_scale=4)
+
+
+def golden(x: Any, weight: Any, group_list: Any, *optional: Any, **attrs: Any) -> Any:
+    bias, scale, pertoken_scale = (*optional, None, None, None)[:3]
+    matrices = weight.swapaxes(1, 2) if attrs["transpose_weight"] else weight
+    y = np.zeros((len(x), matrices.shape[2]))
+    for group, rows in enumerate(group_slices(group_list, len(x), attrs["group_list_type"])):
+        sums = x[rows].astype("float64") @ matrices[group].astype("float64")
+        factor = 1 if scale is None else scale[group]
+        factor = factor if pertoken_scale is None else factor * pertoken_scale[rows, None]
+        offset = np.zeros(1) if bias is None else bias[group]
+        y[rows] = (sums + offset) * factor if offset.dtype.kind == "i" else sums * factor + offset
+    return y
+
+
+def read_row(inputs: Slots, outputs: Slots) -> Reading:
+    """The slots are x, weight, bias, scale, offset, two for quantised weights, group_list and per_token_scale."""
+    x, weight, bias, scale, *others, group_list, pertoken_scale = (optional_slot(inputs, i) for i in range(9))
+    output = optional_slot(outputs, 0)
+    if any(others) or output is None:
+        raise UnsupportedError("only one output, with no offset and no antiquant_scale, can be planned")
+    tensors, attrs = read_grouped_product(x, weight, group_list, output)
+    if scale and "float" not in scale.dtype:  # a 64-bit scale is a packed float32
+        scale = Tensor("float32", scale.shape)
+    slots = [*tensors, bias, scale, pertoken_scale]
+    return Reading(slots, {**attrs, "dst_type": output.dtype}, unknown=("group_sizes",))
+
+
+@hookimpl
+def npuplan_register_ops() -> list[Operator]:
+    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
