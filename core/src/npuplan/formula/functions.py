@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from npuplan.errors import InputError
+from npuplan.formula.ranking import RANKINGS
 from npuplan.ir import activations, dtypes, graph, layout, promotion
 from npuplan.ir.graph import Value
 from npuplan.ir.primitives.table import COMPARISONS
@@ -187,6 +188,7 @@ MOVES: Mapping[str, Callable[..., Any]] = {
     "concatenate": _concat,
     "split": _split,
     "take": _take,
+    **RANKINGS,
 }
 FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     **MOVES,

@@ -10,6 +10,7 @@ from npuplan.formula.parser import parse
 from npuplan.ir import graph, promotion
 from npuplan.ir.expr import var
 from npuplan.ir.primitives.record import Family, Shape
+from npuplan.ir.ranking import TOP_INDICES
 from npuplan.ir.step import needed
 from npuplan.ir.tensor import UNKNOWN_EXTENT, Tensor, as_tensor
 from npuplan.ir.transcript import Transcript
@@ -19,6 +20,7 @@ _VECTOR_LABELS = ("Broadcast", "Reduction")
 _PRODUCT_LABELS = ("Contraction",)
 _LAYOUT_LABELS = ("LayoutTransform",)
 _INDEX_LABELS = ("IndexGather",)
+_RANKING_LABELS = ("SortSelect",)
 _ATTENTION_LABELS = ("Broadcast", "Contraction", "Reduction")
 
 
@@ -31,6 +33,8 @@ def _labels(traced: graph.Graph) -> tuple[str, ...]:
     """The labels that route a graph to its paradigm."""
     work = [step for step in traced.steps if step.primitive.family is not Family.LEAF]
     families = [step.primitive.family for step in work]
+    if any(step.primitive is TOP_INDICES for step in work):
+        return _RANKING_LABELS
     if Family.PRODUCT in families:
         return _ATTENTION_LABELS if Family.REDUCTION in families else _PRODUCT_LABELS
     if Family.INDEX in families:

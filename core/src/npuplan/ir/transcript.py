@@ -33,7 +33,12 @@ def _references(family: Family) -> Functions:
 _FLOAT_COMPOSITES: Functions = {"silu": reference.silu, "gelu": reference.gelu}
 POINTWISE: Functions = {**_references(Family.POINTWISE), **_FLOAT_COMPOSITES, "clip": np.clip, "pow": np.power}
 _ALONG_AXES: Functions = {**_references(Family.REDUCTION), "softmax": reference.softmax}
-_MOVES: Functions = {**_references(Family.LAYOUT), "index": reference.index, "gather": np.take}
+_MOVES: Functions = {
+    **_references(Family.LAYOUT),
+    "index": reference.index,
+    "gather": np.take,
+    "take_along": np.take_along_axis,
+}
 _GIVE_FLOATS = frozenset({*_FLOAT_COMPOSITES, *(name for name, each in BUILT_IN.items() if each.gives_floats)})
 
 
@@ -98,6 +103,8 @@ class Transcript:
             return self._product(args)
         if name in _MOVES:
             return self._moved(_MOVES[name], args)
+        if name == "top_indices":
+            return self._line(None, reference.top_indices, *args)
         if name == "cast":
             return self._cast(x, value.dtype)
         if name == "fill":
