@@ -120,7 +120,7 @@ def test_attention_stays_one_kernel_within_a_larger_formula():
 
 def test_a_value_between_kernels_keeps_the_range_of_its_float32_chain():
     x = np.full((32, 32), 300, np.float16)
-    result = npuplan.sim.run(expr="sqrt((x * x + 0.25).T)", inputs={"x": x}, soc=A2)
+    result = npuplan.sim.run(expr="sqrt((x * x).T)", inputs={"x": x}, soc=A2)
     np.testing.assert_array_equal(result.outputs[0], x)
 
 

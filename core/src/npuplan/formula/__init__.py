@@ -1,5 +1,7 @@
 """Operators made on the spot: from a formula, a Python function over tensors, or a hand-written kernel.
 
+`parser` reads a formula's text. `splitting` makes several kernels of one that needs them: `dataflow` prepares its
+steps, `partition` groups them, and `printer` writes each group as a formula.
 This package may import `ir` and `search`.
 """
 

@@ -28,6 +28,10 @@ class Piece(NamedTuple):
     reads: tuple[int, ...]  # in the order of their first use
     results: tuple[int, ...]
 
+    @property
+    def is_copy(self) -> bool:
+        return self.reads == self.results
+
 
 class NoKernelError(Exception):
     """No kernel ends in a step. `piece` is the smallest that would."""
@@ -159,7 +163,7 @@ class _Search:
         return pieces
 
     def _joined(self, first: Piece, second: Piece, others: Sequence[Piece]) -> Piece | None:
-        if first.reads == first.results or second.reads == second.results:  # a copy
+        if first.is_copy or second.is_copy:
             return None
         wanted = {self.flow.viewed(i) for i in itertools.chain(self.flow.outputs, *(each.reads for each in others))}
         results = sorted(wanted.intersection((*first.results, *second.results)))

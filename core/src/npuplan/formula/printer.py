@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 from npuplan.errors import UnsupportedError
 from npuplan.formula.dataflow import WIDE, Dataflow
+from npuplan.formula.functions import FUNCTIONS
 from npuplan.ir import dtypes
 from npuplan.ir.primitives.attrs import UNROUNDED
 from npuplan.ir.primitives.record import Family
 from npuplan.ir.promotion import NARROW_FLOATS
+from npuplan.ir.ranking import TAKE_ALONG, TOP_INDICES, RankAttrs
 from npuplan.ir.step import Step, needed
 
 _COMPARISON, _SUM, _PRODUCT, _SIGN, _ATOM = range(5)  # Python's precedences, the lowest first
@@ -29,7 +31,8 @@ _INFIX = {
     "ne": ("!=", _COMPARISON),
 }
 _FUNCTION_NAMES = {"max": "maximum", "min": "minimum", "rint": "round"}
-_UNSPELLED = frozenset({"fill", "scale", "split_heads", "merge_heads"})
+_MOVES = frozenset({"reshape", "concat", "transpose", "gather", "split", "slice", "strided_slice"})
+_SPELLED = frozenset({"const", "cast", "matmul", "neg", *_INFIX, *_FUNCTION_NAMES, *_MOVES, *FUNCTIONS})
 _LONGEST_TERM = 80  # characters; our choice. A longer term gets a name, which also keeps the nesting low
 
 
@@ -74,7 +77,13 @@ def _as(term: _Term, dtype: str) -> _Term:
 def _term(flow: Dataflow, index: int, operands: Sequence[_Term], is_only_stored: bool) -> _Term:
     step = flow.steps[index]
     family = step.primitive.family
-    if step.custom or step.kind in _UNSPELLED or family is Family.OTHER:
+    if step.primitive is TOP_INDICES and step.dtype == "int64":
+        return _Term(_ranking(step.attrs, operands[0], wants_values=False), step.dtype)
+    if step.primitive is TAKE_ALONG:
+        indices = flow.steps[step.inputs[1]]
+        if indices.primitive is TOP_INDICES and indices.inputs == step.inputs[:1]:
+            return _Term(_ranking(indices.attrs, operands[0], wants_values=True), operands[0].dtype)
+    if step.custom or step.kind.removeprefix("reduce_") not in _SPELLED:
         raise UnsupportedError(f"a function with the step {step.kind} cannot be split; plan its kernels one by one")
     if step.kind == "const":
         text = repr(bool(step.attrs.value) if step.dtype == "bool" else step.attrs.value)
@@ -119,6 +128,12 @@ def _pointwise(flow: Dataflow, step: Step, operands: Sequence[_Term], dtype: str
     call = _Term(f"{_FUNCTION_NAMES.get(step.kind, step.kind)}({', '.join(each.text for each in operands)})", dtype)
     chooses_constants = step.kind == "where" and all(flow.steps[i].kind == "const" for i in step.inputs[1:])
     return call.cast(step.dtype) if chooses_constants and step.dtype in NARROW_FLOATS else call
+
+
+def _ranking(attrs: RankAttrs, x: _Term, wants_values: bool) -> str:
+    if attrs.kept is None:
+        return f"{'sort' if wants_values else 'argsort'}({x.text}, axis={attrs.axis}, descending={attrs.descending})"
+    return f"topk({x.text}, {attrs.kept}, axis={attrs.axis}, largest={attrs.descending})[{0 if wants_values else 1}]"
 
 
 def _axes(axes: tuple[int, ...]) -> str:

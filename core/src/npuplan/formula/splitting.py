@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -48,13 +47,11 @@ class _Splitter:
                 pieces = partition(self.flow, self._may_be_kernel)
             except NoKernelError as error:
                 raise UnsupportedError(str(self.refusals[error.piece])) from None
-            refused_before = len(self.refusals)
-            for piece in pieces:
-                self._plan(piece)
-            if len(self.refusals) == refused_before:
+            refused = [piece for piece in pieces if not self._has_plan(piece)]
+            if not refused:
                 return self._sequence_of(pieces)
-            for piece in pieces:
-                if piece.reads == piece.results and piece in self.refusals:  # a copy has no smaller pieces
+            for piece in refused:
+                if piece.is_copy:  # no other piece can take its place
                     raise self.refusals[piece]
 
     def _may_be_kernel(self, piece: Piece) -> bool:
@@ -68,11 +65,12 @@ class _Splitter:
                 self.refusals[piece] = error
         return piece not in self.refusals
 
-    def _plan(self, piece: Piece) -> None:
+    def _has_plan(self, piece: Piece) -> bool:
         try:
             self._unnamed_call(piece).job(self.target).plans({})
         except UnsupportedError as error:
             self.refusals[piece] = error
+        return piece not in self.refusals
 
     def _unnamed_call(self, piece: Piece) -> OperatorCall:
         """With names by place, so that pieces of the same form share their traces."""
@@ -94,19 +92,19 @@ class _Splitter:
 
     def _sequence_of(self, pieces: Sequence[Piece]) -> OperatorSequence:
         flow = self.flow
-        tensor_names = functools.partial(next, self._free_names("t"))
-        view_names = functools.partial(next, self._free_names("view"))
+        tensor_names = self._free_names("t")
+        view_names = self._free_names("view")
         names = dict(self.inputs)  # of the tensors in GM, by step
         copies: dict[int, str] = {}  # of the outputs that are inputs, or views of them
         calls = []
         for piece in pieces:
             reads = [names[flow.viewed(i)] for i in piece.reads]
             parameters = {
-                i: name if flow.viewed(i) == i and is_input_name(name) else view_names()
+                i: name if flow.viewed(i) == i and is_input_name(name) else next(view_names)
                 for i, name in zip(piece.reads, reads, strict=True)
             }
-            writes = [tensor_names() for _ in piece.results]
-            written = copies if piece.reads == piece.results else names
+            writes = [next(tensor_names) for _ in piece.results]
+            written = copies if piece.is_copy else names
             written.update(zip(piece.results, writes, strict=True))
             calls.append(self._call(piece, parameters, reads, writes))
         results = [copies.get(i) or names[flow.viewed(i)] for i in flow.outputs]
