@@ -4,7 +4,8 @@ import itertools
 from typing import Any
 
 from npuplan.errors import InputError
-from npuplan.ir.formats import FRACTAL_NZ
+from npuplan.ir import dtypes
+from npuplan.ir.formats import FRACTAL_NZ, WIDEST_NZ_BITS
 from npuplan.ir.primitives.rules import matrix_extents
 from npuplan.ir.tensor import Tensor
 from npuplan.search.operator import Row, Slots
@@ -54,6 +55,12 @@ def reduced_axes(inputs: Slots, outputs: Slots) -> Row:
     return [x], {"axes": axes, "keep_dims": keep_dims}
 
 
+def weight_format(weight: Tensor) -> dict[str, str]:
+    """The attribute, if the row has the weight in FRACTAL_NZ. A dtype that is too wide for that is read as ND."""
+    is_fractal = weight.format == FRACTAL_NZ and dtypes.BITS[weight.dtype] <= WIDEST_NZ_BITS
+    return {"weight_format": FRACTAL_NZ} if is_fractal else {}
+
+
 def read_linear(inputs: Slots, outputs: Slots) -> Row:
     """The third slot is the bias."""
     tensors, attrs = read_product(inputs, outputs)
@@ -79,10 +86,7 @@ def read_product(inputs: Slots, outputs: Slots) -> tuple[list[Tensor], dict[str,
         excesses = (a_rows - rows, a_columns - inner, b_rows - inner, b_columns - columns)
         if all(0 <= excess < padding for excess in excesses):
             tensors = [_unpadded(a, (rows, inner), transpose_a), _unpadded(b, (inner, columns), transpose_b)]
-            attrs: dict[str, Any] = {"transpose_a": transpose_a, "transpose_b": transpose_b}
-            if b.format == FRACTAL_NZ:
-                attrs["weight_format"] = FRACTAL_NZ
-            return tensors, attrs
+            return tensors, {"transpose_a": transpose_a, "transpose_b": transpose_b, **weight_format(b)}
     raise InputError(f"no product of {a} and {b} gives {output or 'a matrix'}")
 
 

@@ -57,6 +57,7 @@ def test_narrow_tiles_load_faster_from_strips():
         ("bfloat16:3x300 int8:40x300 bfloat16:40 bfloat16:40 bfloat16:40", {"transpose_b": True}),
         ("float16:2x7x100 int8:100x40 float16:1 float16:1", {}),
         ("float16:7x130 int4:130x80 float16:3x80", {"group_size": 64}),
+        ("float16:7x131 int4:20x131 float16:20x5", {"group_size": 32, "transpose_b": True, **NZ}),
     ],
 )
 def test_weights_are_converted_for_the_cube(inputs, attrs, soc):

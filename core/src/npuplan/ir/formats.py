@@ -15,6 +15,7 @@ from npuplan.ir.expr import Num, ceil_div
 ND = "ND"
 FRACTAL_NZ = "FRACTAL_NZ"
 FRACTAL_ROWS = 16
+WIDEST_NZ_BITS = 16  # the vendor's strips of float32 are 8 columns wide in some operators and 16 in others
 _STRIP_BITS = 256  # one block
 
 

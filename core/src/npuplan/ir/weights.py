@@ -5,21 +5,20 @@ from __future__ import annotations
 from npuplan.errors import InputError
 from npuplan.ir import dtypes
 from npuplan.ir.expr import ceil_div
-from npuplan.ir.formats import FRACTAL_NZ, ND
+from npuplan.ir.formats import FRACTAL_NZ, ND, WIDEST_NZ_BITS
 from npuplan.ir.graph import Graph, Value
 from npuplan.ir.primitives.record import Shape
 from npuplan.ir.primitives.rules import matrix_extents, shape_text
 from npuplan.ir.primitives.weights import DEQUANTISE, FROM_NZ, TO_NZ, DequantiseAttrs
 
-_WIDEST_NZ_BITS = 16  # the vendor's strips of float32 are 8 columns wide in some operators and 16 in others
 GROUP_UNIT = 32  # elements: a group is a multiple of this (the vendor's page for WeightQuantBatchMatmulV2)
 
 
 def _check_nz(x: Value) -> None:
     if len(x.shape) < 2:
         raise InputError(f"{FRACTAL_NZ} is a format of matrices, not of {shape_text(x.shape)}; use {ND}")
-    if dtypes.BITS[x.dtype] > _WIDEST_NZ_BITS:
-        raise InputError(f"{FRACTAL_NZ} is for dtypes of up to {_WIDEST_NZ_BITS} bits, not {x.dtype}; use {ND}")
+    if dtypes.BITS[x.dtype] > WIDEST_NZ_BITS:
+        raise InputError(f"{FRACTAL_NZ} is for dtypes of up to {WIDEST_NZ_BITS} bits, not {x.dtype}; use {ND}")
 
 
 def stored_as(x: Value, format: str) -> Value:

@@ -18,7 +18,7 @@ _UNIT = 32  # elements, of which k and n must be multiples
 _WIDE_UNIT = 256  # elements, of a core's columns if the rows of the weight run along n
 _DEEPEST_WHOLE = 13696  # elements of k that are not split
 _DEEPEST_PART = 12288
-_MOST_K = 65535
+_MOST_K = 65535  # elements: the most that the operator takes
 
 
 def uses_digits(product: Product, per_tensor: bool) -> Num:

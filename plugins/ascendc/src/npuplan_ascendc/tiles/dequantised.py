@@ -138,10 +138,11 @@ class _Converter:
             load(tile, self._weight.part(band))
             return
         width = strip_width(dtype)
-        strips = self._weight.strips(band)
-        with k.loop("strip", strips.rows) as strip:
-            start = self._weight.strips(band._replace(left=band.left + strip * width)).start
-            load(tile[strip * (width // per_byte)], Strided(start, width, band.rows, width))
+        # A group of int4 may be half a strip wide. A band that starts with the second half ends there too.
+        skipped = band.left % width if self._scales.group_size else 0
+        with k.loop("strip", ceil_div(band.columns, width)) as strip:
+            start = self._weight.strips(band._replace(left=band.left - skipped + strip * width)).start
+            load(tile[strip * (width // per_byte)], Strided(start[skipped], width - skipped, band.rows, width))
 
     def _convert_band(self, destination: View, panel_rows: Num, band: Area, pitch: Num, lines: Lines) -> None:
         with self._whole_numbers.producing() as tile:

@@ -1,7 +1,7 @@
 from typing import Any
 
 from npuplan import InputError, Operator, hookimpl, profile_rows
-from npuplan.graph import Value, linear, transpose
+from npuplan.graph import Value, linear, stored_as, transpose
 from npuplan.operator import Row, Slots
 
 Perm = tuple[int, ...]
@@ -15,14 +15,14 @@ def _check(name: str, perm: Perm, *choices: Perm) -> None:
         raise InputError(f"{name} is {list(perm)}, and must be {' or '.join(str(list(each)) for each in choices)}")
 
 
-def build(x1: Value, x2: Value, *bias: Value, perm_x1: Perm, perm_x2: Perm, perm_y: Perm, enable_hf32: bool) -> Value:
+def build(x1: Value, x2: Value, *bias: Value, perm_x1: Perm, perm_x2: Perm, perm_y: Perm, **attrs: Any) -> Value:
     if len(x1.shape) != 3 or len(x2.shape) != 3:
         raise InputError("TransposeBatchMatMul takes two tensors of three axes; for others use BatchMatMul")
     _check("perm_x1", perm_x1, UNCHANGED, ROWS_FIRST)
     _check("perm_x2", perm_x2, UNCHANGED, TRANSPOSED)
     _check("perm_y", perm_y, UNCHANGED, ROWS_FIRST)
     a = x1 if perm_x1 == UNCHANGED else transpose(x1, perm_x1)
-    y = linear(a, x2, bias, False, perm_x2 == TRANSPOSED, enable_hf32)
+    y = linear(a, stored_as(x2, attrs["weight_format"]), bias, False, perm_x2 == TRANSPOSED, attrs["enable_hf32"])
     return y if perm_y == UNCHANGED else transpose(y, perm_y)
 
 
@@ -40,6 +40,7 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     attrs = {
         "perm_x1": UNCHANGED if x1.shape[0] == x2.shape[0] else ROWS_FIRST,
         "perm_x2": UNCHANGED if x1.shape[2] == x2.shape[1] else TRANSPOSED,
+        **profile_rows.weight_format(x2),
     }
     return [x1, x2, bias] if bias else [x1, x2], attrs
 

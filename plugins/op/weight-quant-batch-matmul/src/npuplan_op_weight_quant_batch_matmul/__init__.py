@@ -47,6 +47,8 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     scale = profile_rows.slot(inputs, 2)
     if scale is None:
         raise InputError("the row records no scale")
+    if len(scale.shape) == 2 and scale.shape[1] != weight.shape[1] and scale.shape[0] == weight.shape[0]:
+        attrs["transpose_b"] = True  # of a square weight, only the scale shows this
     slots = [x, weight, scale, profile_rows.optional_slot(inputs, 3), profile_rows.optional_slot(inputs, 6)]
     while slots[-1] is None:
         slots.pop()

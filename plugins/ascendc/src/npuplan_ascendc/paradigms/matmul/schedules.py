@@ -12,6 +12,7 @@ from npuplan import Target, dtypes
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
 from npuplan.expr import Num, eq, minimum, negate
+from npuplan.formats import ND
 from npuplan.program import Kernel
 from npuplan_ascendc import tiles
 from npuplan_ascendc.isa.cube.loads import transposes
@@ -34,13 +35,18 @@ def _can_split_k(target: Target) -> bool:
     return target.arch.facts.split_cores and target.soc.cube_cores > 1
 
 
+def _whole_k_tiling(k: Builder, tensors: Tensors, drain_type: type[drains.Drain]) -> product_tiling.Tiling:
+    uses_bias_table = drain_type is drains.CubeOnly and bool(tensors.epilogue.operands)
+    reserved = drains.BIAS_L1_BYTES if uses_bias_table else 0
+    vendor = stock.tiling(tensors.as_stock(), k.target, split=False)
+    return product_tiling.choose(k, tensors.extents, vendor, split=False, reserved_l1_bytes=reserved)
+
+
 def _whole_k(shape_class: ShapeClass, target: Target) -> Kernel:
     drain_type = drains.choose(target, shape_class.epilogue)
     k = Builder("tiles", target, drain_type.core)
     tensors = Tensors(k, shape_class)
-    uses_bias_table = drain_type is drains.CubeOnly and bool(shape_class.epilogue.operands)
-    vendor = stock.tiling(tensors.as_stock(), target, split=False)
-    chosen = product_tiling.choose(k, tensors.extents, vendor, False, drains.BIAS_L1_BYTES if uses_bias_table else 0)
+    chosen = _whole_k_tiling(k, tensors, drain_type)
     product = Product(k, tensors.factors, chosen)
     drain = drain_type(product.cube, tensors.epilogue, chosen.base_m, chosen.base_n)
     with drain.running(), product.each_tile() as (wave, area), drain.tile(wave, area) as bias:
@@ -78,9 +84,7 @@ def _dequantising(shape_class: ShapeClass, target: Target) -> Kernel:
     k = Builder("dequantise", target, "mix")
     tensors = Tensors(k, shape_class)
     assert tensors.scales is not None
-    uses_bias_table = drain_type is drains.CubeOnly and bool(shape_class.epilogue.operands)
-    vendor = stock.tiling(tensors.as_stock(), target, split=False)
-    chosen = product_tiling.choose(k, tensors.extents, vendor, False, drains.BIAS_L1_BYTES if uses_bias_table else 0)
+    chosen = _whole_k_tiling(k, tensors, drain_type)
     weights = DequantisedFactor(k, chosen.b_panels, tensors.b, tensors.scales, not shape_class.b.transposed, channel=1)
     product = Product(k, tensors.factors, chosen, weights)
     drain = drain_type(product.cube, tensors.epilogue, chosen.base_m, chosen.base_n)
@@ -94,8 +98,8 @@ def _dequantising(shape_class: ShapeClass, target: Target) -> Kernel:
     vendor_digits: Num = 0
     if digits.can_serve(shape_class, target):
         vendor_digits = weight_quant.uses_digits(tensors.as_stock(), tensors.scales.per_tensor)
-    rows_are_bytes = eq(tensors.b.columns * dtypes.BITS[tensors.b.view.dtype] % 8, 0)
-    k.require(rows_are_bytes, "an even number of int4 weights in a row")
+    if shape_class.b.format == ND and dtypes.is_packed(tensors.b.view.dtype):
+        k.require(eq(tensors.b.columns % 2, 0), "an even number of int4 weights in a row")
     return tiles.finish(k, stock=negate(vendor_digits))
 
 

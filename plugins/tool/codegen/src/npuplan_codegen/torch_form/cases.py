@@ -159,7 +159,9 @@ def _tolerance(variant: Variant, output: TensorParameter) -> Tolerance:
     job = variant.shapes.job
     if job.operator.spec.get("exact") and not variant.shapes.flat:
         return Tolerance()
-    standard = STANDARDS.load(job.target.registry).TOLERANCES.get(output.dtype)
+    uses_hf32 = any(step.kind == "matmul" and step.attrs.hf32 for step in job.graph.steps)
+    precision = "float16" if uses_hf32 else output.dtype  # HF32 has about float16's bits of fraction
+    standard = STANDARDS.load(job.target.registry).TOLERANCES.get(precision)
     if standard:
         return Tolerance(standard.rtol, standard.cancellation)
     from_floats = any(dtypes.is_float(each.dtype) for each in variant.interface.inputs)
