@@ -66,6 +66,11 @@ def test_totals_need_cores_that_can_wait_for_each_other():
         plan("RmsNormGrad", "float16:4x64 float16:4x64 float32:4x1 float16:64", "Ascend310P3")
 
 
+def test_a_gradient_beyond_ub_is_refused_for_its_totals():
+    with pytest.raises(npuplan.Error, match="my_totals"):
+        plan("RmsNormGrad", "float16:4x65536 float16:4x65536 float32:4 float16:65536")
+
+
 @pytest.mark.parametrize("p", [float("inf"), "-inf", 0])
 def test_orders_that_are_not_sums_of_powers(p):
     x = np.array([[0, -3, 2], [1, 4, -5]], np.float32)

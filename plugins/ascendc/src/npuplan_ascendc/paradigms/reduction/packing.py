@@ -24,8 +24,7 @@ def can_pack(shape_class: ShapeClass, arch: Arch) -> bool:
     rows_are_adjacent = shape_class.reduced_group == shape_class.kept_group + 1
     can_gather = arch.supports("CreateVecIndex", "int32") and all(arch.supports("Gather", each) for each in transposed)
     has_gaps = any(map(shape_class.fills_tile, (*shape_class.parts, *shape_class.picks)))
-    has_column_totals = any(map(shape_class.has_reduced_axes, shape_class.totals))
-    return rows_are_adjacent and can_gather and not (has_gaps or has_column_totals)
+    return rows_are_adjacent and can_gather and not (has_gaps or shape_class.has_column_totals)
 
 
 class _Transpose(NamedTuple):

@@ -56,6 +56,7 @@ class ScheduleBuilder:
         self.reduced_group = shape_class.reduced_group
         self.reduced_extent = shape_class.extent(shape_class.reduced_group)
         self.buffers: Num = 1
+        self.is_last_resort = False  # if so, a problem that fits no schedule is refused for this one's reason
         self._size_limits: list[Num] = []
 
     def require_size(self, condition: Num, meaning: str) -> None:
@@ -185,4 +186,5 @@ class ScheduleBuilder:
         ]
         fits = every(kernel.used()["UB"] <= self.k.target.soc.memories["UB"], *self._size_limits)
         smallest = {knob.name: knob.low for knob in kernel.knobs}
-        return replace(kernel, knobs=tuple(with_stock), applies=substitute(fits, smallest))
+        applies = 1 if self.is_last_resort else substitute(fits, smallest)
+        return replace(kernel, knobs=tuple(with_stock), applies=applies)

@@ -134,6 +134,7 @@ def _chunked(builder: ScheduleBuilder, candidates: _Candidates, split: bool, one
     reduced_group = builder.reduced_group
     along_rows = builder.shape_class.along_rows
     limits = _limits(builder)
+    builder.is_last_resort = builder.shape_class.has_column_totals  # which stay in UB, however small the chunk
     if along_rows:
         longest = MAX_ROW if one_row and not builder.fused else limits.columns
         kept = Side("rows", limits.rows, 1 if one_row else builder.row_multiple(kept_group), candidates.tiles)

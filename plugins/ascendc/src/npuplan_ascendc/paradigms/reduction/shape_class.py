@@ -58,6 +58,10 @@ class ShapeClass:
     def totals(self) -> list[int]:
         return [i for i in needed(self.steps, self.results) if self.steps[i].kind == "total"]
 
+    @property
+    def has_column_totals(self) -> bool:
+        return any(map(self.has_reduced_axes, self.totals))
+
     @functools.cached_property
     def results_of_totals(self) -> list[int]:
         """The results that are written after the last tile."""
