@@ -33,6 +33,7 @@ CASES = [
     ("MatMul", ["float16:{0}x{1}", "float16:{1}x{2}"], {}, PRODUCTS),
     ("BatchMatMul", ["float32:8x{0}x{1}", "float32:8x{1}x{2}"], {}, PRODUCTS),
     ("QuantBatchMatmul", ["int8:{0}x{1}", "int8:{1}x{2}", "float32:{2}"], {}, PRODUCTS),
+    ("GroupedMatmul", ["bfloat16:{0}x{1}", "bfloat16:16x{1}x{2}", "int64:16"], {}, PRODUCTS),
     ("FlashAttention", ["float16:{0}x{1}x32x128", *["float16:{0}x{2}x8x128"] * 2], {"causal": True}, SEQUENCES),
     ("LayerNorm", ["float16:{0}x{1}", "float16:{1}", "float16:{1}"], {}, GRID),
     ("AddRmsNorm", ["float16:{0}x{1}", "float16:{0}x{1}", "float16:{1}"], {}, GRID),

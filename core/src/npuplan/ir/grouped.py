@@ -44,7 +44,8 @@ def _grouped_product(x: Any, weight: Any, group_list: Any, transpose_weight: boo
     owners = _group_of_each_row(group_list, counts)
     sums = np.zeros((len(x), matrices.shape[2]), wide)
     for group, matrix in enumerate(matrices):
-        sums[owners == group] = x[owners == group].astype(wide) @ matrix.astype(wide)
+        rows = owners == group
+        sums[rows] = x[rows].astype(wide) @ matrix.astype(wide)
     return sums
 
 

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,6 @@ def build(x: Value, weight: Value, group_list: Value, weight_scale: Value, x_sca
     row_scales = reshape(with_shape(x_scale, x.shape[:1], "one for each row of x"), (x.shape[0], 1))
     dequantised = sums.astype("float32") * grouped.by_group(weight_scale, sums) * row_scales
     return dynamic_quant(swiglu(*split(dequantised, 2, axis=1)))
-
-
-def sample(rng: np.random.Generator, tensors: Any, attrs: Any) -> list[Any]:
-    return grouped.sample(rng, tensors, attrs, first_scale=3)
 
 
 def golden(x: Any, weight: Any, group_list: Any, weight_scale: Any, x_scale: Any, **attrs: Any) -> Any:
@@ -50,4 +47,5 @@ def read_row(inputs: Slots, outputs: Slots) -> Reading:
 
 @hookimpl
 def npuplan_register_ops() -> list[Operator]:
+    sample = partial(grouped.sample, first_scale=3)
     return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]

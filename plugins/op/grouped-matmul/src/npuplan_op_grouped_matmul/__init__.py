@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,21 @@ from npuplan.indexed import with_shape
 from npuplan.operator import Reading, Slots
 from npuplan.profile_rows import optional_slot, read_grouped_product
 
+SLOTS = 9  # of the vendor's prototype
+
 
 def build(
-    x: Value, weight: Value, group_list: Value, *optional: Value | None, dst_type: str | None, **attrs: Any
+    x: Value,
+    weight: Value,
+    group_list: Value,
+    bias: Value | None = None,
+    scale: Value | None = None,
+    pertoken_scale: Value | None = None,
+    *,
+    dst_type: str | None,
+    **attrs: Any,
 ) -> Value:
     """An int32 bias is added before the scales, and a float one after them."""
-    bias, scale, pertoken_scale = (*optional, None, None, None)[:3]
     y = sums = grouped.grouped_product(x, weight, group_list, **attrs)
     is_scaled = scale is not None
     if (is_scaled and x.dtype != "int8") or (pertoken_scale is not None and not is_scaled):
@@ -36,12 +46,9 @@ def build(
     return y.astype(dst_type or ("int32" if x.dtype == "int8" else x.dtype))
 
 
-def sample(rng: np.random.Generator, tensors: Any, attrs: Any) -> list[Any]:
-    return grouped.sample(rng, tensors, attrs, first_scale=4)
-
-
-def golden(x: Any, weight: Any, group_list: Any, *optional: Any, **attrs: Any) -> Any:
-    bias, scale, pertoken_scale = (*optional, None, None, None)[:3]
+def golden(
+    x: Any, weight: Any, group_list: Any, bias: Any = None, scale: Any = None, pertoken_scale: Any = None, **attrs: Any
+) -> Any:
     matrices = weight.swapaxes(1, 2) if attrs["transpose_weight"] else weight
     y = np.zeros((len(x), matrices.shape[2]))
     for group, rows in enumerate(group_slices(group_list, len(x), attrs["group_list_type"])):
@@ -55,7 +62,7 @@ def golden(x: Any, weight: Any, group_list: Any, *optional: Any, **attrs: Any) -
 
 def read_row(inputs: Slots, outputs: Slots) -> Reading:
     """The slots are x, weight, bias, scale, offset, two for quantised weights, group_list and per_token_scale."""
-    x, weight, bias, scale, *others, group_list, pertoken_scale = (optional_slot(inputs, i) for i in range(9))
+    x, weight, bias, scale, *others, group_list, pertoken_scale = (optional_slot(inputs, i) for i in range(SLOTS))
     output = optional_slot(outputs, 0)
     if any(others) or output is None:
         raise UnsupportedError("only one output, with no offset and no antiquant_scale, can be planned")
@@ -68,4 +75,5 @@ def read_row(inputs: Slots, outputs: Slots) -> Reading:
 
 @hookimpl
 def npuplan_register_ops() -> list[Operator]:
+    sample = partial(grouped.sample, first_scale=4)
     return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
