@@ -1,5 +1,6 @@
 """Formulas with slices, concats, gathers and products: how they are split, and their results against numpy's."""
 
+import pickle
 import random
 
 import numpy as np
@@ -133,6 +134,7 @@ def test_a_reshape_before_a_reduction_regroups_the_rows():
 def test_the_total_is_shown_with_each_kernel_and_its_tiling_pins_it():
     plan = plan_of("(x + 1) @ y")
     first, second = plan.kernels
+    assert pickle.loads(pickle.dumps(plan)).to_json() == plan.to_json()
     assert plan.cycles == first.cycles + second.cycles
     assert 'Kernel 2 of 2: --expr "t1 @ y" t1=float16:32x32 y=float16:32x32' in str(plan)
     assert {event["pid"] for event in npuplan.report.chrome_trace(plan)["traceEvents"]} == {1, 2}

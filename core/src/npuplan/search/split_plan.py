@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -53,11 +54,24 @@ class SplitPlan(Plan):
     def kernel_text(self) -> str:
         return "\n\n".join(each.kernel_text() for each in self.kernels)
 
+    @functools.cached_property
+    def _dataflows(self) -> list[dict[str, Any]]:
+        return [*map(_dataflow, self.sequence.calls)]
+
+    @functools.cached_property
+    def _results(self) -> list[str]:
+        return [each.name for each in self.sequence.outputs]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """`sequence` holds functions, so only what the JSON says of it is pickled."""
+        return super().__getstate__() | {"_dataflows": self._dataflows, "_results": self._results}
+
     def to_json(self) -> dict[str, Any]:
-        kernels = [
-            each.to_json() | _dataflow(call) for each, call in zip(self.kernels, self.sequence.calls, strict=True)
-        ]
-        return super().to_json() | {"kernels": kernels, "results": [each.name for each in self.sequence.outputs]}
+        document = super().to_json()
+        dataflows = document.pop("_dataflows")
+        document["results"] = document.pop("_results")
+        document["kernels"] = [each.to_json() | flow for each, flow in zip(self.kernels, dataflows, strict=True)]
+        return document
 
     def text(self, ranked: Sequence[Plan] = ()) -> str:
         return split_plan_text(self, ranked)
