@@ -40,8 +40,9 @@ def used_rows(full: Box, tile: Box, varies: Sequence[bool] = (True, True)) -> Nu
 
 
 def in_tile(tensor: Rowed) -> tuple[bool, bool]:
-    """Whether a tensor varies by group and by row. With one leading axis, there is one group."""
-    by_group, by_row = (*tensor.varies[:1], *tensor.varies)[-2:]
+    """Whether a tensor varies by group and by row. With one leading axis, both say the same."""
+    by_row = tensor.varies[-1]
+    by_group = tensor.varies[-2] if len(tensor.varies) > 1 else by_row
     return by_group, by_row
 
 

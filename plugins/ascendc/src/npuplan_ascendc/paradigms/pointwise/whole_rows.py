@@ -143,7 +143,8 @@ class _Walk:
         self.is_strided = schedule.aligned and shares_rows and not has_lone_values
         is_broadcast = not all(all(in_tile(tensor)) for tensor in section.inputs)
         self.longest_side = MAX_REPEATS if schedule.aligned and is_broadcast else MAX_ROWS
-        *outer, self.group_count, self.group_rows = section.extents if section.extents[1:] else (1, *section.extents)
+        extents = section.extents if len(section.extents) > 1 else (1, *section.extents)
+        *outer, self.group_count, self.group_rows = extents
         self.full = self._full_tile()
         self.axes = [Axis(f"outer{axis}", extent) for axis, extent in enumerate(outer)]
         self.axes += [Axis("group", self.group_count, self.full.groups), Axis("row", self.group_rows, self.full.rows)]
