@@ -93,11 +93,15 @@ def check_sizes(name: str, sizes: Sequence[int], groups: int, rows: int) -> None
 
 
 def _planned(group_sizes: Sequence[int] | None, groups: Num, rows: Num) -> tuple[int, ...]:
-    """Given sizes say nothing of an extent that is known only at run time, so that is planned with even groups."""
+    """The sizes, checked, if they are uneven."""
     if groups == 0 and rows != 0:
         raise InputError("weight has no groups, so the rows of x belong to none; give it one or more")
-    if group_sizes is None or not isinstance(groups, int) or not isinstance(rows, int):
+    if group_sizes is None:
         return ()
+    if not isinstance(groups, int) or not isinstance(rows, int):
+        raise InputError(
+            "group_sizes needs fixed numbers of rows and groups; leave it out, as the kernel reads group_list"
+        )
     check_sizes("group_sizes", group_sizes, groups, rows)
     is_even = max(group_sizes, default=0) - min(group_sizes, default=0) <= 1
     return () if is_even else tuple(group_sizes)
@@ -155,7 +159,7 @@ def sample(rng: np.random.Generator, tensors: Sequence[Any], attrs: Mapping[str,
     arrays = [tensor and _random(rng, tensor, place >= first_scale) for place, tensor in enumerate(tensors)]
     x, weight, _group_list, *others = arrays
     sizes = attrs["group_sizes"]
-    if sizes is None or len(sizes) != len(weight) or sum(sizes) != len(x):  # as for a dynamic package's other shapes
+    if sizes is None:
         sizes = [len(range(group, len(x), len(weight))) for group in range(len(weight))]
     counts = np.array(sizes, np.int64)
     return [x, weight, counts if attrs["group_list_type"] == LIST_OF_COUNTS else np.cumsum(counts), *others]
