@@ -19,6 +19,8 @@ LIBRARY = "npuplan_ascendc"
 SOURCE_TOOL = "npuplan_source"  # a second front end of the simulator, so it imports that tool
 
 PUBLIC_MODULES = (
+    "attention",
+    "attention_golden",
     "builder",
     "calls",
     "dtypes",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -73,11 +73,11 @@ def _keys(call: Attention, tensors: Mapping[str, Any], role: str, depth: Num, pl
     """One sequence's, as query heads x keys x depth."""
     if "block_table" in tensors:
         pages = _by_head(tensors[role], call.key_layout, call.key_heads, call.page_size, depth)
-        page, row = np.divmod(np.arange(tokens.stop), call.page_size)
+        page, row = np.divmod(np.arange(tokens.stop), pages.shape[2])
         found = pages[tensors["block_table"][place, page], :, row].swapaxes(0, 1)
     else:
         found = _by_head(tensors[role], call.key_layout, call.key_heads, call.keys, depth)[place, :, tokens]
-    return np.repeat(found, call.group, axis=0)
+    return np.repeat(found, cast(int, call.group), axis=0)
 
 
 def _reference(*arguments: Any, shape: Shape) -> Any:
@@ -106,8 +106,9 @@ def _reference(*arguments: Any, shape: Shape) -> Any:
         if call.window:
             scores[:, distance >= call.window] = -np.inf
         if "mask" in tensors:
-            mask = np.broadcast_to(tensors["mask"], (call.batch, heads, call.queries, call.keys))
-            scores[mask[place, :, :, :width] != 0] = -np.inf
+            mask = tensors["mask"]
+            own = mask[place % len(mask)] if mask.ndim == 4 else mask
+            scores = np.where(own[..., :width], -np.inf, scores)
         weights = np.exp(scores - scores.max(axis=-1, keepdims=True, initial=np.finfo(float).min))
         weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1)
         output = _by_head(result, call.layout, heads, call.queries, call.value_depth)

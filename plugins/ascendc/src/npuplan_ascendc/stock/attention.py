@@ -19,6 +19,7 @@ _BLOCK_N_ON_REGISTERS = 128  # keys
 _BLOCK_N_FOR_FEW_ROWS = 512  # keys
 _USUAL_DEPTH = 128  # elements of a head; deeper heads take smaller blocks, so that the same buffers serve
 _LEAST_SPLIT_KEYS = 512  # in one part
+_LEAST_GROUPED_KEYS = 2048  # to split those that several query heads share (IFATiling::CheckCoreOkFlag)
 _LATENT_BLOCK_N = 512  # keys (IFATiling::CalcInnerSize)
 _LATENT_SUMS = 64 * 512  # elements of a task's running sums, which our kernel keeps in UB, and the vendor's in GM
 _LATENT_SCORES = 64 * 256  # elements of a step's scores; more would leave our kernel too little L1 for the keys
@@ -39,7 +40,8 @@ class Attention(NamedTuple):
 def splits_keys(attention: Attention, target: Target) -> Num:
     """Flash decoding, for one query when the heads would leave most cores idle."""
     half_idle = attention.heads * 2 <= target.soc.available_cube_cores
-    return every(attention.one_query, half_idle, attention.keys >= 2 * _LEAST_SPLIT_KEYS)
+    long_enough = attention.keys >= where(attention.rows > 1, _LEAST_GROUPED_KEYS, 2 * _LEAST_SPLIT_KEYS)
+    return every(attention.one_query, half_idle, long_enough)
 
 
 class _Block(NamedTuple):
@@ -57,7 +59,7 @@ def _usual_block(attention: Attention, target: Target) -> _Block:
     else:
         stacks_heads = attention.queries <= _FEW_ROWS
         most_rows = minimum(_BLOCK_M, 2 * _BLOCK_M // shrink)
-        usual_keys = _BLOCK_N
+        usual_keys = _BLOCK_N * maximum(shrink // 2, 1)
     rows = attention.rows if attention.one_query else where(stacks_heads, attention.rows, attention.queries)
     rows = minimum(rows, align_down(most_rows, SIDE))
     return _Block(rows, where(rows <= _FEW_ROWS, _BLOCK_N_FOR_FEW_ROWS, usual_keys) // shrink)

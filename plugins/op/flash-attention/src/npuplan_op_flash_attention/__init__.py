@@ -24,7 +24,7 @@ def golden(
     layout = attrs["layout"]
     if layout == attention.PACKED:
         sequences = packed_sequences(query, key, value, (q_ends, kv_lengths), attrs)
-        return np.concatenate([attend(*each, attrs) for each in sequences])
+        return np.concatenate([attend(query, key, value, attrs) for query, key, value in sequences])
     if "H" in layout:
         key_heads = key.shape[-1] * attrs["num_heads"] // query.shape[-1]
         tensors = zip((query, key, value), (attrs["num_heads"], key_heads, key_heads), strict=True)

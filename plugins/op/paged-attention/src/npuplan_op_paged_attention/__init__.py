@@ -8,7 +8,7 @@ from npuplan.graph import Value
 from npuplan.operator import Reading, Slots
 
 ROLES = ("query", "key", "value", "block_table", "key_lengths", "query_lengths")
-FIXED = {"layout": attention.PACKED, "causal": True}
+FIXED: dict[str, Any] = {"layout": attention.PACKED, "causal": True}
 
 
 def build(*inputs: Value | None, **attrs: Any) -> Value:

@@ -38,8 +38,7 @@ def _begin(name: str, shape_class: ShapeClass, target: Target, split: bool) -> W
         k.require(longest <= MAX_KEYS, f"at most {MAX_KEYS:,} keys and queries under a causal mask")
     # A head's keys and values are read again by each wave of its tasks.
     tasks_per_head = chosen.tiles_per_head * chosen.splits
-    key_bytes = sum(tensor.depth for tensor in tensors.of_keys) * dtypes.size(shape_class.dtype)
-    wave_bytes = (ceil_div(k.block_dim, tasks_per_head) + 1) * tensors.task_keys * key_bytes
+    wave_bytes = (ceil_div(k.block_dim, tasks_per_head) + 1) * tensors.task_keys * tensors.key_bytes
     rereads = maximum(tasks_per_head / k.block_dim - 1, 0) * tensors.used_share
     for tensor in tensors.of_keys:
         k.sweeps(tensor.view, 1 + rereads, wave_bytes)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from npuplan import dtypes
 from npuplan.attention import PACKED
 from npuplan.builder import Builder
 from npuplan.expr import Num, ceil_div, eq, maximum, minimum, where
@@ -78,6 +79,7 @@ class Tensors:
         self.query, self.key = self._heads["query"], self._heads["key"]
         self.value, self.mask = self._heads.get("value"), self._heads.get("mask")
         self.of_keys = [self._heads[role] for role in ("key", "value", "key_rope") if role in self._heads]
+        self.key_bytes = sum(tensor.depth for tensor in self.of_keys) * dtypes.size(shape_class.dtype)  # of one token
         self.factors = [(self.query, self.key)]  # the scores are the sum of their products
         if shape_class.has("key_rope"):
             self.factors.append((self._heads["query_rope"], self._heads["key_rope"]))

@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_up, ceil_div, either, eq, maximum, minimum, where
+from npuplan.expr import Num, align_up, ceil_div, either, eq, every, maximum, minimum, where
 from npuplan.program import BLOCK_IDX
 from npuplan_ascendc.isa.cube.fractals import SIDE
 from npuplan_ascendc.paradigms.attention.tensors import Rows, Sequence, Tensors
 from npuplan_ascendc.paradigms.attention.tiling import Tiling
 from npuplan_ascendc.tiles import Piece, waves
 from npuplan_ascendc.tiles.cube_vector_channels import SLOTS, ToCube, ToVector
+
+_L2_DIVISOR = 4  # keys and values may take L2 divided by this; our choice, as the other tensors need it too
 
 
 class _Deal(NamedTuple):
@@ -24,6 +26,7 @@ class _Deal(NamedTuple):
     tasks: Num
     place: Num  # of this block, in a wave that runs forwards
     turn: Num  # a wave that runs forwards
+    ramp: Num  # consecutive tiles, of which each sees more keys than the one before; 1 to deal them in their order
 
 
 class Task(NamedTuple):
@@ -61,6 +64,7 @@ class Work:
         self.blocks = k.let("blocks", k.block_dim)
         self._waves = ceil_div(tiling.tasks, k.block_dim)
         self._most_steps = k.let("most_steps", ceil_div(self._part_keys, tiling.block_n))
+        self._deals = minimum(self._waves, tensors.batch) if shape_class.packed else 1  # that one block has a part in
         self._mean_keys, self.mean_steps = self._means()
 
         self.scores = ToVector(k, "scores", 0, tiling.block_m, tiling.block_n)
@@ -118,6 +122,17 @@ class Work:
         """This block's task. Every other wave runs backwards, which evens out causal tasks."""
         return wave * self.blocks + where(eq((wave + deal.turn) % 2, 0), deal.place, self.blocks - 1 - deal.place)
 
+    def _ramp(self, queries: Num, sequences: Num) -> Num:
+        """Causal tasks are dealt longest first, unless the keys of all heads, which are then in use, would leave L2."""
+        tensors = self.tensors
+        if self.split or not self._skips_hidden_keys:
+            return 1
+        block_m = self.tiling.block_m
+        in_use = sequences * tensors.heads * tensors.keys * tensors.key_bytes
+        stays_in_l2 = in_use * _L2_DIVISOR <= self.k.target.soc.memories.get("L2", 0)
+        whole_tiles = either(eq(queries % block_m, 0), eq(tensors.group, 1))
+        return self.k.let("ramp", where(every(stays_in_l2, whole_tiles), ceil_div(queries, block_m), 1))
+
     def _seen_keys(self, rows: Rows) -> Piece:
         """From the first to the last key that any of the rows sees."""
         shape_class = self.tensors.shape_class
@@ -149,6 +164,9 @@ class Work:
     def _task(self, deal: _Deal, wave: Num) -> Task:
         k = self.k
         number = k.let("task", self._number(deal, wave))
+        if deal.ramp != 1:
+            ramps = deal.tasks // deal.ramp
+            number = k.let("longest_first", number % ramps * deal.ramp + deal.ramp - 1 - number // ramps)
         if deal.sequence is None:
             rows = self.locate(number // self.parts)
         else:
@@ -179,7 +197,14 @@ class Work:
     def _each_deal(self) -> Iterator[_Deal]:
         k, tensors = self.k, self.tensors
         if not tensors.shape_class.packed:
-            yield _Deal(None, self._tiles_per_head, self._tasks, BLOCK_IDX, turn=0)
+            yield _Deal(
+                None,
+                self._tiles_per_head,
+                self._tasks,
+                BLOCK_IDX,
+                turn=0,
+                ramp=self._ramp(tensors.queries, tensors.batch),
+            )
             return
         k.comment("Each sequence's tasks start at the block where those before would end, at the planned length.")
         with k.loop("sequence", tensors.batch) as index:
@@ -190,7 +215,8 @@ class Work:
             first_block = index * self._tiles_per_head * tensors.heads % self.blocks
             place = k.let("place", (BLOCK_IDX + self.blocks - first_block) % self.blocks)
             with k.when(place < tasks, minimum(self._waves / tensors.batch, 1)):
-                yield _Deal(sequence, tiles, tasks, place, turn=tasks // self.blocks)
+                ramp = self._ramp(sequence.queries.count, sequences=1)
+                yield _Deal(sequence, tiles, tasks, place, turn=tasks // self.blocks, ramp=ramp)
 
     @contextlib.contextmanager
     def each_task(self) -> Iterator[tuple[Task, Num]]:
@@ -199,14 +225,14 @@ class Work:
         with self._each_deal() as deal:
             full_waves = k.let("full_waves", deal.tasks // self.blocks)
             count = k.let("my_tasks", where(self._number(deal, full_waves) < deal.tasks, full_waves + 1, full_waves))
-            deals = minimum(self._waves, self.tensors.batch) if deal.sequence else 1
+            deals = self._deals
             with k.loop("wave", count + 1, self._waves / deals, self._tasks / self.blocks / deals) as wave:
                 is_real = k.let("has_task", wave < count, 1)
                 yield self._task(deal, k.let("current", minimum(wave, count - 1)))._replace(wave=wave), is_real
 
     def each_step(self, task: Task, is_real: Num) -> contextlib.AbstractContextManager[Num]:
-        # The slowest core has one task more of the longest kind than it can pair off, and the step of lag.
-        busiest = self.mean_steps + (self._most_steps - self.mean_steps + 1) / self._waves
+        # The slowest core has one task more of the longest kind than it can pair off, and each deal's step of lag.
+        busiest = self.mean_steps + (self._most_steps - self.mean_steps + self._deals) / self._waves
         return self.k.loop("step", where(is_real, task.steps, 1), busiest, self.mean_steps)
 
     @contextlib.contextmanager
