@@ -84,6 +84,13 @@ def test_a_given_mask_that_hides_whole_rows(soc, queries, mask):
     assert not result.outputs[0][0, 0, 0].any()
 
 
+@pytest.mark.parametrize("soc", SOCS)
+def test_a_given_mask_that_hides_a_whole_window(soc):
+    inputs = [*halves(*["1x20x1x16"] * 3), "bool:20x20"]
+    result = check("FlashAttention", soc, inputs, {"causal": True, "window": 1}, None, [*inputs[:3], np.eye(20) > 0])
+    assert not result.outputs[0].any()
+
+
 def test_a_window_skips_the_blocks_that_it_excludes():
     inputs = halves(*["1x16384x8x128"] * 3)
     whole, windowed = (

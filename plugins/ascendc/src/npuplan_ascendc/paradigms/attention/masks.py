@@ -8,6 +8,7 @@ from typing import NamedTuple
 from npuplan.expr import Num, ceil_div, maximum, minimum, where
 from npuplan.program import BLOCK_BYTES, View
 from npuplan_ascendc.isa.cube.row_functions import HIDDEN, LANES
+from npuplan_ascendc.paradigms.attention.shape_class import LEAST_SCALE
 from npuplan_ascendc.paradigms.attention.tensors import Rows
 from npuplan_ascendc.paradigms.attention.work import Step, Work
 from npuplan_ascendc.tiles import InStream, Piece
@@ -16,6 +17,7 @@ from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, REPEAT_BLOCKS, RowCalls
 
 # An edge falls this much from one column to the next. Our choice, between the largest score and the largest float32.
 _SLOPE = 2.0**80
+_UNSCALED_SLOPE = _SLOPE / LEAST_SCALE  # in registers, the scores are scaled after they are capped
 
 
 class Edge(NamedTuple):
@@ -52,7 +54,8 @@ class Masks:
         self._causal = work.tensors.shape_class.causal
         self._window = self._causal and work.tensors.shape_class.window
         self._has_slope = self._window or (self._causal and not calls.in_registers)
-        k.name_constant("mask_slope", _SLOPE)
+        self._steepness = _UNSCALED_SLOPE if calls.in_registers else _SLOPE
+        k.name_constant("mask_slope", self._steepness)
         if self._causal:
             self.limits = k.buf("last_keys", "float32", LANES)
         if self._has_slope:
@@ -69,7 +72,7 @@ class Masks:
     def prepare(self) -> None:
         if self._has_slope:
             self.k.CreateVecIndex(self._slope, 0.0, self._slope.buffer.elements)
-            self.k.Muls(self._slope, self._slope, _SLOPE, self._slope.buffer.elements)
+            self.k.Muls(self._slope, self._slope, self._steepness, self._slope.buffer.elements)
 
     def queries(self, rows: Rows) -> Queries:
         length = rows.sequence.queries.count
@@ -120,7 +123,7 @@ class Masks:
         k = self.k
         step = pitch_of(keys.count) // BLOCK_LANES
         k.Adds(scratch, self.limits[rows.start], -keys.start - (self._tensors.window if rises else 0), rows.count)
-        k.Muls(scratch, scratch, _SLOPE, rows.count)
+        k.Muls(scratch, scratch, self._steepness, rows.count)
         limits = self._calls.as_blocks(scratch, rows.count)
         with k.loop("strip", ceil_div(keys.count, LANES)) as strip:
             first, width = k.chunk("lane", strip, keys.count, LANES)

@@ -206,13 +206,16 @@ class Work:
                 ramp=self._ramp(tensors.queries, tensors.batch),
             )
             return
-        k.comment("Each sequence's tasks start at the block where those before would end, at the planned length.")
+        k.comment("Each sequence's tasks start at about the block where those before it ended.")
         with k.loop("sequence", tensors.batch) as index:
             sequence = tensors.sequence(index)
             tiles = ceil_div(tensors.group * sequence.queries.count, self.tiling.block_m)
             tiles = k.let("sequence_tiles", tiles, self._tiles_per_head)
             tasks = k.let("sequence_tasks", tiles * tensors.heads)
-            first_block = index * self._tiles_per_head * tensors.heads % self.blocks
+            spare_rows = self._tiles_per_head * self.tiling.block_m - tensors.rows  # in a sequence as it is planned
+            rows_before = tensors.group * sequence.queries.start + index * spare_rows
+            tiles_before = maximum(ceil_div(rows_before, self.tiling.block_m), index)
+            first_block = k.let("first_block", tiles_before * tensors.heads % self.blocks)
             place = k.let("place", (BLOCK_IDX + self.blocks - first_block) % self.blocks)
             with k.when(place < tasks, minimum(self._waves / tensors.batch, 1)):
                 ramp = self._ramp(sequence.queries.count, sequences=1)
