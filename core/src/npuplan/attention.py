@@ -27,7 +27,7 @@ from npuplan.ir.primitives.record import Shape
 from npuplan.ir.primitives.rules import shape_text
 from npuplan.ir.tensor import Tensor
 
-__all__ = ["ATTENTION", "PACKED", "Attention", "attention", "sample"]
+__all__ = ["ATTENTION", "PACKED", "Attention", "attention", "describe", "sample"]
 
 Agree = Callable[[Num, Num], bool]
 Axes = dict[str, Any]  # a tensor's extents B, N, S and D
@@ -146,7 +146,7 @@ def _check_mask(shape: Shape, call: Attention, agree: Agree) -> None:
         raise InputError(f"the mask is {shape_text(shape)}, and must be {wanted}")
 
 
-def _describe(
+def describe(
     shapes: Mapping[str, Shape],
     agree: Agree,
     layout: str,
@@ -156,6 +156,7 @@ def _describe(
     q_len: Sequence[int] | None = None,
     kv_len: Sequence[int] | None = None,
 ) -> Attention:
+    """The call on tensors of these shapes, by role. It raises InputError if they do not fit."""
     paged = "block_table" in shapes
     key_layout = _cache_layout(layout, shapes["key"]) if paged else layout
     axes = _axes(shapes, agree, layout, key_layout, num_heads)
@@ -228,7 +229,7 @@ def attention(tensors: Mapping[str, Value | None], layout: str, scale: float | N
     for role in _FLOAT_ROLES:
         if role in given and given[role].dtype != query.dtype:
             raise InputError(f"query is {query.dtype} and {role} is {given[role].dtype}; give both the same dtype")
-    call = _describe({role: value.shape for role, value in given.items()}, query.agree, layout, **attrs)
+    call = describe({role: value.shape for role, value in given.items()}, query.agree, layout, **attrs)
     factor = power(call.depth + call.rope_depth, -0.5) if scale is None else scale
     first, *others = (matrices.scale(x, factor) if role in _QUERY_ROLES else x for role, x in given.items())
     last = call.key_heads * call.group * call.value_depth if "H" in layout else call.value_depth
@@ -238,7 +239,7 @@ def attention(tensors: Mapping[str, Value | None], layout: str, scale: float | N
 def sample(rng: np.random.Generator, tensors: Mapping[str, Tensor | None], attrs: Mapping[str, Any]) -> list[Any]:
     """An array for each role, with the plan's lengths and shuffled pages. Give the roles in the order of the inputs."""
     shapes = {role: tensor.shape for role, tensor in tensors.items() if tensor}
-    call = _describe(shapes, operator.eq, **{name: value for name, value in attrs.items() if name != "scale"})
+    call = describe(shapes, operator.eq, **{name: value for name, value in attrs.items() if name != "scale"})
 
     def made(role: str) -> Any:
         shape = shapes[role]

@@ -62,7 +62,7 @@ def _spans(lengths: Sequence[int], totals: Any, layout: str) -> Iterator[tuple[i
     return ((0, slice(start, end)) for start, end in itertools.pairwise([0, *ends]))
 
 
-def _by_head(x: Any, layout: str, heads: Num, length: Num, depth: Num) -> Any:
+def by_head(x: Any, layout: str, heads: Num, length: Num, depth: Num) -> Any:
     """A view of batch x heads x sequence x depth."""
     axes = "BSND" if layout == PACKED else layout
     extents = {"B": -1, "N": heads, "S": length, "D": depth}
@@ -72,11 +72,11 @@ def _by_head(x: Any, layout: str, heads: Num, length: Num, depth: Num) -> Any:
 def _keys(call: Attention, tensors: Mapping[str, Any], role: str, depth: Num, place: int, tokens: slice) -> Any:
     """One sequence's, as query heads x keys x depth."""
     if "block_table" in tensors:
-        pages = _by_head(tensors[role], call.key_layout, call.key_heads, call.page_size, depth)
+        pages = by_head(tensors[role], call.key_layout, call.key_heads, call.page_size, depth)
         page, row = np.divmod(np.arange(tokens.stop), pages.shape[2])
         found = pages[tensors["block_table"][place, page], :, row].swapaxes(0, 1)
     else:
-        found = _by_head(tensors[role], call.key_layout, call.key_heads, call.keys, depth)[place, :, tokens]
+        found = by_head(tensors[role], call.key_layout, call.key_heads, call.keys, depth)[place, :, tokens]
     return np.repeat(found, cast(int, call.group), axis=0)
 
 
@@ -95,7 +95,7 @@ def _reference(*arguments: Any, shape: Shape) -> Any:
     keys = _spans(call.key_lengths, tensors.get("key_lengths"), call.key_layout)
     for (place, rows), columns in zip(queries, keys, strict=True):
         scores: Any = sum(
-            _by_head(tensors[query], call.layout, heads, call.queries, depth)[place, :, rows]
+            by_head(tensors[query], call.layout, heads, call.queries, depth)[place, :, rows]
             @ _keys(call, tensors, key, depth, *columns).swapaxes(1, 2)
             for query, key, depth in factors
         )
@@ -111,7 +111,7 @@ def _reference(*arguments: Any, shape: Shape) -> Any:
             scores = np.where(own[..., :width], -np.inf, scores)
         weights = np.exp(scores - scores.max(axis=-1, keepdims=True, initial=np.finfo(float).min))
         weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1)
-        output = _by_head(result, call.layout, heads, call.queries, call.value_depth)
+        output = by_head(result, call.layout, heads, call.queries, call.value_depth)
         output[place, :, rows] = weights @ _keys(call, tensors, "value", call.value_depth, *columns)
     return result
 

@@ -63,7 +63,7 @@ def _expect_row_reduction(graph: Graph, index: int, kind: str, values: int) -> N
     _expect(graph.steps[index].attrs.axes == (len(graph.shapes[values]) - 1,))
 
 
-def _unscaled(steps: Sequence[Step], index: int) -> tuple[int, Num]:
+def unscaled(steps: Sequence[Step], index: int) -> tuple[int, Num]:
     """The step that a step multiplies by a constant, and that constant."""
     step = steps[index]
     if step.kind == "scale":
@@ -85,7 +85,7 @@ def _match(graph: Graph) -> _Match:
     masked, maxima = _operands(steps, shifted, "sub")
     _expect_row_reduction(graph, maxima, "reduce_max", masked)
     scaled = _under(steps, masked, "causal_mask")
-    scores, scale = _unscaled(steps, scaled)
+    scores, scale = unscaled(steps, scaled)
     query, key = _factors(steps, scores, transpose_b=True)
     return _Match([query, key, value], masked != scaled, scale)
 
@@ -119,7 +119,7 @@ def _as_one_step(graph: Graph) -> Found:
     scales = []
     for role, operand in zip(call.roles, last.inputs, strict=True):
         if role in ("query", "query_rope"):
-            operand, scale = _unscaled(graph.steps, operand)
+            operand, scale = unscaled(graph.steps, operand)
             scales.append(scale)
         inputs.append(operand)
     _expect(len(set(scales)) == 1)

@@ -9,15 +9,14 @@ from npuplan.expr import Num, ceil_div, maximum, minimum, where
 from npuplan.program import BLOCK_BYTES, View
 from npuplan_ascendc.isa.cube.row_functions import HIDDEN, LANES
 from npuplan_ascendc.paradigms.attention.shape_class import LEAST_SCALE
-from npuplan_ascendc.paradigms.attention.tensors import Rows
-from npuplan_ascendc.paradigms.attention.work import Step, Work
+from npuplan_ascendc.paradigms.attention.tensors import Rows, Tensors
 from npuplan_ascendc.tiles import InStream, Piece
 from npuplan_ascendc.tiles.copies import block, copy_in
 from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, REPEAT_BLOCKS, RowCalls, pitch_of
 
 # An edge falls this much from one column to the next. Our choice, between the largest score and the largest float32.
 _SLOPE = 2.0**80
-_UNSCALED_SLOPE = _SLOPE / LEAST_SCALE  # in registers, the scores are scaled after they are capped
+_UNSCALED_SLOPE = _SLOPE / LEAST_SCALE  # for scores that are scaled after they are capped
 
 
 class Edge(NamedTuple):
@@ -43,24 +42,31 @@ class Queries(NamedTuple):
         return self.first + self.rows > self.length
 
 
-class Masks:
-    """For tiles of scores with up to `elements`. Each method does nothing where there is no such mask."""
+def edge_share(rows: Num, block_n: Num, mean_steps: Num) -> Num:
+    """Of the steps of a tile of so many rows of one head, the share that an edge crosses."""
+    return minimum(maximum(rows / block_n, 1) / mean_steps, 1)
 
-    def __init__(self, calls: RowCalls, work: Work, elements: Num) -> None:
+
+class Masks:
+    """For tiles of scores with up to `elements`. Each method does nothing where there is no such mask.
+
+    With `caps_late` false, the caller applies the causal edge itself, from `limits`, as it scales the scores.
+    """
+
+    def __init__(self, calls: RowCalls, tensors: Tensors, block_n: Num, elements: Num, caps_late: bool) -> None:
         k = self.k = calls.k
         self._calls = calls
-        self._work = work
-        self._tensors = work.tensors
-        self._causal = work.tensors.shape_class.causal
-        self._window = self._causal and work.tensors.shape_class.window
-        self._has_slope = self._window or (self._causal and not calls.in_registers)
-        self._steepness = _UNSCALED_SLOPE if calls.in_registers else _SLOPE
+        self._tensors = tensors
+        self._causal = tensors.shape_class.causal
+        self._window = self._causal and tensors.shape_class.window
+        self._has_slope = self._window or (self._causal and caps_late)
+        self._steepness = _SLOPE if caps_late else _UNSCALED_SLOPE
         k.name_constant("mask_slope", self._steepness)
         if self._causal:
             self.limits = k.buf("last_keys", "float32", LANES)
         if self._has_slope:
-            self._slope = k.buf("slope", "float32", pitch_of(work.tiling.block_n))
-        if work.tensors.mask:
+            self._slope = k.buf("slope", "float32", pitch_of(block_n))
+        if tensors.mask:
             self._given = InStream(k, "mask", "uint8", elements, buffers=2)
             self._halves = k.buf("mask_halves", "float16", calls.most_rows * LANES)
 
@@ -91,19 +97,18 @@ class Masks:
             k.Cast(scratch, scratch, "FLOOR", LANES)
             k.Axpy(self.limits, scratch, -queries.length, LANES)
 
-    def edges(self, step: Step, queries: Queries) -> Edges:
+    def edges(self, keys: Piece, queries: Queries, share: Num) -> Edges:
+        """`share` is that of the steps in which an edge hides keys."""
         if not self._causal:
             return Edges(None, None)
-        k, tiling = self.k, self._work.tiling
-        diagonal_steps = maximum(minimum(tiling.block_m, queries.length) / tiling.block_n, 1)
-        share = minimum(diagonal_steps / self._work.mean_steps, 1)
+        k = self.k
         seen_by_all = where(queries.wrap, 0, queries.first) + queries.offset + 1
-        late = Edge(k.let("hides_keys", step.keys.start + step.keys.count > seen_by_all), share)
+        late = Edge(k.let("hides_keys", keys.start + keys.count > seen_by_all), share)
         if not self._window:
             return Edges(None, late)
         end_query = minimum(queries.first + queries.rows, queries.length)
         first_seen_by_all = end_query + queries.offset - self._tensors.window
-        return Edges(Edge(k.let("hides_early_keys", step.keys.start < first_seen_by_all), share), late)
+        return Edges(Edge(k.let("hides_early_keys", keys.start < first_seen_by_all), share), late)
 
     def hide_late(self, edge: Edge | None, scores: View, scratch: View, rows: Piece, keys: Piece) -> None:
         if edge is None:

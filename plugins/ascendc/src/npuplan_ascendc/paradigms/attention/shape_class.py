@@ -11,7 +11,7 @@ from npuplan.errors import UnsupportedError
 from npuplan.expr import Expr, Num, ceil_div, maximum
 from npuplan.graph import Graph
 from npuplan.paradigm import Problem
-from npuplan_ascendc.paradigms.attention.formula import find
+from npuplan_ascendc.paradigms.attention.formula import Found, find
 
 # Outside these scales, hidden scores would not stay below all others.
 LEAST_SCALE = 2.0**-20
@@ -112,20 +112,28 @@ def _empty(call: Attention) -> str:
     return ""
 
 
+def _checked_scale(scale: Num) -> Num:
+    if isinstance(scale, Expr):
+        return scale
+    if not LEAST_SCALE <= scale <= LARGEST_SCALE:
+        raise UnsupportedError(f"the scale of the scores is {scale:g}, and must be from 2^-20 to 2^20")
+    return float(scale)
+
+
 def normalise(graph: Graph) -> Problem | None:
     found = find(graph)
-    if found is None:
-        return None
+    return None if found is None else classify(graph, found)
+
+
+def classify(graph: Graph, found: Found, stacks_heads: bool = True) -> Problem:
+    """With `stacks_heads`, the heads of a lone query become the rows of one tile."""
     call, inputs, scale = found
-    if not isinstance(scale, Expr):
-        if not LEAST_SCALE <= scale <= LARGEST_SCALE:
-            raise UnsupportedError(f"the scale of the scores is {scale:g}, and must be from 2^-20 to 2^20")
-        scale = float(scale)
+    scale = _checked_scale(scale)
 
     steps = graph.steps
     roles = dict(zip(inputs, call.roles, strict=True))
     packed = call.layout == PACKED
-    one_query = call.queries == 1 and not packed
+    one_query = stacks_heads and call.queries == 1 and not packed
     listed_queries = _listed(call, "query_lengths", call.q_len, packed)
     listed_keys = _listed(call, "key_lengths", call.kv_len, call.key_layout == PACKED)
     ragged = packed or "key_lengths" in call.roles or bool(listed_keys)

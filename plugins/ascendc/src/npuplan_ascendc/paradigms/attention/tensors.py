@@ -83,7 +83,10 @@ class Tensors:
         self.factors = [(self.query, self.key)]  # the scores are the sum of their products
         if shape_class.has("key_rope"):
             self.factors.append((self._heads["query_rope"], self._heads["key_rope"]))
-        self.output = self._like_queries(shape_class.output_name, "output", self.value_depth)
+        self.output = self._declare_output()
+
+    def _declare_output(self) -> Heads:
+        return self._like_queries(self.shape_class.output_name, "output", self.value_depth)
 
     def _read_sizes(self) -> None:
         k, shape_class = self.k, self.shape_class

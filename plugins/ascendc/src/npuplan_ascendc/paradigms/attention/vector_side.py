@@ -5,7 +5,7 @@ from __future__ import annotations
 from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum
 from npuplan.program import View
 from npuplan_ascendc.isa.cube.row_functions import HIDDEN, LANES
-from npuplan_ascendc.paradigms.attention.masks import Masks
+from npuplan_ascendc.paradigms.attention.masks import Masks, edge_share
 from npuplan_ascendc.paradigms.attention.softmax import Softmax, State
 from npuplan_ascendc.paradigms.attention.tensors import Rows
 from npuplan_ascendc.paradigms.attention.work import Step, Work
@@ -38,7 +38,7 @@ class VectorSide:
             stored = maximum(align_up(height, BLOCK_LANES) * pitch_of(tiling.block_n), BLOCK_LANES * pitch)
             self._stored_band = stored
         self.stores = OutStream(k, "result", tensors.shape_class.dtype, stored, buffers=2)
-        self.masks = Masks(self.calls, work, elements)
+        self.masks = Masks(self.calls, tensors, tiling.block_n, elements, caps_late=not self.calls.in_registers)
         self.softmax = Softmax(self.calls, tensors.scale, self.masks)
         self.total = k.buf("total", "float32", height * pitch)
         self.states = k.buf("states", "float32", _IN_FLIGHT * State.ELEMENTS)
@@ -75,7 +75,8 @@ class VectorSide:
         with work.once_a_task(eq(step.number, 0)), k.stage("StartTask"):
             state.reset(k)
             self.masks.set_limits(state.scratch, my_queries)
-        edges = self.masks.edges(step, my_queries)
+        share = edge_share(minimum(work.tiling.block_m, my_queries.length), work.tiling.block_n, work.mean_steps)
+        edges = self.masks.edges(step.keys, my_queries, share)
         with (
             work.with_keys(step),
             work.scores.channel.reading(step.slot),
