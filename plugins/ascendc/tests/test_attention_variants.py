@@ -39,6 +39,11 @@ def test_paged_decoding(soc, kv_len, window, split):
     check("PagedAttention", soc, [*PAGED, "int32:3"], {"kv_len": kv_len, "window": window}, tiling | SMALL_STEPS)
 
 
+@pytest.mark.parametrize("kv_len", [67, [90, 0, 25]])
+def test_lengths_that_no_tensor_holds(kv_len):
+    check("PagedAttention", A2, PAGED, {"kv_len": kv_len}, {"splits": 2} | SMALL_STEPS)
+
+
 @pytest.mark.parametrize("soc", SOCS)
 @settings(max_examples=4)
 @given(q_len=QUERY_LENGTHS, kv_len=KEY_LENGTHS.filter(any), window=st.sampled_from([1, 20, 2**40]))
