@@ -144,11 +144,13 @@ class Tensors:
     def _like_keys(self, name: str, depth: Num) -> Heads:
         return self._declare(name, "input", self.shape_class.key_layout, 1, {**self._key_extents, "D": depth})
 
-    def _declare(self, name: str, kind: str, layout: str, group: Num, extents: dict[str, Num]) -> Heads:
+    def _declare(
+        self, name: str, kind: str, layout: str, group: Num, extents: dict[str, Num], dtype: str | None = None
+    ) -> Heads:
         extents = {**extents, "N": self.heads * group}
         axes = layout.replace("T", "S")
         pitch = {axis: math.prod(extents[inner] for inner in axes[i + 1 :]) for i, axis in enumerate(axes)}
-        view = self.k.declare(name, kind, "GM", self.shape_class.dtype, math.prod(extents.values()))
+        view = self.k.declare(name, kind, "GM", dtype or self.shape_class.dtype, math.prod(extents.values()))
         return Heads(view, extents["D"], pitch.get("B", 0), pitch["N"] * group, pitch["N"], pitch["S"])
 
     def _declare_mask(self, name: str, dtype: str) -> Heads:
