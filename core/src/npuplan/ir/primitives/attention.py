@@ -54,7 +54,7 @@ def _lengths(given: tuple[int, ...], batch: Any, extent: Any, layout: str) -> li
     return [(extent + index) // batch for index in range(batch)]  # as even as can be
 
 
-def _spans(lengths: Sequence[int], totals: Any, layout: str) -> Iterator[tuple[int, slice]]:
+def spans(lengths: Sequence[int], totals: Any, layout: str) -> Iterator[tuple[int, slice]]:
     """Of each sequence, its place along B and its tokens. `totals` is the tensor of lengths, if there is one."""
     if layout != PACKED:
         return enumerate(slice(0, length) for length in (lengths if totals is None else totals))
@@ -80,6 +80,19 @@ def _keys(call: Attention, tensors: Mapping[str, Any], role: str, depth: Num, pl
     return np.repeat(found, cast(int, call.group), axis=0)
 
 
+def hide(call: Attention, scores: Any, mask: Any, place: int) -> None:
+    """Set the hidden scores of one sequence, which are heads x queries x keys, to minus infinity."""
+    height, width = scores.shape[1:]
+    distance = np.arange(height)[:, None] + (width - height) - np.arange(width)
+    if call.causal:
+        scores[:, distance < 0] = -np.inf
+    if call.window:
+        scores[:, distance >= call.window] = -np.inf
+    if mask is not None:
+        own = mask[place % len(mask)] if mask.ndim == 4 else mask
+        np.copyto(scores, -np.inf, where=own[..., :width] != 0)
+
+
 def _reference(*arguments: Any, shape: Shape) -> Any:
     call = Attention(*arguments[-len(Attention._fields) :])
     tensors = dict(zip(call.roles, arguments, strict=False))
@@ -91,24 +104,15 @@ def _reference(*arguments: Any, shape: Shape) -> Any:
     factors = [("query", "key", call.depth)]
     if call.rope_depth:
         factors.append(("query_rope", "key_rope", call.rope_depth))
-    queries = _spans(call.query_lengths, tensors.get("query_lengths"), call.layout)
-    keys = _spans(call.key_lengths, tensors.get("key_lengths"), call.key_layout)
+    queries = spans(call.query_lengths, tensors.get("query_lengths"), call.layout)
+    keys = spans(call.key_lengths, tensors.get("key_lengths"), call.key_layout)
     for (place, rows), columns in zip(queries, keys, strict=True):
         scores: Any = sum(
             by_head(tensors[query], call.layout, heads, call.queries, depth)[place, :, rows]
             @ _keys(call, tensors, key, depth, *columns).swapaxes(1, 2)
             for query, key, depth in factors
         )
-        height, width = scores.shape[1:]
-        distance = np.arange(height)[:, None] + (width - height) - np.arange(width)
-        if call.causal:
-            scores[:, distance < 0] = -np.inf
-        if call.window:
-            scores[:, distance >= call.window] = -np.inf
-        if "mask" in tensors:
-            mask = tensors["mask"]
-            own = mask[place % len(mask)] if mask.ndim == 4 else mask
-            scores = np.where(own[..., :width], -np.inf, scores)
+        hide(call, scores, tensors.get("mask"), place)
         weights = np.exp(scores - scores.max(axis=-1, keepdims=True, initial=np.finfo(float).min))
         weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1)
         output = by_head(result, call.layout, heads, call.queries, call.value_depth)
