@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ def attend(query: Any, key: Any, value: Any, attrs: Mapping[str, Any], hidden: A
 
 def unpacked(x: Any, ends: Any, lengths: Sequence[int] | None, sequences: int) -> list[Any]:
     """Packed tokens, cut at the running totals `ends`; without those by `lengths`; and without either, evenly."""
+    if not sequences:
+        return []
     if ends is None:
         ends = np.cumsum(np.broadcast_to(lengths or len(x) // sequences, sequences))
     if ends[-1] != len(x) or np.diff(ends, prepend=0).min() < 0:
@@ -34,7 +36,14 @@ def unpacked(x: Any, ends: Any, lengths: Sequence[int] | None, sequences: int) -
     return np.split(x, ends[:-1])
 
 
-def packed_sequences(query: Any, key: Any, value: Any, ends: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+def packed(results: Sequence[Any], query: Any, value: Any) -> Any:
+    """The results of any number of sequences, one after another."""
+    return np.concatenate([np.zeros((0, query.shape[1], value.shape[-1])), *results])
+
+
+def packed_sequences(
+    query: Any, key: Any, value: Any, ends: Sequence[Any], attrs: Mapping[str, Any]
+) -> Iterable[tuple[Any, Any, Any]]:
     """The query, key and value of each sequence. `ends` are the tensors of running totals, of queries and of keys."""
     query_ends, key_ends = ends
     q_len = attrs["q_len"]

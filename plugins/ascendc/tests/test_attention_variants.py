@@ -39,6 +39,11 @@ def test_paged_decoding(soc, kv_len, window, split):
     check("PagedAttention", soc, [*PAGED, "int32:3"], {"kv_len": kv_len, "window": window}, tiling | SMALL_STEPS)
 
 
+@pytest.mark.parametrize(("sequences", "blocks"), [(0, 4), (3, 0)])
+def test_no_sequence_or_no_block(sequences, blocks):
+    check("PagedAttention", A2, [f"float16:{sequences}x4x32", *PAGED[1:3], f"int32:{sequences}x{blocks}"], {})
+
+
 @pytest.mark.parametrize("kv_len", [67, [90, 0, 25]])
 def test_lengths_that_no_tensor_holds(kv_len):
     check("PagedAttention", A2, PAGED, {"kv_len": kv_len}, {"splits": 2} | SMALL_STEPS)

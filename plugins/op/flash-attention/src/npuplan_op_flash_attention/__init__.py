@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 
 from npuplan import Operator, attention, hookimpl
-from npuplan.attention_golden import attend, key_lengths, packed_sequences
+from npuplan.attention_golden import attend, key_lengths, packed, packed_sequences
 from npuplan.graph import Value
 from npuplan_op_flash_attention.profile import read_row
 
@@ -24,7 +24,7 @@ def golden(
     layout = attrs["layout"]
     if layout == attention.PACKED:
         sequences = packed_sequences(query, key, value, (q_ends, kv_lengths), attrs)
-        return np.concatenate([attend(query, key, value, attrs) for query, key, value in sequences])
+        return packed([attend(*each, attrs) for each in sequences], query, value)
     if "H" in layout:
         key_heads = key.shape[-1] * attrs["num_heads"] // query.shape[-1]
         tensors = zip((query, key, value), (attrs["num_heads"], key_heads, key_heads), strict=True)

@@ -1,9 +1,10 @@
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from npuplan import Operator, attention, hookimpl
-from npuplan.attention_golden import attend, key_lengths, packed_sequences, paged_sequences, unpacked
+from npuplan.attention_golden import attend, key_lengths, packed, packed_sequences, paged_sequences, unpacked
 from npuplan.graph import Value
 
 ROLES = ("query", "key", "value", "query_rope", "key_rope", "block_table", "key_lengths", "query_lengths")
@@ -32,6 +33,7 @@ def golden(*inputs: Any, **attrs: Any) -> Any:
         key, value, key_rope = (x.reshape(*x.shape[:2], heads, x.shape[2] // heads) for x in (key, value, key_rope))
     query = np.concatenate([query, query_rope], axis=-1)
     key = np.concatenate([key, key_rope], axis=-1)
+    sequences: Iterable[tuple[Any, Any, Any]]
     if table is not None:
         queries = unpacked(query, query_ends, attrs["q_len"], len(table)) if layout == attention.PACKED else query
         keys, values = (paged_sequences(cache, table, lengths, attrs["kv_len"]) for cache in (key, value))
@@ -44,7 +46,7 @@ def golden(*inputs: Any, **attrs: Any) -> Any:
         sequences = zip(query, keys, values, strict=True)
     results = [attend(*each, attrs) for each in sequences]
     if layout == attention.PACKED:
-        return np.concatenate(results)
+        return packed(results, query, value)
     return _tokens_first(np.reshape(results, (*query.shape[:-1], value.shape[-1])), layout)
 
 

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 
 from npuplan import InputError, Operator, attention, hookimpl
-from npuplan.attention_golden import attend, paged_sequences, unpacked
+from npuplan.attention_golden import attend, packed, paged_sequences, unpacked
 from npuplan.graph import Value
 from npuplan.operator import Reading, Slots
 
@@ -23,10 +23,10 @@ def sample(rng: np.random.Generator, tensors: Any, attrs: Any) -> list[Any]:
 
 def golden(query: Any, key: Any, value: Any, table: Any, lengths: Any = None, q_ends: Any = None, **attrs: Any) -> Any:
     heads = key.shape[2] if key.ndim == 4 else key.shape[2] // query.shape[2]
-    caches = (x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, x.shape[2] // heads) for x in (key, value))
-    keys, values = (paged_sequences(cache, table, lengths, attrs["kv_len"]) for cache in caches)
+    key, value = (x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, x.shape[2] // heads) for x in (key, value))
+    keys, values = (paged_sequences(cache, table, lengths, attrs["kv_len"]) for cache in (key, value))
     sequences = zip(unpacked(query, q_ends, attrs["q_len"], len(table)), keys, values, strict=True)
-    return np.concatenate([attend(*each, {**FIXED, **attrs}) for each in sequences])
+    return packed([attend(*each, {**FIXED, **attrs}) for each in sequences], query, value)
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Reading:
