@@ -5,6 +5,7 @@
     compound        AddRelu, FusedMulAdd, MulCast and their kin; Subs, Neg and others that need vector registers
     quantising      CastDequant
     packed_cast     Cast to and from 4-bit types
+    mx_quant        MxQuantRows, MxQuantColumns
     selection       Compare, Compares, Select
     gather          Brcb, Gather, Gatherb, Scatter, CreateVecIndex
     rearranging     GatherMask, Interleave, Transpose
