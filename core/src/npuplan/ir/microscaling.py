@@ -14,7 +14,10 @@ import numpy as np
 from npuplan.errors import InputError
 from npuplan.ir import dtypes
 from npuplan.ir.expr import ceil_div
+from npuplan.ir.formats import ND
 from npuplan.ir.graph import Value
+from npuplan.ir.matrices import product
+from npuplan.ir.weights import stored_as
 from npuplan.ir.primitives.record import Family, Primitive, Shape
 from npuplan.ir.primitives.rules import shape_text
 
@@ -137,13 +140,32 @@ def quantise(x: Value, axis: int, dst_type: str, round_mode: str = "rint") -> tu
     return x.apply(MX_ELEMENTS, attrs=attrs), x.apply(MX_SCALES, attrs=attrs)
 
 
-def scaled(x: Value, scales: Value | None, axis: int, name: str) -> Value:
-    """The values that elements and their scales stand for, as a factor of a product. `name` is that of the scales."""
+def _scaled_factor(x: Value, scales: Value | None, axis: int, name: str) -> Value:
+    """The values that elements and their scales stand for. `name` is that of the scales."""
     axis = _checked_axis(x, axis, x.dtype)
     shape = scale_shape(x.shape, axis)
     wanted = f"{name} must be {SCALE_DTYPE}:{shape_text(shape)}, two scales for each {PAIR} elements of k"
     if scales is None:
-        raise InputError(f"{wanted}, and is missing")
+        raise InputError(f"{wanted}, and are missing")
     if scales.dtype != SCALE_DTYPE or len(scales.shape) != len(shape) or not all(map(x.agree, scales.shape, shape)):
         raise InputError(f"{wanted}, not {scales.dtype}:{shape_text(scales.shape)}")
     return x.apply(MX_SCALED, scales, attrs=ScaledAttrs(axis))
+
+
+def scaled_product(
+    a: Value,
+    b: Value,
+    a_scales: Value | None,
+    b_scales: Value | None,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    b_format: str = ND,
+) -> Value:
+    """The float32 sums of a product of two MX matrices, whose groups lie along k."""
+    if dtypes.BITS[a.dtype] != dtypes.BITS[b.dtype]:
+        raise InputError(f"both matrices must be float8 or both float4, not {a.dtype} and {b.dtype}")
+    if dtypes.is_packed(b.dtype) and b_format != ND:
+        raise InputError(f"{b.dtype} weights in {b_format} are not supported; use {ND}")
+    left = _scaled_factor(a, a_scales, -2 if transpose_a else -1, "the first matrix's scales")
+    right = _scaled_factor(stored_as(b, b_format), b_scales, -1 if transpose_b else -2, "the second matrix's scales")
+    return product(left, right, transpose_a, transpose_b)

@@ -171,7 +171,7 @@ class Built:
             for each, shape in zip(answer.outputs, shapes, strict=True)
         ]
         workspace = answer.workspace - SYSTEM_WORKSPACE
-        return Launch(self, answer, [*(each.tobytes() for each in arrays), *outputs, workspace, record.tobytes()])
+        return Launch(self, answer, [*map(_bytes_of, arrays), *outputs, workspace, record.tobytes()])
 
     def _check_launch_rules(self, answer):
         """What the vendor's runtime demands of the host, and a launch from a source does not show."""
@@ -272,7 +272,14 @@ def _storage_shape(tensor, format):
     return tensor.shape if format == formats.ND else formats.nz_shape(tensor.shape, tensor.dtype)
 
 
+def _bytes_of(array):
+    dtype = dtypes.canonical(array.dtype)
+    return (dtypes.pack(array, dtype) if dtypes.is_packed(dtype) else array).tobytes()
+
+
 def _read(path, tensor, format):
+    if dtypes.is_packed(tensor.dtype):
+        return dtypes.unpack(np.fromfile(path, np.uint8), tensor.dtype, tensor.elements).reshape(tensor.shape)
     stored = np.fromfile(path, dtypes.numpy_dtype(tensor.dtype)).reshape(_storage_shape(tensor, format))
     return stored if format == formats.ND else formats.from_nz(stored, tensor.shape)
 

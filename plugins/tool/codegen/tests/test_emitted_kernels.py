@@ -53,6 +53,19 @@ OTHER_STATIC_KERNELS = [
     Case("RmsNorm", ["bfloat16:3x4096", "bfloat16:4096"]),
     Case("MatMul", ["float16:16x0", "float16:0x16"]),
 ]
+# The dtypes that only 3510 has.
+NARROW_FLOAT_KERNELS = [
+    Case("DynamicMxQuant", ["float16:5x150"]),
+    Case("DynamicMxQuant", ["bfloat16:9x512"], {"round_mode": "round"}),
+    Case("DynamicMxQuant", ["float32:9x70"], {"round_mode": "floor"}),
+    Case("DynamicMxQuant", ["float32:2x71x70"], {"axis": 1}),
+    Case(
+        "QuantBatchMatmul",
+        ["float4_e2m1:150x20", "float4_e2m1:150x40", "float8_e8m0:3x40x2", "float8_e8m0:3x20x2"],
+        {"transpose_a": True},
+    ),
+    Case("QuantBatchMatmul", ["float8_e5m2:19x70", "float8_e4m3fn:70x40", "float32:40"]),
+]
 
 
 class Run(NamedTuple):
@@ -158,6 +171,13 @@ def test_other_dtypes_shapes_and_formulas(build, soc):
     static = emitted(emit_static, installed_plans(OTHER_KERNELS + OTHER_STATIC_KERNELS, soc))
     dynamic = emitted(emit_dynamic, installed_plans(OTHER_KERNELS + EACH_PARADIGM, soc))
     check(build, static + dynamic)
+
+
+@pytest.mark.emitted
+@pytest.mark.skipif(not REGISTRY.has("arch.3510"), reason="needs architecture 3510")
+def test_float8_and_float4(build):
+    plans = installed_plans(NARROW_FLOAT_KERNELS, "Ascend950PR_9589")
+    check(build, emitted(emit_static, plans) + emitted(emit_dynamic, plans))
 
 
 @pytest.mark.emitted

@@ -38,7 +38,7 @@ def selected_dtype(operands: Sequence[str], attrs: Any) -> str:
 def product_dtype(operands: Sequence[str], attrs: MatmulAttrs) -> str:
     """The dtype of the cube unit's sums."""
     a, b = operands
-    if a != b:
+    if a != b and {a, b} != {"float8_e4m3fn", "float8_e5m2"}:
         raise InputError(f"both matrices must have one dtype, not {a} and {b}")
     return "float32" if dtypes.is_float(a) else "int32"
 

@@ -50,12 +50,13 @@ def order(k: Builder, event: str) -> None:
     k.WaitFlag(event, FETCH)
 
 
-def largest_base_k(target: Target, dtype: str, m: Num, n: Num) -> Num:
+def largest_base_k(target: Target, dtype: str, m: Num, n: Num, multiple: int = 1) -> Num:
     """The largest depth of an Mmad at which L0A and L0B hold all their buffers."""
     unit = square(dtype)
     memories = target.soc.memories
     row_bytes = minimum(memories["L0A"] // align_up(m, unit), memories["L0B"] // align_up(n, unit))
-    return maximum(align_down(row_bytes // (L0_BUFFERS * dtypes.size(dtype)), unit), unit)
+    step = max(unit, multiple)
+    return maximum(align_down(row_bytes // (L0_BUFFERS * dtypes.size(dtype)), step), step)
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,9 @@ class BlockSizes(NamedTuple):
 class _QueuedBlocks:
     """L0A and L0B, each as a stream of blocks."""
 
-    def __init__(self, k: Builder, dtype: str, a_elements: Num, b_elements: Num) -> None:
+    def __init__(self, k: Builder, dtype: str, b_dtype: str, a_elements: Num, b_elements: Num) -> None:
         self.a = Stream(k, "a0", "A2", dtype, a_elements, L0_BUFFERS)
-        self.b = Stream(k, "b0", "B2", dtype, b_elements, L0_BUFFERS)
+        self.b = Stream(k, "b0", "B2", b_dtype, b_elements, L0_BUFFERS)
 
     @staticmethod
     def have_event_ids(target: Target) -> bool:
@@ -106,10 +107,10 @@ class _QueuedBlocks:
 class _SingleBlocks:
     """One block in each, for chips whose TPipe leaves too few M_MTE1 ids for queues. Loads and products alternate."""
 
-    def __init__(self, k: Builder, dtype: str, a_elements: Num, b_elements: Num) -> None:
+    def __init__(self, k: Builder, dtype: str, b_dtype: str, a_elements: Num, b_elements: Num) -> None:
         self.k = k
         self.a = k.buf("a0", dtype, a_elements, "A2")
-        self.b = k.buf("b0", dtype, b_elements, "B2")
+        self.b = k.buf("b0", b_dtype, b_elements, "B2")
 
     @contextlib.contextmanager
     def loaded(self, load_a: Load, load_b: Load) -> Iterator[list[View]]:
@@ -121,15 +122,20 @@ class _SingleBlocks:
 
 
 class Cube:
-    """The blocks in L0A and L0B, and the one tile of sums in L0C. The arguments give the elements of each."""
+    """The blocks in L0A and L0B, and the one tile of sums in L0C. The arguments give the elements of each.
+
+    `b_dtype` is for a B whose float8 is not A's.
+    """
+
+    least_rows = _LEAST_MMAD_ROWS
 
     def __init__(
-        self, k: Builder, dtype: str, sum_dtype: str, a_elements: Num, b_elements: Num, c_elements: Num
+        self, k: Builder, dtype: str, sum_dtype: str, a_elements: Num, b_elements: Num, c_elements: Num, b_dtype: str = ""
     ) -> None:
         self.k = k
         self._has_unit_flags = unit_flags.available(k.target)
         blocks = _QueuedBlocks if _QueuedBlocks.have_event_ids(k.target) else _SingleBlocks
-        self._blocks: _QueuedBlocks | _SingleBlocks = blocks(k, dtype, a_elements, b_elements)
+        self._blocks: _QueuedBlocks | _SingleBlocks = blocks(k, dtype, b_dtype or dtype, a_elements, b_elements)
         self.sums = k.buf("sums", sum_dtype, c_elements, "CO1")
         self._staging: View | None = None
         if not has_fixpipe(k.target):
@@ -170,7 +176,7 @@ class Cube:
     ) -> None:
         """Add the product of two panels to L0C. They may be the `first` or the `last` pair of their tile."""
         k = self.k
-        rows = maximum(m, _LEAST_MMAD_ROWS)
+        rows = maximum(m, self.least_rows)
         with k.stage(stage):
             steps = k.let("k0_blocks", ceil_div(depth, base_k))
             with k.loop("k0_block", steps) as step:

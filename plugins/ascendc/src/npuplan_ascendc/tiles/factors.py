@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from npuplan.expr import Num, align_up
+from npuplan.program import View
 from npuplan_ascendc.isa.cube.fractals import square
 from npuplan_ascendc.tiles import copies
 from npuplan_ascendc.tiles.cube import Cube, Panel
 from npuplan_ascendc.tiles.matrices import Area, FractalMatrices, Matrices
 from npuplan_ascendc.tiles.streams import Stream
 
-_POSITIONS = {"a": "A1", "b": "B1"}
+POSITIONS = {"a": "A1", "b": "B1"}
 
 
 class Panels(NamedTuple):
@@ -40,6 +41,14 @@ class Factor:
         raise NotImplementedError
 
 
+def copy_panel(cube: Cube, panel: View, matrices: Matrices | FractalMatrices, stored: Area, pitch: Num) -> None:
+    """An area of a matrix in GM to strips of `pitch` rows in L1."""
+    if isinstance(matrices, FractalMatrices):
+        copies.copy_blocks(cube.k, panel, matrices.strips(stored), pitch * copies.block(panel.dtype))
+    else:
+        cube.fetch(panel, matrices.part(stored), pitch)
+
+
 class StoredFactor(Factor):
     """A factor that the cube core copies from GM, in ND or FRACTAL_NZ. It is `transposed` if its rows run along k."""
 
@@ -50,17 +59,12 @@ class StoredFactor(Factor):
         self._pitch = panels.depth if transposed else panels.side
         dtype = matrices.view.dtype
         elements = align_up(panels.side, square(dtype)) * panels.depth
-        self._stream = Stream(cube.k, f"{panels.name}1", _POSITIONS[panels.name], dtype, elements, panels.buffers)
+        self._stream = Stream(cube.k, f"{panels.name}1", POSITIONS[panels.name], dtype, elements, panels.buffers)
 
     def load(self, area: Area) -> None:
         stored = area.transposed() if self._transposed else area
         with self._stream.producing() as panel:
-            if isinstance(self._matrices, FractalMatrices):
-                strips = self._matrices.strips(stored)
-                panel_pitch = self._pitch * copies.block(panel.dtype)
-                copies.copy_blocks(self._cube.k, panel, strips, panel_pitch)
-            else:
-                self._cube.fetch(panel, self._matrices.part(stored), self._pitch)
+            copy_panel(self._cube, panel, self._matrices, stored, self._pitch)
 
     @contextlib.contextmanager
     def consuming(self) -> Iterator[Panel]:

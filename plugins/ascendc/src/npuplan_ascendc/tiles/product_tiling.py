@@ -37,6 +37,7 @@ class Extents:
     depth: Num
     column_unit: int = SIDE  # a tile's columns start on a multiple of this
     depth_unit: int = SIDE  # and its panels on a multiple of this
+    mmad_unit: int = SIDE  # and its Mmads, and the parts of a split k, on a multiple of this
 
     def row_tiles(self, base_m: Num) -> Num:
         """The rows of tiles in all the products."""
@@ -140,6 +141,7 @@ def choose(
     target = k.target
     dtype = extents.dtype
     unit = square(dtype)
+    k_unit = max(unit, extents.mmad_unit)
 
     def knob(name: str, low: int, high: Num, candidate: Num, meaning: str, steps: int = 1) -> Num:
         candidates = (steps, lambda _: candidate)
@@ -155,7 +157,7 @@ def choose(
     split_depth = align_up(extents.depth, max(unit, extents.depth_unit))
     if split:
         wanted = _splits(k, tiles, extents.depth, steps, vendor, least_splits)
-        split_depth = align_up(ceil_div(extents.depth, wanted), unit)
+        split_depth = align_up(ceil_div(extents.depth, wanted), k_unit)
         splits = ceil_div(extents.depth, split_depth)
 
     buffers = knob("buffers", 1, 2, 2, "copies of each panel in L1")
@@ -164,8 +166,8 @@ def choose(
     l1_k = _l1_k(k, extents, split_depth, l1_bytes // bytes_per_k, vendor)
 
     # The steps that are left try more Mmads to a panel than the fewest.
-    mmads = ceil_div(l1_k, largest_base_k(target, dtype, base_m, base_n)) + steps.step
-    base_k = knob("base_k", unit, l1_k, align_up(ceil_div(l1_k, mmads), unit), "depth of one Mmad")
+    mmads = ceil_div(l1_k, largest_base_k(target, dtype, base_m, base_n, k_unit)) + steps.step
+    base_k = knob("base_k", k_unit, l1_k, align_up(ceil_div(l1_k, mmads), k_unit), "depth of one Mmad")
 
     swizzle = _swizzle(k, extents, base_m)
     waves.launch(k, tiles * splits)

@@ -1,6 +1,8 @@
 from typing import Any
 
-from npuplan import InputError, Operator, Tensor, hookimpl, profile_rows
+import numpy as np
+
+from npuplan import InputError, Operator, Tensor, hookimpl, microscaling, profile_rows
 from npuplan.graph import Value, product, reshape, stored_as, vector
 from npuplan.operator import Row, Slots
 
@@ -17,13 +19,22 @@ def build(
     transpose_b: bool,
     weight_format: str,
 ) -> Value:
-    """An int32 bias is added before the scales, and a float one after them."""
-    y = product(x1, stored_as(x2, weight_format), transpose_a, transpose_b)
+    """An int32 bias is added before the scales, and a float one after them. Scales of e8m0 mean an MX format."""
+    is_mx = scale.dtype == microscaling.SCALE_DTYPE
+    if is_mx:
+        y = microscaling.scaled_product(x1, x2, pertoken_scale, scale, transpose_a, transpose_b, weight_format)
+    elif "float4" in x1.dtype or (pertoken_scale is not None and pertoken_scale.dtype == microscaling.SCALE_DTYPE):
+        raise InputError(f"an MX product needs a scale of {microscaling.SCALE_DTYPE}, not {scale.dtype}")
+    else:
+        y = product(x1, stored_as(x2, weight_format), transpose_a, transpose_b)
     rows, columns = y.shape[-2:]
     if bias is not None and bias.dtype == "int32":
+        if y.dtype != "int32":
+            raise InputError(f"an int32 bias is for int8 matrices, not {x1.dtype}; give it as float32")
         y = y + vector(bias, "bias", columns)
-    y = y.astype("float32") * vector(scale, "scale", columns)
-    if pertoken_scale is not None:
+    if not is_mx:
+        y = y.astype("float32") * vector(scale, "scale", columns)
+    if pertoken_scale is not None and not is_mx:
         row_scales = vector(pertoken_scale, "pertoken_scale", rows)
         y = y * reshape(row_scales, (*row_scales.shape, 1))
     if bias is not None and bias.dtype != "int32":
@@ -31,7 +42,15 @@ def build(
     return y.astype(dst_type)
 
 
+def _with_scales(x: Any, scales: Any, axis: int) -> Any:
+    return x * microscaling.spread(scales, x.ndim + axis, x.shape[axis])
+
+
 def golden(x1: Any, x2: Any, scale: Any, pertoken_scale: Any = None, bias: Any = None, **attrs: Any) -> Any:
+    if scale.ndim > 2:  # only MX scales have a third axis
+        x1 = _with_scales(x1, pertoken_scale, -2 if attrs["transpose_a"] else -1)
+        x2 = _with_scales(x2, scale, -1 if attrs["transpose_b"] else -2)
+        scale, pertoken_scale = np.ones(1), None
     a = x1.swapaxes(-1, -2) if attrs["transpose_a"] else x1
     b = x2.swapaxes(-1, -2) if attrs["transpose_b"] else x2
     sums = a.astype("float64") @ b.astype("float64")

@@ -188,7 +188,7 @@ class Ref:
         return cls(buffer, store, buffer.dtype, start, start, start + size, store.generation)
 
     def at(self, dtype: str, offset: int) -> Ref:
-        start = self.start + int(offset) * WIDTHS[dtype]
+        start = self.start + int(offset) * dtypes.BITS[dtype] // BITS_PER_BYTE
         return Ref(self.buffer, self.store, dtype, start, self.low, self.high, self.generation)
 
     def __getitem__(self, offset: int) -> Ref:

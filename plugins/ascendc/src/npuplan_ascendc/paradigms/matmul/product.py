@@ -16,6 +16,24 @@ from npuplan_ascendc.tiles.factors import Factor, StoredFactor
 from npuplan_ascendc.tiles.matrices import Area, Matrices
 from npuplan_ascendc.tiles.product_tiling import Tiling
 from npuplan_ascendc.tiles.products import Accumulator, swizzled
+from npuplan_ascendc.tiles.scaled_factors import MxCube, ScaledFactor
+
+
+def _plain(k: Builder, factors: Factors, tiling: Tiling, b: Factor | None) -> Accumulator:
+    dtype = factors.extents.dtype
+    cube_type = Hf32Cube if factors.hf32 else Cube
+    cube = cube_type(k, dtype, factors.sum_dtype, *tiling.block_sizes(dtype), dtype if b else factors.b.view.dtype)
+    a = StoredFactor(cube, tiling.a_panels, factors.a, factors.transpose_a)
+    b = b or StoredFactor(cube, tiling.b_panels, factors.b, not factors.transpose_b)
+    return Accumulator(cube, a, b, tiling)
+
+
+def _scaled(k: Builder, factors: Factors, tiling: Tiling) -> Accumulator:
+    a_scales, b_scales = factors.mx_scales
+    cube = MxCube(k, factors.a.view.dtype, factors.b.view.dtype, tiling.block_sizes(factors.extents.dtype))
+    a = ScaledFactor(cube, tiling.a_panels, factors.a, a_scales, factors.transpose_a)
+    b = ScaledFactor(cube, tiling.b_panels, factors.b, b_scales, not factors.transpose_b)
+    return Accumulator(cube, a, b, tiling)
 
 
 class Product:
@@ -34,18 +52,16 @@ class Product:
         self.blocks = k.let("blocks", k.block_dim)
         self._waves = ceil_div(self.tiles * tiling.splits, self.blocks)
 
-        cube_type = Hf32Cube if factors.hf32 else Cube
-        self.cube = cube_type(k, extents.dtype, factors.sum_dtype, *tiling.block_sizes(extents.dtype))
-        a = StoredFactor(self.cube, tiling.a_panels, factors.a, factors.transpose_a)
-        b = b or StoredFactor(self.cube, tiling.b_panels, factors.b, not factors.transpose_b)
-        self.accumulate = Accumulator(self.cube, a, b, tiling).accumulate
+        accumulator = _scaled(k, factors, tiling) if factors.mx_scales else _plain(k, factors, tiling, b)
+        self.cube = accumulator.cube
+        self.accumulate = accumulator.accumulate
         self._declare_reuse(down, across)
 
     def _declare_reuse(self, down: Num, across: Num) -> None:
         """A band of A is read again by each wave that crosses it, and B by each band."""
         k, factors, tiling = self.k, self.factors, self.tiling
         extents = factors.extents
-        line_bytes = extents.depth * dtypes.size(extents.dtype)
+        line_bytes = dtypes.nbytes(extents.dtype, extents.depth)
         band_rows = minimum(tiling.swizzle * tiling.base_m, extents.m)
         wave_across = maximum(k.block_dim / tiling.swizzle, 1)
         wave_bytes = (band_rows + minimum(wave_across * tiling.base_n, extents.n)) * line_bytes

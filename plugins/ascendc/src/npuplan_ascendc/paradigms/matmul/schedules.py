@@ -28,6 +28,7 @@ from npuplan_ascendc.tiles.dequantised import DequantisedFactor
 from npuplan_ascendc.tiles.epilogue import MAX_SIDE, Epilogue, band_elements
 from npuplan_ascendc.tiles.matrices import Area
 from npuplan_ascendc.tiles.products import each_panel
+from npuplan_ascendc.tiles.scaled_factors import require_mx, scale_l1_bytes
 from npuplan_ascendc.tiles.sums import PartialSums, ZeroSums
 
 
@@ -35,9 +36,14 @@ def _can_split_k(target: Target) -> bool:
     return target.arch.facts.split_cores and target.soc.cube_cores > 1
 
 
+def _scale_bytes(shape_class: ShapeClass, target: Target) -> int:
+    """Of L1, to be left for MX scales."""
+    return scale_l1_bytes(target) if shape_class.is_mx else 0
+
+
 def _whole_k_tiling(k: Builder, tensors: Tensors, drain_type: type[drains.Drain]) -> product_tiling.Tiling:
     uses_bias_table = drain_type is drains.CubeOnly and bool(tensors.epilogue.operands)
-    reserved = drains.BIAS_L1_BYTES if uses_bias_table else 0
+    reserved = _scale_bytes(tensors.shape_class, k.target) + (drains.BIAS_L1_BYTES if uses_bias_table else 0)
     vendor = stock.tiling(tensors.as_stock(), k.target, split=False)
     return product_tiling.choose(k, tensors.extents, vendor, split=False, reserved_l1_bytes=reserved)
 
@@ -59,7 +65,7 @@ def _split_k(shape_class: ShapeClass, target: Target) -> Kernel:
     k = Builder("split_k", target, "mix")
     tensors = Tensors(k, shape_class)
     vendor = stock.tiling(tensors.as_stock(), target, split=True)
-    chosen = product_tiling.choose(k, tensors.extents, vendor, split=True)
+    chosen = product_tiling.choose(k, tensors.extents, vendor, True, _scale_bytes(shape_class, target))
     product = Product(k, tensors.factors, chosen)
     part_size = tensors.output.view.buffer.elements
     workspace = k.workspace("partial_sums", shape_class.sum_dtype, chosen.splits * part_size)
@@ -119,6 +125,9 @@ def _empty(shape_class: ShapeClass, target: Target) -> Kernel:
 
 
 def _check(shape_class: ShapeClass, target: Target) -> None:
+    if shape_class.is_mx:
+        require_mx(target, shape_class.dtype)
+        return
     require_cube(target, shape_class.dtype, shape_class.sum_dtype)
     if shape_class.quantised and not target.arch.facts.split_cores:
         raise UnsupportedError(

@@ -26,6 +26,7 @@ class Factor(NamedTuple):
     transposed: bool
     batches: tuple[bool, ...]  # whether it has each merged batch axis
     interleaved: bool = False  # it is stored rows by batches by columns
+    scales: int | None = None  # the input that has them, in an MX format
 
 
 class Quantised(NamedTuple):
@@ -52,6 +53,10 @@ class ShapeClass(NamedTuple):
     @property
     def sum_dtype(self) -> str:
         return self.epilogue.steps[self.epilogue.product].dtype
+
+    @property
+    def is_mx(self) -> bool:
+        return self.a.scales is not None
 
     @property
     def hf32(self) -> bool:
@@ -98,6 +103,20 @@ def _quantised(steps: Sequence[Step], step: Step) -> Quantised | None:
     return Quantised(scale, offset[0] if offset else None, step.attrs)
 
 
+class _Unscaled(NamedTuple):
+    step: int  # that gives a factor's elements
+    scales: int | None
+
+
+def _unscaled(graph: Graph, factor: int, depth_is_last: bool) -> _Unscaled:
+    """A factor without the MX scales that it has along k, if it has such."""
+    step = graph.steps[factor]
+    depth_axis = len(graph.shapes[factor]) - (1 if depth_is_last else 2)
+    if step.kind == "mx_scaled" and step.attrs.axis == depth_axis and graph.steps[step.inputs[1]].kind == "input":
+        return _Unscaled(*step.inputs)
+    return _Unscaled(factor, None)
+
+
 def normalise(graph: Graph) -> Problem | None:
     steps, shapes = graph.steps, graph.shapes
     products = [index for index, step in enumerate(steps) if step.kind == "matmul"]
@@ -113,6 +132,10 @@ def normalise(graph: Graph) -> Problem | None:
     interleaved_a = _interleaves(steps[a])
     transpose_a = steps[product].attrs.transpose_a
     transpose_b = steps[product].attrs.transpose_b
+    a, a_scales = _unscaled(graph, a, not transpose_a)
+    b, b_scales = _unscaled(graph, b, transpose_b)
+    if (a_scales is None) != (b_scales is None):
+        return None
     operands = operand_steps(graph, product, output)
     stored_a = stored_input(steps, steps[a].inputs[0] if interleaved_a else a)
     stored_b = stored_input(steps, steps[b].inputs[0] if quantised else b)
@@ -149,8 +172,8 @@ def normalise(graph: Graph) -> Problem | None:
     elif depth == 0:
         empty = "sums"
     shape_class = ShapeClass(
-        Factor(*stored_a, transpose_a, batches_of("a"), interleaved_a),
-        Factor(*stored_b, transpose_b, batches_of("b")),
+        Factor(*stored_a, transpose_a, batches_of("a"), interleaved_a, a_scales),
+        Factor(*stored_b, transpose_b, batches_of("b"), scales=b_scales),
         EpilogueGraph(steps, product, output, tuple(map(operand, operands))),
         graph.output_names[0],
         empty,

@@ -11,6 +11,7 @@ from npuplan.builder import Builder
 from npuplan.expr import Num, ceil_div
 from npuplan.formats import FRACTAL_NZ, ND, strip_width
 from npuplan.graph import Step
+from npuplan.microscaling import PAIR
 from npuplan.program import View
 from npuplan_ascendc.isa.cube.fractals import SIDE
 from npuplan_ascendc.paradigms.matmul.shape_class import Factor, ShapeClass
@@ -34,6 +35,7 @@ class Factors:
     sum_dtype: str
     output_dtype: str
     hf32: bool
+    mx_scales: tuple[Matrices, ...] = ()  # of A and of B, in an MX format
 
 
 class _Use(NamedTuple):
@@ -83,7 +85,8 @@ class Tensors:
             width = self.n if Varies.BY_COLUMN in operand.varies else 1
             uses.append(_Use(operand.input, operand.batches, height, width))
         scale_uses = self._scale_uses()
-        inputs = _declare_inputs(k, graph.steps, [*uses, *scale_uses], extents)
+        mx_uses = self._mx_uses()
+        inputs = _declare_inputs(k, graph.steps, [*uses, *scale_uses, *mx_uses], extents)
         self.scales: Scales | None = None
         if shape_class.quantised:
             scale, offset, attrs = shape_class.quantised
@@ -93,6 +96,7 @@ class Tensors:
         def matrices(use: _Use) -> Matrices:
             return Matrices(inputs[use.input], Batches(extents, use.batches), use.rows, use.columns, use.interleaved)
 
+        self._mx_scales = tuple(map(matrices, mx_uses))
         a, b, *others = uses
         self.a = matrices(a)
         self.b: Matrices | FractalMatrices = matrices(b)
@@ -113,6 +117,18 @@ class Tensors:
         columns = 1 if attrs.per_tensor else self.n
         return [_Use(each, self.shape_class.b.batches, groups, columns) for each in (scale, offset) if each is not None]
 
+    def _mx_uses(self) -> list[_Use]:
+        """Scales are transposed as their factor is, and the two of a pair lie side by side."""
+        a, b = self.shape_class.a, self.shape_class.b
+        if a.scales is None or b.scales is None:
+            return []
+        pairs = ceil_div(self.depth, PAIR)
+        uses = [
+            _factor_use(Factor(a.scales, ND, a.transposed, a.batches), self.m, pairs),
+            _factor_use(Factor(b.scales, ND, b.transposed, b.batches), pairs, self.n),
+        ]
+        return [use._replace(columns=2 * use.columns) for use in uses]
+
     @property
     def factors(self) -> Factors:
         shape_class = self.shape_class
@@ -125,6 +141,7 @@ class Tensors:
             shape_class.sum_dtype,
             self.output.view.dtype,
             shape_class.hf32,
+            self._mx_scales,
         )
 
     @property
@@ -132,6 +149,8 @@ class Tensors:
         b = self.shape_class.b
         strip = strip_width(self.b.view.dtype) if b.format == FRACTAL_NZ else SIDE
         column_unit = SIDE if b.transposed else strip
+        if self.shape_class.is_mx:
+            return Extents(self.shape_class.dtype, self.batch, self.m, self.n, self.depth, column_unit, PAIR, PAIR)
         depth_unit = max(strip if b.transposed else SIDE, self.scales.depth_unit if self.scales else SIDE)
         return Extents(self.shape_class.dtype, self.batch, self.m, self.n, self.depth, column_unit, depth_unit)
 

@@ -34,6 +34,7 @@ ELEMENT_TYPES = MappingProxyType(
         "float64": ElementType("Double", "IEEE", fraction_bits=52),
         "float8_e5m2": ElementType("Float8_e5m2", "IEEE", fraction_bits=2),
         "float8_e4m3fn": ElementType("Float8_e4m3fn", "NO_INFINITY", fraction_bits=3),
+        "float8_e8m0": ElementType("Float8_e8m0fnu", "POWER_OF_TWO"),
         "complex64": ElementType("ComplexFloat", OPAQUE),
     }
 )
