@@ -1,5 +1,6 @@
 """Element types. A dtype is its canonical name, such as "float16"."""
 
+import importlib
 from types import MappingProxyType
 from typing import Any, TypeVar, cast
 
@@ -31,6 +32,7 @@ _TABLE = {
 }
 _SPELLINGS = {word: name for name, (_, cpp, other) in _TABLE.items() for word in (name, cpp, *other.split())}
 _NUMPY_NAMES = {"float8_e8m0": "float8_e8m0fnu", "float4_e2m1": "float4_e2m1fn"}
+_VENDOR_FLOATS = ("hifloat8", "float4_e1m2")  # ml_dtypes lacks these
 BITS = MappingProxyType({name: row[0] for name, row in _TABLE.items()})
 CPP = MappingProxyType({name: row[1] for name, row in _TABLE.items()})
 
@@ -93,6 +95,11 @@ def promote(a: str, b: str) -> str:
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     if dtype not in np.sctypeDict:
         import ml_dtypes  # noqa: F401  (importing it teaches numpy the narrow floats)
+    if dtype in _VENDOR_FLOATS:
+        try:
+            return np.dtype(getattr(importlib.import_module("en_dtypes"), dtype))
+        except ImportError:
+            raise InputError(f"numpy has no {dtype}; to simulate it, install the package en-dtypes") from None
     try:
         return np.dtype(_NUMPY_NAMES.get(dtype, dtype))
     except TypeError:
