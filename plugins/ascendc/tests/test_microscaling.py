@@ -45,6 +45,28 @@ def test_one_row_against_nz_weights_with_a_bias(schedule, transpose_b):
     check("QuantBatchMatmul", inputs, attrs=attrs, tiling={"schedule": schedule})
 
 
+@pytest.mark.parametrize(
+    ("inputs", "transpose_weight"),
+    [
+        ([f"{E4M3}:37x150", f"{E4M3}:3x40x150", "int64:3", None, "float8_e8m0:3x40x3x2", "float8_e8m0:37x3x2"], True),
+        (
+            [
+                f"{E2M1}:37x150",
+                f"{E2M1}:3x150x40",
+                "int64:3",
+                "float32:3x40",
+                "float8_e8m0:3x3x40x2",
+                "float8_e8m0:37x3x2",
+            ],
+            False,
+        ),
+        ([f"{E4M3}:37x150", f"{E5M2}:3x150x40", "int64:3", None, "float32:3x40", "float32:37"], False),
+    ],
+)
+def test_grouped_products_with_an_empty_group(inputs, transpose_weight):
+    check("GroupedMatmul", inputs, attrs={"group_sizes": [1, 0, 36], "transpose_weight": transpose_weight})
+
+
 def test_float8_with_scales_for_rows_and_columns():
     check("QuantBatchMatmul", [f"{E5M2}:19x70", f"{E4M3}:70x40", "float32:40", "float32:19", "float32:40"])
 
@@ -104,7 +126,7 @@ def test_only_950_has_these_dtypes(op, inputs):
         ("QuantBatchMatmul", mx_inputs(E4M3, E4M3, 16, 64, 64), {"transpose_b": True}, "64x1x2"),
         ("QuantBatchMatmul", mx_inputs(E4M3, E2M1, 16, 16, 64), {}, "both float4"),
         ("QuantBatchMatmul", mx_inputs("int8", "int8", 16, 16, 64), {}, "no element of an MX format"),
-        ("QuantBatchMatmul", [f"{E2M1}:16x64", f"{E2M1}:64x16", "float32:16"], {}, "needs a scale of float8_e8m0"),
+        ("QuantBatchMatmul", [f"{E2M1}:16x64", f"{E2M1}:64x16", "float32:16"], {}, "must be float8_e8m0"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(op, inputs, attrs, cause):

@@ -12,6 +12,7 @@ from npuplan.errors import InputError
 from npuplan.ir.expr import Num
 from npuplan.ir.graph import Value
 from npuplan.ir.indexed import with_shape
+from npuplan.ir.microscaling import scaled_factors
 from npuplan.ir.primitives import rules
 from npuplan.ir.primitives.attrs import MatmulAttrs
 from npuplan.ir.primitives.record import Family, Primitive, Shape
@@ -20,6 +21,7 @@ from npuplan.ir.weights import stored_as
 LIST_OF_COUNTS = 1  # the vendor's group_list_type for each group's rows; 0 is for their running totals
 # Of random inputs. Our choices: scaled sums of int8 fit float16, and a bias is not lost among them.
 _SCALE_RANGE = (0.001, 0.01)
+_MX_EXPONENTS = (-2, 3)
 _INTEGER_BIAS_BOUND = 10_000
 
 
@@ -116,8 +118,12 @@ def grouped_product(
     group_list_type: int = 0,
     transpose_weight: bool = False,
     weight_format: str = "ND",
+    mx_scales: tuple[Value | None, Value | None] | None = None,
 ) -> Value:
-    """The sums of each group's rows of x times its matrix of `weight`, in float32 or int32."""
+    """The sums of each group's rows of x times its matrix of `weight`, in float32 or int32.
+
+    `mx_scales` are those of x and of `weight`, if they are in an MX format.
+    """
     given = f"{rules.shape_text(x.shape)} and {rules.shape_text(weight.shape)}"
     if len(x.shape) != 2 or len(weight.shape) != 3:
         raise InputError(f"x is m x k and weight is groups x k x n, with 2 and 3 axes; they are {given}")
@@ -131,7 +137,11 @@ def grouped_product(
         )
     with_shape(group_list, (groups,), "one for each group")
     attrs = GroupedAttrs(transpose_weight, group_list_type == LIST_OF_COUNTS, _planned(group_sizes, groups, rows))
-    return x.apply(GROUPED_MATMUL, stored_as(weight, weight_format), group_list, attrs=attrs)
+    if mx_scales is None:
+        weight = stored_as(weight, weight_format)
+    else:
+        x, weight = scaled_factors(x, weight, *mx_scales, False, transpose_weight, weight_format)
+    return x.apply(GROUPED_MATMUL, weight, group_list, attrs=attrs)
 
 
 def by_group(table: Value, sums: Value) -> Value:
@@ -145,6 +155,8 @@ def by_group(table: Value, sums: Value) -> Value:
 
 
 def _random(rng: np.random.Generator, tensor: Any, is_scale: bool) -> Any:
+    if tensor.dtype == "float8_e8m0":
+        return np.exp2(rng.integers(*_MX_EXPONENTS, tensor.shape))
     if is_scale:
         return rng.uniform(*_SCALE_RANGE, tensor.shape)
     if tensor.dtype == "int8":

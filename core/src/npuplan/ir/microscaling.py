@@ -16,10 +16,9 @@ from npuplan.ir import dtypes
 from npuplan.ir.expr import ceil_div
 from npuplan.ir.formats import ND
 from npuplan.ir.graph import Value
-from npuplan.ir.matrices import product
-from npuplan.ir.weights import stored_as
 from npuplan.ir.primitives.record import Family, Primitive, Shape
 from npuplan.ir.primitives.rules import shape_text
+from npuplan.ir.weights import stored_as
 
 GROUP = 32  # elements that share a scale
 PAIR = 2 * GROUP
@@ -97,8 +96,9 @@ def _elements_of(x: Any, axis: int, dst_type: str, round_mode: str) -> Any:
     return rounded(x / spread(scales_of(x, axis, dst_type), axis, x.shape[axis]), dst_type, round_mode)
 
 
-def _scaled(x: Any, scales: Any, axis: int) -> Any:
-    return x * spread(scales, axis, x.shape[axis])
+def dequantised(x: Any, scales: Any, axis: int) -> Any:
+    """An array of elements times their scales."""
+    return x * spread(scales, axis % x.ndim, x.shape[axis])
 
 
 def scale_shape(shape: Shape, axis: int) -> Shape:
@@ -116,7 +116,9 @@ MX_SCALES = Primitive(
 MX_ELEMENTS = Primitive(
     "mx_elements", Family.OTHER, _elements_of, QuantAttrs, dtype=lambda operands, attrs: attrs.dst_type
 )
-MX_SCALED = Primitive("mx_scaled", Family.OTHER, _scaled, ScaledAttrs, arity=2, dtype=lambda operands, attrs: "float32")
+MX_SCALED = Primitive(
+    "mx_scaled", Family.OTHER, dequantised, ScaledAttrs, arity=2, dtype=lambda operands, attrs: "float32"
+)
 
 
 def _checked_axis(x: Value, axis: int, dtype: str) -> int:
@@ -152,7 +154,12 @@ def _scaled_factor(x: Value, scales: Value | None, axis: int, name: str) -> Valu
     return x.apply(MX_SCALED, scales, attrs=ScaledAttrs(axis))
 
 
-def scaled_product(
+def is_mx(*inputs: Value | None) -> bool:
+    """Whether one of a product's inputs has a dtype that only the MX formats use."""
+    return any(each is not None and (each.dtype == SCALE_DTYPE or "float4" in each.dtype) for each in inputs)
+
+
+def scaled_factors(
     a: Value,
     b: Value,
     a_scales: Value | None,
@@ -160,12 +167,12 @@ def scaled_product(
     transpose_a: bool = False,
     transpose_b: bool = False,
     b_format: str = ND,
-) -> Value:
-    """The float32 sums of a product of two MX matrices, whose groups lie along k."""
+) -> tuple[Value, Value]:
+    """The float32 values of two MX matrices whose groups lie along k, as the factors of a product."""
     if dtypes.BITS[a.dtype] != dtypes.BITS[b.dtype]:
         raise InputError(f"both matrices must be float8 or both float4, not {a.dtype} and {b.dtype}")
     if dtypes.is_packed(b.dtype) and b_format != ND:
         raise InputError(f"{b.dtype} weights in {b_format} are not supported; use {ND}")
     left = _scaled_factor(a, a_scales, -2 if transpose_a else -1, "the first matrix's scales")
     right = _scaled_factor(stored_as(b, b_format), b_scales, -1 if transpose_b else -2, "the second matrix's scales")
-    return product(left, right, transpose_a, transpose_b)
+    return left, right

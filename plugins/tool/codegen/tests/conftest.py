@@ -21,6 +21,7 @@ FRAMEWORK = Path(__file__).with_name("framework")
 GE_DTYPES = {
     "float32": 0, "float16": 1, "int8": 2, "int32": 3, "uint8": 4, "int16": 6, "uint16": 7, "uint32": 8, "int64": 9,
     "uint64": 10, "float64": 11, "bool": 12, "bfloat16": 27,
+    "float8_e5m2": 35, "float8_e4m3fn": 36, "float8_e8m0": 37, "float4_e2m1": 40,
 }  # fmt: skip
 # The vendor's headers that framework/framework.h stands for.
 HOST_STAND_INS = (

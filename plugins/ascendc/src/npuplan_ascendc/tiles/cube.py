@@ -130,7 +130,14 @@ class Cube:
     least_rows = _LEAST_MMAD_ROWS
 
     def __init__(
-        self, k: Builder, dtype: str, sum_dtype: str, a_elements: Num, b_elements: Num, c_elements: Num, b_dtype: str = ""
+        self,
+        k: Builder,
+        dtype: str,
+        sum_dtype: str,
+        a_elements: Num,
+        b_elements: Num,
+        c_elements: Num,
+        b_dtype: str = "",
     ) -> None:
         self.k = k
         self._has_unit_flags = unit_flags.available(k.target)

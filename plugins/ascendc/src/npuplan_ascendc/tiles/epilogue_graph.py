@@ -97,3 +97,17 @@ def stored_input(steps: Sequence[Step], index: int) -> Stored | None:
     if steps[index].kind == "from_nz" and steps[steps[index].inputs[0]].kind == "input":
         return Stored(steps[index].inputs[0], FRACTAL_NZ)
     return None
+
+
+class Unscaled(NamedTuple):
+    step: int  # that gives a factor's elements
+    scales: int | None
+
+
+def unscaled(graph: Graph, factor: int, depth_is_last: bool) -> Unscaled:
+    """A factor without the MX scales that it has along k, if it has such."""
+    step = graph.steps[factor]
+    depth_axis = len(graph.shapes[factor]) - (1 if depth_is_last else 2)
+    if step.kind == "mx_scaled" and step.attrs.axis == depth_axis and graph.steps[step.inputs[1]].kind == "input":
+        return Unscaled(*step.inputs)
+    return Unscaled(factor, None)

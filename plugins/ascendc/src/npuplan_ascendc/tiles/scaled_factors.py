@@ -20,6 +20,8 @@ from npuplan_ascendc.tiles.cube import BlockSizes, Cube, Load, Panel
 from npuplan_ascendc.tiles.factors import POSITIONS, Factor, Panels, copy_panel
 from npuplan_ascendc.tiles.grids import Piece
 from npuplan_ascendc.tiles.matrices import Area, FractalMatrices, Matrices
+from npuplan_ascendc.tiles.product_tiling import Tiling
+from npuplan_ascendc.tiles.products import Accumulator
 from npuplan_ascendc.tiles.streams import Stream
 
 _BYTE = "uint8"
@@ -85,7 +87,9 @@ class _ScaledPanel(Panel):
 
         def load(block: View) -> None:
             first_strip = depth.start // width
-            k.LoadDataMx(block.reinterpret(self.dtype), source, tall, deep, first_strip=first_strip, **strides, **scales)
+            k.LoadDataMx(
+                block.reinterpret(self.dtype), source, tall, deep, first_strip=first_strip, **strides, **scales
+            )
 
         def load_transposed(block: View) -> None:
             """Fractals turn in squares. If the rows end inside one, each strip overwrites the spare ones before it."""
@@ -105,12 +109,17 @@ class _ScaledPanel(Panel):
         return load_transposed if self.transposed else load
 
 
-class ScaledFactor(Factor):
-    """It is `transposed` if its rows run along k. `scales` has a row for each of its rows, or for each 64 along k."""
+class MxMatrices(NamedTuple):
+    """A factor in GM. It is `transposed` if its rows run along k, and then so do those of its scales."""
 
-    def __init__(
-        self, cube: MxCube, panels: Panels, matrices: Matrices | FractalMatrices, scales: Matrices, transposed: bool
-    ) -> None:
+    elements: Matrices | FractalMatrices
+    scales: Matrices
+    transposed: bool
+
+
+class ScaledFactor(Factor):
+    def __init__(self, cube: MxCube, panels: Panels, stored: MxMatrices) -> None:
+        matrices, scales, transposed = stored
         self._cube = cube
         self._dtype = matrices.view.dtype
         self._transposed = transposed
@@ -119,7 +128,9 @@ class ScaledFactor(Factor):
         self._scales = scales
         self._pitch = panels.depth if transposed else panels.side
         self._pairs = panels.depth // PAIR
-        self._element_bytes = align_up(panels.side, _strip_width(self._dtype)) * dtypes.nbytes(self._dtype, panels.depth)
+        self._element_bytes = align_up(panels.side, _strip_width(self._dtype)) * dtypes.nbytes(
+            self._dtype, panels.depth
+        )
         size = self._element_bytes + panels.side * panels.depth // GROUP
         self._stream = Stream(cube.k, f"{panels.name}1", POSITIONS[panels.name], _BYTE, size, panels.buffers)
 
@@ -164,3 +175,9 @@ class ScaledFactor(Factor):
         with self._stream.consuming() as panel:
             scales = PanelScales(panel[self._element_bytes].reinterpret("float8_e8m0"), self._pairs)
             yield _ScaledPanel(panel, self._pitch, self._transposed, dtype=self._dtype, scales=scales)
+
+
+def mx_accumulator(k: Builder, tiling: Tiling, a: MxMatrices, b: MxMatrices) -> Accumulator:
+    a_dtype = a.elements.view.dtype
+    cube = MxCube(k, a_dtype, b.elements.view.dtype, tiling.block_sizes(a_dtype))
+    return Accumulator(cube, ScaledFactor(cube, tiling.a_panels, a), ScaledFactor(cube, tiling.b_panels, b), tiling)

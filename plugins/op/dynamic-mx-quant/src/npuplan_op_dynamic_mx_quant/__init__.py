@@ -8,7 +8,12 @@ from npuplan.operator import Row, Slots
 from npuplan.profile_rows import slot
 
 # Bits of fraction, the least normal exponent, and the largest value.
-FORMATS = {"float8_e4m3fn": (3, -6, 448), "float8_e5m2": (2, -14, 57344), "float4_e2m1": (1, 0, 6), "float4_e1m2": (2, 0, 1.75)}
+FORMATS = {
+    "float8_e4m3fn": (3, -6, 448),
+    "float8_e5m2": (2, -14, 57344),
+    "float4_e2m1": (1, 0, 6),
+    "float4_e1m2": (2, 0, 1.75),
+}
 
 
 def build(x: Value, axis: int, round_mode: str, dst_type: str) -> tuple[Value, Value]:

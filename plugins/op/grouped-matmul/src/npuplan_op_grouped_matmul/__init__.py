@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, UnsupportedError, grouped, hookimpl
+from npuplan import InputError, Operator, Tensor, UnsupportedError, dtypes, grouped, hookimpl, microscaling
 from npuplan.graph import Value, reshape
 from npuplan.grouped import group_slices
 from npuplan.indexed import with_shape
@@ -25,13 +25,19 @@ def build(
     **attrs: Any,
 ) -> Value:
     """An int32 bias is added before the scales, and a float one after them."""
+    if microscaling.is_mx(x, scale, pertoken_scale):
+        attrs["mx_scales"] = (pertoken_scale, scale)
+        scale = pertoken_scale = None
     y = sums = grouped.grouped_product(x, weight, group_list, **attrs)
     is_scaled = scale is not None
-    if (is_scaled and x.dtype != "int8") or (pertoken_scale is not None and not is_scaled):
-        raise InputError("scale is for int8 matrices, and pertoken_scale needs scale too; add or remove one")
+    is_narrow = dtypes.BITS[x.dtype] <= 8
+    if (is_scaled and not is_narrow) or (pertoken_scale is not None and not is_scaled):
+        raise InputError("scale is for 8-bit matrices, and pertoken_scale needs scale too; add or remove one")
     if bias is not None and not is_scaled and (bias.dtype == "int32") != (x.dtype == "int8"):
         raise InputError(f"bias cannot be {bias.dtype} here; without scale it is int32 for int8, and else a float")
     if bias is not None and bias.dtype == "int32":
+        if x.dtype != "int8":
+            raise InputError(f"an int32 bias is for int8 matrices, not {x.dtype}; give it as float32")
         y = y + grouped.by_group(bias, sums)
     if scale is not None:
         y = y.astype("float32") * grouped.by_group(scale, sums)
@@ -43,12 +49,17 @@ def build(
         raise InputError("dst_type int32 is for int8 matrices without scale; choose a float")
     if scale is not None:
         return y.astype(dst_type or ("bfloat16" if scale.dtype == "bfloat16" else "float16"))
-    return y.astype(dst_type or ("int32" if x.dtype == "int8" else x.dtype))
+    wide_dtype = "int32" if x.dtype == "int8" else "float16"
+    return y.astype(dst_type or (wide_dtype if is_narrow else x.dtype))
 
 
 def golden(
     x: Any, weight: Any, group_list: Any, bias: Any = None, scale: Any = None, pertoken_scale: Any = None, **attrs: Any
 ) -> Any:
+    if scale is not None and scale.ndim > 2:  # only MX scales have a third axis
+        x = microscaling.dequantised(x, pertoken_scale, 1)
+        weight = microscaling.dequantised(weight, scale, 2 if attrs["transpose_weight"] else 1)
+        scale = pertoken_scale = None
     matrices = weight.swapaxes(1, 2) if attrs["transpose_weight"] else weight
     y = np.zeros((len(x), matrices.shape[2]))
     for group, rows in enumerate(group_slices(group_list, len(x), attrs["group_list_type"])):

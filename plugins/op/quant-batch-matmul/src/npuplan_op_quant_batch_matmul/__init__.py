@@ -20,13 +20,12 @@ def build(
     weight_format: str,
 ) -> Value:
     """An int32 bias is added before the scales, and a float one after them. Scales of e8m0 mean an MX format."""
-    is_mx = scale.dtype == microscaling.SCALE_DTYPE
+    is_mx = microscaling.is_mx(x1, scale, pertoken_scale)
     if is_mx:
-        y = microscaling.scaled_product(x1, x2, pertoken_scale, scale, transpose_a, transpose_b, weight_format)
-    elif "float4" in x1.dtype or (pertoken_scale is not None and pertoken_scale.dtype == microscaling.SCALE_DTYPE):
-        raise InputError(f"an MX product needs a scale of {microscaling.SCALE_DTYPE}, not {scale.dtype}")
+        a, b = microscaling.scaled_factors(x1, x2, pertoken_scale, scale, transpose_a, transpose_b, weight_format)
     else:
-        y = product(x1, stored_as(x2, weight_format), transpose_a, transpose_b)
+        a, b = x1, stored_as(x2, weight_format)
+    y = product(a, b, transpose_a, transpose_b)
     rows, columns = y.shape[-2:]
     if bias is not None and bias.dtype == "int32":
         if y.dtype != "int32":
@@ -42,14 +41,10 @@ def build(
     return y.astype(dst_type)
 
 
-def _with_scales(x: Any, scales: Any, axis: int) -> Any:
-    return x * microscaling.spread(scales, x.ndim + axis, x.shape[axis])
-
-
 def golden(x1: Any, x2: Any, scale: Any, pertoken_scale: Any = None, bias: Any = None, **attrs: Any) -> Any:
     if scale.ndim > 2:  # only MX scales have a third axis
-        x1 = _with_scales(x1, pertoken_scale, -2 if attrs["transpose_a"] else -1)
-        x2 = _with_scales(x2, scale, -1 if attrs["transpose_b"] else -2)
+        x1 = microscaling.dequantised(x1, pertoken_scale, -2 if attrs["transpose_a"] else -1)
+        x2 = microscaling.dequantised(x2, scale, -1 if attrs["transpose_b"] else -2)
         scale, pertoken_scale = np.ones(1), None
     a = x1.swapaxes(-1, -2) if attrs["transpose_a"] else x1
     b = x2.swapaxes(-1, -2) if attrs["transpose_b"] else x2

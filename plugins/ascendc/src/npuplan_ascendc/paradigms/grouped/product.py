@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from npuplan import dtypes
 from npuplan.builder import Builder
 from npuplan.expr import Num, ceil_div, maximum, minimum
+from npuplan.microscaling import PAIR
 from npuplan.program import BLOCK_IDX, View
 from npuplan_ascendc.paradigms.grouped.groups import Dealer, Group, Groups
 from npuplan_ascendc.paradigms.grouped.tensors import Tensors
@@ -19,6 +20,7 @@ from npuplan_ascendc.tiles.cube import Cube
 from npuplan_ascendc.tiles.factors import StoredFactor
 from npuplan_ascendc.tiles.matrices import Area
 from npuplan_ascendc.tiles.products import Accumulator, swizzled
+from npuplan_ascendc.tiles.scaled_factors import MxMatrices, mx_accumulator, scale_l1_bytes
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,24 @@ def _choose_tiling(k: Builder, tensors: Tensors, reserved_l1_bytes: Num) -> prod
     extents = _Extents(
         longest.dtype, longest.batch, longest.m, longest.n, longest.k, longest.column_unit, groups=groups
     )
+    if shape_class.mx_scales:
+        extents = replace(extents, depth_unit=PAIR, mmad_unit=PAIR)
+        reserved_l1_bytes += scale_l1_bytes(k.target)
     return product_tiling.choose(k, extents, stock.tiling(longest, k.target), False, reserved_l1_bytes)
+
+
+def _accumulator(k: Builder, tensors: Tensors, tiling: product_tiling.Tiling) -> Accumulator:
+    shape_class = tensors.shape_class
+    rows_along_k = not shape_class.transpose_weight
+    if tensors.mx_scales:
+        x_scales, weight_scales = tensors.mx_scales
+        left = MxMatrices(tensors.x, x_scales, transposed=False)
+        return mx_accumulator(k, tiling, left, MxMatrices(tensors.weight, weight_scales, rows_along_k))
+    sizes = tiling.block_sizes(shape_class.dtype)
+    cube = Cube(k, shape_class.dtype, shape_class.sum_dtype, *sizes, tensors.weight.view.dtype)
+    x = StoredFactor(cube, tiling.a_panels, tensors.x, transposed=False)
+    weight = StoredFactor(cube, tiling.b_panels, tensors.weight, rows_along_k)
+    return Accumulator(cube, x, weight, tiling)
 
 
 class Product:
@@ -61,18 +80,15 @@ class Product:
         self.blocks = k.let("blocks", k.block_dim)
         self._dealer = Dealer(tensors.groups, "tile", BLOCK_IDX, self.blocks, self._planned_row_tiles * across)
 
-        shape_class = tensors.shape_class
-        self.cube = Cube(k, shape_class.dtype, shape_class.sum_dtype, *tiling.block_sizes(shape_class.dtype))
-        x = StoredFactor(self.cube, tiling.a_panels, tensors.x, transposed=False)
-        weight = StoredFactor(self.cube, tiling.b_panels, tensors.weight, not shape_class.transpose_weight)
-        self._accumulator = Accumulator(self.cube, x, weight, tiling)
+        self._accumulator = _accumulator(k, tensors, tiling)
+        self.cube = self._accumulator.cube
         self._declare_reuse(across)
 
     def _declare_reuse(self, across: Num) -> None:
         """A band of x is read again by each wave that crosses it, and a group's weight by each of its bands."""
         k, tensors, tiling = self.k, self.tensors, self.tiling
         groups = tensors.groups
-        line_bytes = tensors.depth * dtypes.size(tensors.shape_class.dtype)
+        line_bytes = dtypes.nbytes(tensors.shape_class.dtype, tensors.depth)
         band_rows = minimum(tiling.swizzle * tiling.base_m, groups.longest)
         wave_across = maximum(k.block_dim / tiling.swizzle, 1)
         wave_bytes = (band_rows + minimum(wave_across * tiling.base_n, tensors.n)) * line_bytes

@@ -15,6 +15,7 @@ from npuplan_ascendc.paradigms.grouped.tensors import Tensors
 from npuplan_ascendc.tiles import drains
 from npuplan_ascendc.tiles.cube import require_cube
 from npuplan_ascendc.tiles.epilogue import EpilogueTensors
+from npuplan_ascendc.tiles.scaled_factors import require_mx
 
 
 def _declare_output(k: Builder, tensors: Tensors) -> View:
@@ -64,7 +65,10 @@ def _empty(shape_class: ShapeClass, target: Target) -> Kernel:
 
 def _check(shape_class: ShapeClass, target: Target) -> None:
     arch = target.arch
-    require_cube(target, shape_class.dtype, shape_class.sum_dtype)
+    if shape_class.mx_scales:
+        require_mx(target, shape_class.dtype)
+    else:
+        require_cube(target, shape_class.dtype, shape_class.sum_dtype)
     if shape_class.gate and not arch.facts.split_cores:
         raise UnsupportedError(
             f"a gate after a grouped product needs separate cube and vector cores, which {arch.npu_arch} lacks; "

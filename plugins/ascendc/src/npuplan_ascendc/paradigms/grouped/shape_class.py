@@ -14,7 +14,15 @@ from npuplan.paradigm import Problem
 from npuplan_ascendc import lowering
 from npuplan_ascendc.paradigms.grouped.gate_class import Gate, find_gate
 from npuplan_ascendc.paradigms.grouped.groups import TILE_HEIGHTS, row_tiles_name
-from npuplan_ascendc.tiles.epilogue_graph import EpilogueGraph, Operand, Stored, Varies, before_reshapes, stored_input
+from npuplan_ascendc.tiles.epilogue_graph import (
+    EpilogueGraph,
+    Operand,
+    Stored,
+    Varies,
+    before_reshapes,
+    stored_input,
+    unscaled,
+)
 
 
 class ShapeClass(NamedTuple):
@@ -28,6 +36,7 @@ class ShapeClass(NamedTuple):
     gate: Gate | None
     output_names: tuple[str, ...]
     empty: bool  # there is nothing to write
+    mx_scales: tuple[int, ...] = ()  # the inputs that have those of x and of the weight, in an MX format
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -93,6 +102,11 @@ def normalise(graph: Graph) -> Problem | None:
     (product,) = products
     step = graph.steps[product]
     x, weight, group_list = step.inputs
+    x, x_scales = unscaled(graph, x, depth_is_last=True)
+    weight, weight_scales = unscaled(graph, weight, depth_is_last=step.attrs.transpose_weight)
+    mx_scales = tuple(each for each in (x_scales, weight_scales) if each is not None)
+    if len(mx_scales) == 1:
+        return None
     stored_weight = stored_input(graph.steps, weight)
     if stored_weight is None or x not in graph.inputs or group_list not in graph.inputs:
         return None
@@ -124,6 +138,7 @@ def normalise(graph: Graph) -> Problem | None:
         gate=gate,
         output_names=graph.output_names,
         empty=empty,
+        mx_scales=mx_scales,
     )
     sizes = {"m": rows, "n": columns, "k": depth, "groups": groups}
     return Problem(shape_class, sizes | _planned_sizes(step.attrs.planned, groups, rows))

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from npuplan.builder import Builder
-from npuplan.expr import Num, maximum
+from npuplan.expr import Num, ceil_div, maximum
 from npuplan.formats import FRACTAL_NZ, strip_width
+from npuplan.microscaling import PAIR
 from npuplan.program import View
 from npuplan_ascendc.isa.cube.fractals import SIDE
 from npuplan_ascendc.paradigms.grouped.groups import Groups
 from npuplan_ascendc.paradigms.grouped.shape_class import ShapeClass
 from npuplan_ascendc.tiles.epilogue_graph import Operand, Varies
 from npuplan_ascendc.tiles.matrices import Batches, FractalMatrices, Matrices
+
+
+class _Layout(NamedTuple):
+    by_group: bool
+    rows: Num
+    columns: Num
 
 
 class Tensors:
@@ -29,6 +38,10 @@ class Tensors:
         self.x = Matrices(inputs[shape_class.x], self._batches(by_group=False), self.m, self.depth)
         weight_type = FractalMatrices if is_nz else Matrices
         self.weight = weight_type(inputs[weight.input], self._batches(by_group=True), *stored)
+        self.mx_scales = [
+            Matrices(inputs[index], self._batches(by_group), rows, columns)
+            for index, (by_group, rows, columns) in self._mx_layouts().items()
+        ]
         self.operands = [
             Matrices(inputs[each.input], self._batches(*each.batches), *self._extents(each))
             for each in shape_class.epilogue.operands
@@ -42,6 +55,15 @@ class Tensors:
 
     def _batches(self, by_group: bool) -> Batches:
         return Batches((self._group_count,), (by_group,))
+
+    def _mx_layouts(self) -> dict[int, _Layout]:
+        """By input. The two scales of a pair lie side by side."""
+        if not self.shape_class.mx_scales:
+            return {}
+        x_scales, weight_scales = self.shape_class.mx_scales
+        pairs = ceil_div(self.depth, PAIR)
+        rows, columns = (self.n, pairs) if self.shape_class.transpose_weight else (pairs, self.n)
+        return {x_scales: _Layout(False, self.m, 2 * pairs), weight_scales: _Layout(True, rows, 2 * columns)}
 
     def _extents(self, operand: Operand) -> tuple[Num, Num]:
         rows = self.m if Varies.BY_ROW in operand.varies else 1
@@ -61,6 +83,8 @@ class Tensors:
         for operand in shape_class.epilogue.operands:
             rows, columns = self._extents(operand)
             elements[operand.input] = self._batches(*operand.batches).count * rows * columns
+        for index, (by_group, rows, columns) in self._mx_layouts().items():
+            elements[index] = self._batches(by_group).count * rows * columns
         views = []
         for index, step in enumerate(shape_class.steps):
             if index == weight.input:

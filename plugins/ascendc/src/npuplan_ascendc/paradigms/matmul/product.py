@@ -16,7 +16,7 @@ from npuplan_ascendc.tiles.factors import Factor, StoredFactor
 from npuplan_ascendc.tiles.matrices import Area, Matrices
 from npuplan_ascendc.tiles.product_tiling import Tiling
 from npuplan_ascendc.tiles.products import Accumulator, swizzled
-from npuplan_ascendc.tiles.scaled_factors import MxCube, ScaledFactor
+from npuplan_ascendc.tiles.scaled_factors import MxMatrices, mx_accumulator
 
 
 def _plain(k: Builder, factors: Factors, tiling: Tiling, b: Factor | None) -> Accumulator:
@@ -25,14 +25,6 @@ def _plain(k: Builder, factors: Factors, tiling: Tiling, b: Factor | None) -> Ac
     cube = cube_type(k, dtype, factors.sum_dtype, *tiling.block_sizes(dtype), dtype if b else factors.b.view.dtype)
     a = StoredFactor(cube, tiling.a_panels, factors.a, factors.transpose_a)
     b = b or StoredFactor(cube, tiling.b_panels, factors.b, not factors.transpose_b)
-    return Accumulator(cube, a, b, tiling)
-
-
-def _scaled(k: Builder, factors: Factors, tiling: Tiling) -> Accumulator:
-    a_scales, b_scales = factors.mx_scales
-    cube = MxCube(k, factors.a.view.dtype, factors.b.view.dtype, tiling.block_sizes(factors.extents.dtype))
-    a = ScaledFactor(cube, tiling.a_panels, factors.a, a_scales, factors.transpose_a)
-    b = ScaledFactor(cube, tiling.b_panels, factors.b, b_scales, not factors.transpose_b)
     return Accumulator(cube, a, b, tiling)
 
 
@@ -52,7 +44,13 @@ class Product:
         self.blocks = k.let("blocks", k.block_dim)
         self._waves = ceil_div(self.tiles * tiling.splits, self.blocks)
 
-        accumulator = _scaled(k, factors, tiling) if factors.mx_scales else _plain(k, factors, tiling, b)
+        if factors.mx_scales:
+            a_scales, b_scales = factors.mx_scales
+            left = MxMatrices(factors.a, a_scales, factors.transpose_a)
+            right = MxMatrices(factors.b, b_scales, not factors.transpose_b)
+            accumulator = mx_accumulator(k, tiling, left, right)
+        else:
+            accumulator = _plain(k, factors, tiling, b)
         self.cube = accumulator.cube
         self.accumulate = accumulator.accumulate
         self._declare_reuse(down, across)

@@ -17,6 +17,7 @@ from npuplan_ascendc.tiles.epilogue_graph import (
     before_reshapes,
     operand_steps,
     stored_input,
+    unscaled,
 )
 
 
@@ -103,20 +104,6 @@ def _quantised(steps: Sequence[Step], step: Step) -> Quantised | None:
     return Quantised(scale, offset[0] if offset else None, step.attrs)
 
 
-class _Unscaled(NamedTuple):
-    step: int  # that gives a factor's elements
-    scales: int | None
-
-
-def _unscaled(graph: Graph, factor: int, depth_is_last: bool) -> _Unscaled:
-    """A factor without the MX scales that it has along k, if it has such."""
-    step = graph.steps[factor]
-    depth_axis = len(graph.shapes[factor]) - (1 if depth_is_last else 2)
-    if step.kind == "mx_scaled" and step.attrs.axis == depth_axis and graph.steps[step.inputs[1]].kind == "input":
-        return _Unscaled(*step.inputs)
-    return _Unscaled(factor, None)
-
-
 def normalise(graph: Graph) -> Problem | None:
     steps, shapes = graph.steps, graph.shapes
     products = [index for index, step in enumerate(steps) if step.kind == "matmul"]
@@ -132,8 +119,8 @@ def normalise(graph: Graph) -> Problem | None:
     interleaved_a = _interleaves(steps[a])
     transpose_a = steps[product].attrs.transpose_a
     transpose_b = steps[product].attrs.transpose_b
-    a, a_scales = _unscaled(graph, a, not transpose_a)
-    b, b_scales = _unscaled(graph, b, transpose_b)
+    a, a_scales = unscaled(graph, a, not transpose_a)
+    b, b_scales = unscaled(graph, b, transpose_b)
     if (a_scales is None) != (b_scales is None):
         return None
     operands = operand_steps(graph, product, output)

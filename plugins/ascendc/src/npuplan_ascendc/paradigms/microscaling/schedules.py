@@ -97,7 +97,12 @@ def _rows(shape_class: ShapeClass, target: Target) -> Kernel:
         pitch = k.let("pitch", align_up(columns.count, PAIR))
         with k.stage("CopyIn"):
             x_stream.load(Strided(tensors.x[start], columns.count, rows.count, length), pitch)
-        with k.stage("Compute"), x_stream.consuming() as x, y_stream.producing() as y, scale_stream.producing() as codes:
+        with (
+            k.stage("Compute"),
+            x_stream.consuming() as x,
+            y_stream.producing() as y,
+            scale_stream.producing() as codes,
+        ):
             attrs = shape_class.attrs
             k.MxQuantRows(y, codes, x, scratch, rows.count, columns.count, attrs.dst_type, attrs.round_mode)
         with k.stage("CopyOut"):
@@ -130,7 +135,12 @@ def _columns(shape_class: ShapeClass, target: Target) -> Kernel:
         pitch = k.let("pitch", align_up(columns.count, PAIR))
         with k.stage("CopyIn"):
             x_stream.load(Strided(tensors.x[start], columns.count, rows.count, inner), pitch)
-        with k.stage("Compute"), x_stream.consuming() as x, y_stream.producing() as y, scale_stream.producing() as codes:
+        with (
+            k.stage("Compute"),
+            x_stream.consuming() as x,
+            y_stream.producing() as y,
+            scale_stream.producing() as codes,
+        ):
             attrs = shape_class.attrs
             k.MxQuantColumns(y, codes, x, rows.count, columns.count, attrs.dst_type, attrs.round_mode)
         with k.stage("CopyOut"):

@@ -45,7 +45,7 @@ def _uniform(index: int, count: int) -> Any:
 
 def draw(index: int, tensor: Input) -> Any:
     """The values of the input with this index. They are the same on every machine."""
-    dtype = np.dtype(tensor.dtype)
+    dtype = np.dtype("float8_e8m0fnu" if tensor.dtype == "float8_e8m0" else tensor.dtype)
     if tensor.values:
         return np.array(tensor.values, dtype).reshape(tensor.shape)
     uniform = _uniform(index, math.prod(tensor.shape))
