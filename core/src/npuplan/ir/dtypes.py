@@ -97,7 +97,7 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
         import ml_dtypes  # noqa: F401  (importing it teaches numpy the narrow floats)
     if dtype in _VENDOR_FLOATS:
         try:
-            return np.dtype(getattr(importlib.import_module("en_dtypes"), dtype))
+            importlib.import_module("en_dtypes")  # it teaches numpy these too
         except ImportError:
             raise InputError(f"numpy has no {dtype}; to simulate it, install the package en-dtypes") from None
     try:

@@ -65,7 +65,7 @@ def _exponents(x: Any) -> Any:
 def scales_of(x: Any, axis: int, dst_type: str, round_mode: str = "rint") -> Any:
     """The scales of an array, as float64. A group with an infinity or a NaN has NaN."""
     lines = np.abs(np.moveaxis(x, axis, -1), dtype=np.float64)
-    pairs = ceil_div(lines.shape[-1], PAIR)
+    pairs = math.ceil(lines.shape[-1] / PAIR)
     padded = np.zeros((*lines.shape[:-1], pairs * PAIR))
     padded[..., : lines.shape[-1]] = lines
     largest = padded.reshape(*lines.shape[:-1], pairs, 2, GROUP).max(axis=-1)
