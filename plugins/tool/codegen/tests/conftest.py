@@ -127,7 +127,7 @@ class Built:
         memories = [reported_bytes(soc, name) for name in ("UB", "L1", "L0A", "L0B", "L0C")]
         words = [self.index, soc.vector_cores, soc.cube_cores, *memories, len(inputs)]
         for tensor in inputs:
-            words += [GE_DTYPES[str(tensor.dtype)], *listed(tensor.shape)]
+            words += [GE_DTYPES[dtypes.canonical(tensor.dtype)], *listed(tensor.shape)]
         given = [value for value in attrs.values() if value is not None]
         words += [self.file("_proto.h").count(".OUTPUT("), len(given)]
         for value in (GE_DTYPES.get(each, each) if isinstance(each, str) else each for each in given):
