@@ -31,6 +31,7 @@ PUBLIC_MODULES = (
     "grouped",
     "indexed",
     "instruction",
+    "microscaling",
     "operator",
     "paradigm",
     "planning",
