@@ -44,7 +44,13 @@ def last_row(y):
     doubled(y.reshape(-1, y.shape[-1])[-1] if y.ndim else y)
 
 
+def last_flipped(mask):
+    flat = mask.reshape(-1)
+    flat[-1] = not flat[-1]
+
+
 MUTATIONS = [zeros, doubled, one_element, tail, last_row]
+MASK_MUTATIONS = [zeros, one_element, last_flipped]  # doubling leaves a mask as it is
 
 
 @pytest.fixture
@@ -65,13 +71,26 @@ def spoil(monkeypatch):
     return install
 
 
-# With every extent 1, these are refused, or give an index that can only be 0.
-WITHOUT_ONES = {
+# With every extent 1, these are refused: they halve an axis, choose several values, or have sizes in attributes.
+REFUSE_ONES = {
+    "ApplyRotaryPosEmb",
+    "DequantSwigluQuant",
+    "GroupedMatmul",
+    "GroupedMatmulSwigluQuant",
+    "InterleaveRope",
     "KvRmsNormRopeCache",
-    "MoeTokenPermute",
+    "MoeGatingTopK",
+    "MoeGatingTopKSoftmax",
+    "RotaryPositionEmbedding",
+    "RotaryPositionEmbeddingGrad",
     "Slice",
     "SwiGlu",
+    "SwiGluGrad",
+    "TopK",
 }
+# With every extent 1, these have an output that is zero, which no mutation changes.
+ZERO_FOR_ONES = {"ArgMax", "ArgMaxWithValue", "CrossEntropyLoss", "LogSoftmax", "MoeTokenPermute", "Sort"}
+COMPARISONS = {"Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual"}
 
 
 def plans_of(name):
@@ -79,10 +98,11 @@ def plans_of(name):
     spec = OPERATORS[name].spec
     example = spec["examples"][-1 if name == "Muls" else 0]  # its last value suits integers too
     tensors = [as_tensor(each) for each in example["inputs"]]
-    for dtype in set(spec["inputs"][0]["dtypes"]) & {*FLOATS, "int8", "int32"}:
+    alike = [each for each, tensor in zip(spec["inputs"], tensors, strict=False) if tensor.dtype == tensors[0].dtype]
+    for dtype in {*FLOATS, "int8", "int32"}.intersection(*(each["dtypes"] for each in alike)):
         typed = [Tensor(dtype, each.shape) if each.dtype == tensors[0].dtype else each for each in tensors]
         yield npuplan.plan(name, typed, attrs=example.get("attrs", {}), soc=SOC)
-    if name not in WITHOUT_ONES:
+    if name not in REFUSE_ONES | ZERO_FOR_ONES | COMPARISONS:
         ones = [Tensor(each.dtype, (1,) * len(each.shape)) for each in tensors]
         yield npuplan.plan(name, ones, attrs=example.get("attrs", {}), soc=SOC)
 
@@ -101,7 +121,7 @@ def test_every_spoiled_result_fails(name, spoil, monkeypatch):
         monkeypatch.setattr(sim.Device, "launch", once)
         assert sim.run(plan).verdict == "passed", plan
         for index in range(len(plan.outputs)):
-            for mutation in MUTATIONS:
+            for mutation in MASK_MUTATIONS if name in COMPARISONS else MUTATIONS:
                 spoil(mutation, index)
                 assert sim.run(plan).verdict == "failed", (plan.inputs, index, mutation.__name__)
 
