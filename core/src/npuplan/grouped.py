@@ -1,5 +1,23 @@
 """For products whose rows are in groups, each with its own weight: graph functions, and group_list as data."""
 
-from npuplan.ir.grouped import BY_GROUP, GROUPED_MATMUL, by_group, group_slices, grouped_product, sample
+from npuplan.ir.grouped import (
+    BY_GROUP,
+    GROUPED_MATMUL,
+    by_group,
+    check_scaling,
+    group_slices,
+    grouped_product,
+    sample,
+    unscaled_dtype,
+)
 
-__all__ = ["BY_GROUP", "GROUPED_MATMUL", "by_group", "group_slices", "grouped_product", "sample"]
+__all__ = [
+    "BY_GROUP",
+    "GROUPED_MATMUL",
+    "by_group",
+    "check_scaling",
+    "group_slices",
+    "grouped_product",
+    "sample",
+    "unscaled_dtype",
+]

@@ -85,7 +85,7 @@ def test_one_more_row_in_a_full_tile_reads_the_weight_again():
         (HALF, {"transpose_weight": True}, "inner extents are 48 and 80"),
         ([*HALF[:2], "int64:4"], {}, "group_list must be 5"),
         ([*HALF, "float16:80"], {}, "bias must be 5x80"),
-        ([*HALF, None, "float32:5x80"], {}, "scale is for int8"),
+        ([*HALF, None, "float32:5x80"], {}, "scale is for 8-bit"),
         ([*INT8, "float32:5x102"], {}, "bias cannot be float32"),
         (["float16:3x8", "float16:0x8x8", "int64:0"], {}, "weight has no groups"),
     ],

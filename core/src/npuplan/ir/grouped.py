@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npuplan.errors import InputError
+from npuplan.ir.dtypes import BITS
 from npuplan.ir.expr import Num
 from npuplan.ir.graph import Value
 from npuplan.ir.indexed import with_shape
@@ -19,6 +20,7 @@ from npuplan.ir.primitives.record import Family, Primitive, Shape
 from npuplan.ir.weights import stored_as
 
 LIST_OF_COUNTS = 1  # the vendor's group_list_type for each group's rows; 0 is for their running totals
+_SCALED_BITS = 8  # only matrices of so few bits take scales
 # Of random inputs. Our choices: scaled sums of int8 fit float16, and a bias is not lost among them.
 _SCALE_RANGE = (0.001, 0.01)
 _MX_EXPONENTS = (-2, 3)
@@ -142,6 +144,24 @@ def grouped_product(
     else:
         x, weight = scaled_factors(x, weight, *mx_scales, False, transpose_weight, weight_format)
     return x.apply(GROUPED_MATMUL, weight, group_list, attrs=attrs)
+
+
+def check_scaling(x: Value, bias: Value | None, scale: Value | None, pertoken_scale: Value | None) -> None:
+    """Refuse a bias or float scales that do not go with the dtype of x."""
+    is_scaled = scale is not None
+    if (is_scaled and BITS[x.dtype] > _SCALED_BITS) or (pertoken_scale is not None and not is_scaled):
+        raise InputError("scale is for 8-bit matrices, and pertoken_scale needs scale too; add or remove one")
+    if bias is None or (is_scaled and x.dtype == "int8"):
+        return
+    if (bias.dtype == "int32") != (x.dtype == "int8"):
+        raise InputError(f"bias cannot be {bias.dtype} here; without scale it is int32 for int8, and else a float")
+
+
+def unscaled_dtype(dtype: str) -> str:
+    """The usual dtype of the result, for matrices of `dtype` without float scales."""
+    if dtype == "int8":
+        return "int32"
+    return dtype if BITS[dtype] > _SCALED_BITS else "float16"
 
 
 def by_group(table: Value, sums: Value) -> Value:

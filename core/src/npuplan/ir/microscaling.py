@@ -127,7 +127,7 @@ def _checked_axis(x: Value, axis: int, dtype: str) -> int:
     if dtype not in ELEMENTS:
         raise InputError(f"{dtype} is no element of an MX format; use {', '.join(ELEMENTS)}")
     if not -rank <= axis < rank:
-        raise InputError(f"axis {axis} is out of range for the shape {shape_text(x.shape)}")
+        raise InputError(f"axis {axis} is out of range for a tensor of {rank} axes")
     if dtypes.is_packed(dtype) and not x.agree(x.shape[-1] % 2, 0):
         raise InputError(f"a byte holds two of {dtype}, so the last extent must be even, not {x.shape[-1]}")
     return axis % rank

@@ -2,6 +2,7 @@
 
 It gives each core one rectangle, in whole slices of a row, and cuts that into the largest tiles that fit UB twice.
 The vendor searches for the most even rectangles; this rule cuts rows only if there are fewer of them than cores.
+Its rules for the other axes are not modelled: there the columns are shared evenly among all cores.
 """
 
 from npuplan import Target

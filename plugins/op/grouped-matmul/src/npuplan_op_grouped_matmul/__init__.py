@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, UnsupportedError, dtypes, grouped, hookimpl, microscaling
+from npuplan import InputError, Operator, Tensor, UnsupportedError, grouped, hookimpl, microscaling
 from npuplan.graph import Value, reshape
 from npuplan.grouped import group_slices
 from npuplan.indexed import with_shape
@@ -29,15 +29,8 @@ def build(
         attrs["mx_scales"] = (pertoken_scale, scale)
         scale = pertoken_scale = None
     y = sums = grouped.grouped_product(x, weight, group_list, **attrs)
-    is_scaled = scale is not None
-    is_narrow = dtypes.BITS[x.dtype] <= 8
-    if (is_scaled and not is_narrow) or (pertoken_scale is not None and not is_scaled):
-        raise InputError("scale is for 8-bit matrices, and pertoken_scale needs scale too; add or remove one")
-    if bias is not None and not is_scaled and (bias.dtype == "int32") != (x.dtype == "int8"):
-        raise InputError(f"bias cannot be {bias.dtype} here; without scale it is int32 for int8, and else a float")
+    grouped.check_scaling(x, bias, scale, pertoken_scale)
     if bias is not None and bias.dtype == "int32":
-        if x.dtype != "int8":
-            raise InputError(f"an int32 bias is for int8 matrices, not {x.dtype}; give it as float32")
         y = y + grouped.by_group(bias, sums)
     if scale is not None:
         y = y.astype("float32") * grouped.by_group(scale, sums)
@@ -49,8 +42,7 @@ def build(
         raise InputError("dst_type int32 is for int8 matrices without scale; choose a float")
     if scale is not None:
         return y.astype(dst_type or ("bfloat16" if scale.dtype == "bfloat16" else "float16"))
-    wide_dtype = "int32" if x.dtype == "int8" else "float16"
-    return y.astype(dst_type or (wide_dtype if is_narrow else x.dtype))
+    return y.astype(dst_type or grouped.unscaled_dtype(x.dtype))
 
 
 def golden(
