@@ -7,8 +7,8 @@ from npuplan.ir.grouped import (
     check_scaling,
     group_slices,
     grouped_product,
+    result_dtype,
     sample,
-    unscaled_dtype,
 )
 
 __all__ = [
@@ -18,6 +18,6 @@ __all__ = [
     "check_scaling",
     "group_slices",
     "grouped_product",
+    "result_dtype",
     "sample",
-    "unscaled_dtype",
 ]

@@ -157,8 +157,10 @@ def check_scaling(x: Value, bias: Value | None, scale: Value | None, pertoken_sc
         raise InputError(f"bias cannot be {bias.dtype} here; without scale it is int32 for int8, and else a float")
 
 
-def unscaled_dtype(dtype: str) -> str:
-    """The usual dtype of the result, for matrices of `dtype` without float scales."""
+def result_dtype(dtype: str, scale: Value | None) -> str:
+    """The usual dtype of the result, for matrices of `dtype` and a float `scale`, if there is one."""
+    if scale is not None:
+        return "bfloat16" if scale.dtype == "bfloat16" else "float16"
     if dtype == "int8":
         return "int32"
     return dtype if BITS[dtype] > _SCALED_BITS else "float16"

@@ -5,7 +5,6 @@ import numpy as np
 
 from npuplan import InputError, Operator, Tensor, UnsupportedError, grouped, hookimpl, microscaling
 from npuplan.graph import Value, reshape
-from npuplan.grouped import group_slices
 from npuplan.indexed import with_shape
 from npuplan.operator import Reading, Slots
 from npuplan.profile_rows import optional_slot, read_grouped_product
@@ -40,9 +39,7 @@ def build(
         y = y + grouped.by_group(bias, sums)
     if dst_type == "int32" and y.dtype != "int32":
         raise InputError("dst_type int32 is for int8 matrices without scale; choose a float")
-    if scale is not None:
-        return y.astype(dst_type or ("bfloat16" if scale.dtype == "bfloat16" else "float16"))
-    return y.astype(dst_type or grouped.unscaled_dtype(x.dtype))
+    return y.astype(dst_type or grouped.result_dtype(x.dtype, scale))
 
 
 def golden(
@@ -54,7 +51,7 @@ def golden(
         scale = pertoken_scale = None
     matrices = weight.swapaxes(1, 2) if attrs["transpose_weight"] else weight
     y = np.zeros((len(x), matrices.shape[2]))
-    for group, rows in enumerate(group_slices(group_list, len(x), attrs["group_list_type"])):
+    for group, rows in enumerate(grouped.group_slices(group_list, len(x), attrs["group_list_type"])):
         sums = x[rows].astype("float64") @ matrices[group].astype("float64")
         factor = 1 if scale is None else scale[group]
         factor = factor if pertoken_scale is None else factor * pertoken_scale[rows, None]
