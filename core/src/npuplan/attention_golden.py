@@ -10,16 +10,38 @@ import numpy as np
 from npuplan.errors import InputError
 
 
-def attend(query: Any, key: Any, value: Any, attrs: Mapping[str, Any], hidden: Any = False) -> Any:
-    """One sequence. The tensors and the result are tokens x heads x depth. A query that sees no key gives zeros."""
-    queries, heads, depth = query.shape
-    keys, key_heads, _ = key.shape
-    key, value = (np.repeat(x, heads // key_heads, axis=1) for x in (key, value))
-    scores = query.transpose(1, 0, 2) @ key.transpose(1, 2, 0) * (attrs["scale"] or depth**-0.5)
+def to_bsnd(x: Any, layout: str, heads: int) -> Any:
+    """A dense tensor as batch x sequence x heads x depth. Only a layout with H needs `heads`."""
+    if "H" in layout:
+        x = x.reshape(*x.shape[:2], heads, x.shape[2] // heads)
+    return np.einsum(layout.replace("H", "ND") + "->BSND", x)
+
+
+def from_bsnd(x: Any, layout: str) -> Any:
+    x = np.einsum("BSND->" + layout.replace("H", "ND"), x)
+    return x.reshape(*x.shape[:2], x.shape[2] * x.shape[3]) if "H" in layout else x
+
+
+def key_heads(query: Any, key: Any, attrs: Mapping[str, Any]) -> int:
+    """Of tensors in a layout with H; in any other, 0."""
+    return int(key.shape[-1] * attrs["num_heads"] // query.shape[-1]) if "H" in attrs["layout"] else 0
+
+
+def visible(queries: int, keys: int, attrs: Mapping[str, Any], hidden: Any) -> Any:
+    """Whether each query sees each key."""
     seen = np.tri(queries, keys, keys - queries if attrs["causal"] else keys, dtype=bool)
     if attrs["window"]:
         seen &= ~np.tri(queries, keys, keys - queries - min(attrs["window"], keys), dtype=bool)
-    seen = seen & np.logical_not(hidden)
+    return seen & np.logical_not(hidden)
+
+
+def attend(query: Any, key: Any, value: Any, attrs: Mapping[str, Any], hidden: Any = False) -> Any:
+    """One sequence. The tensors and the result are tokens x heads x depth. A query that sees no key gives zeros."""
+    queries, heads, depth = query.shape
+    keys, shared_heads, _ = key.shape
+    key, value = (np.repeat(x, heads // shared_heads, axis=1) for x in (key, value))
+    scores = query.transpose(1, 0, 2) @ key.transpose(1, 2, 0) * (attrs["scale"] or depth**-0.5)
+    seen = visible(queries, keys, attrs, hidden)
     top = scores.max(axis=-1, keepdims=True, where=seen, initial=-np.inf)
     weights = np.exp(scores - top, where=seen, out=np.zeros_like(scores))
     return (weights @ value.swapaxes(0, 1) / np.maximum(weights.sum(axis=-1, keepdims=True), 1)).swapaxes(0, 1)

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 
 from npuplan import Operator, attention, hookimpl
-from npuplan.attention_golden import attend, key_lengths, packed, packed_sequences
+from npuplan.attention_golden import attend, from_bsnd, key_heads, key_lengths, packed, packed_sequences, to_bsnd
 from npuplan.graph import Value
 from npuplan_op_flash_attention.profile import read_row
 
@@ -25,20 +25,16 @@ def golden(
     if layout == attention.PACKED:
         sequences = packed_sequences(query, key, value, (q_ends, kv_lengths), attrs)
         return packed([attend(*each, attrs) for each in sequences], query, value)
-    if "H" in layout:
-        key_heads = key.shape[-1] * attrs["num_heads"] // query.shape[-1]
-        tensors = zip((query, key, value), (attrs["num_heads"], key_heads, key_heads), strict=True)
-        query, key, value = (x.reshape(*x.shape[:2], heads, x.shape[2] // heads) for x, heads in tensors)
-    axes = layout.replace("H", "ND")
-    query, key, value = (np.einsum(f"{axes}->BSND", x) for x in (query, key, value))
+    shared_heads = key_heads(query, key, attrs)
+    key, value = (to_bsnd(x, layout, shared_heads) for x in (key, value))
+    query = to_bsnd(query, layout, attrs["num_heads"])
     batch, queries, heads, _ = query.shape
     keys = key.shape[1]
     hidden = np.broadcast_to(False if mask is None else mask, (batch, heads, queries, keys))
     out = np.zeros((batch, queries, heads, value.shape[-1]))
     for i, length in enumerate(key_lengths(kv_lengths, attrs["kv_len"], batch, keys)):
         out[i] = attend(query[i], key[i, :length], value[i, :length], attrs, hidden[i, ..., :length])
-    out = np.einsum(f"BSND->{axes}", out)
-    return out.reshape(*out.shape[:2], heads * out.shape[3]) if "H" in layout else out
+    return from_bsnd(out, layout)
 
 
 @hookimpl

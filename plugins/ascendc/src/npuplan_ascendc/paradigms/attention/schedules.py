@@ -9,8 +9,8 @@ from __future__ import annotations
 from npuplan import Target, dtypes
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
-from npuplan.expr import ceil_div, maximum, minimum, negate
-from npuplan.program import Kernel
+from npuplan.expr import ceil_div, maximum, minimum, negate, total
+from npuplan.program import Kernel, View
 from npuplan_ascendc import tiles
 from npuplan_ascendc.paradigms.attention import cube_side, tiling
 from npuplan_ascendc.paradigms.attention.shape_class import ShapeClass
@@ -26,16 +26,46 @@ MAX_KEYS = 2**22  # with a causal mask: float32 holds each key's number and a ha
 _ZEROS = 8192  # elements that an empty problem writes at a time; our choice, long enough for a copy's full rate
 
 
+def require_chip(target: Target, dtype: str) -> None:
+    if not target.arch.facts.split_cores:
+        raise UnsupportedError(
+            f"the attention schedules overlap separate cube and vector cores, which {target.arch.npu_arch} does not "
+            "have; plan BatchMatMul, Softmax and BatchMatMul instead"
+        )
+    if dtypes.size(dtype) != 2:
+        raise UnsupportedError(f"attention is scheduled for float16 and bfloat16, not {dtype}")
+    require_cube(target, dtype, "float32")
+
+
+def require_sizes(tensors: Tensors) -> None:
+    k = tensors.k
+    deepest = maximum(tensors.depth, tensors.value_depth, tensors.rope_depth)
+    k.require(deepest <= MAX_DEPTH, f"heads of depth {MAX_DEPTH} or less")
+    if tensors.shape_class.causal:
+        longest = maximum(tensors.key_room, tensors.query_room)
+        k.require(longest <= MAX_KEYS, f"at most {MAX_KEYS:,} keys and queries under a causal mask")
+
+
+def write_zeros(k: Builder, outputs: list[View]) -> None:
+    """All of a vector kernel whose outputs have one dtype."""
+    axes = [tiles.Axis("tile", output.buffer.elements, _ZEROS) for output in outputs]
+    pieces = maximum(total(axis.pieces for axis in axes), 1)
+    k.block_dim = minimum(pieces, k.target.soc.available_vector_cores)
+    stream = tiles.OutStream(k, "zero", outputs[0].dtype, _ZEROS)
+    with stream.producing() as zeros:
+        k.Duplicate(zeros, 0, _ZEROS)
+    with stream.consuming() as zeros:
+        for output, axis in zip(outputs, axes, strict=True):
+            with tiles.dense(k, [axis]) as (piece,):
+                copy_out(k, output[piece.start], zeros, piece.count)
+
+
 def _begin(name: str, shape_class: ShapeClass, target: Target, split: bool) -> Work:
     """A kernel with its tensors, its knobs and its cube side."""
     k = Builder(name, target, "mix")
     tensors = Tensors(k, shape_class)
     chosen = tiling.choose(k, tensors, split)
-    deepest = maximum(tensors.depth, tensors.value_depth, tensors.rope_depth)
-    k.require(deepest <= MAX_DEPTH, f"heads of depth {MAX_DEPTH} or less")
-    if shape_class.causal:
-        longest = maximum(tensors.key_room, tensors.query_room)
-        k.require(longest <= MAX_KEYS, f"at most {MAX_KEYS:,} keys and queries under a causal mask")
+    require_sizes(tensors)
     # A head's keys and values are read again by each wave of its tasks.
     tasks_per_head = chosen.tiles_per_head * chosen.splits
     wave_bytes = (ceil_div(k.block_dim, tasks_per_head) + 1) * tensors.task_keys * tensors.key_bytes
@@ -74,25 +104,12 @@ def _empty(shape_class: ShapeClass, target: Target) -> Kernel:
     k = Builder("empty", target)
     output = Tensors(k, shape_class).output.view
     if shape_class.empty == "keys":
-        axis = tiles.Axis("tile", output.buffer.elements, _ZEROS)
-        k.block_dim = minimum(axis.pieces, target.soc.available_vector_cores)
-        stream = tiles.OutStream(k, "zero", shape_class.dtype, _ZEROS)
-        with stream.producing() as zeros:
-            k.Duplicate(zeros, 0, _ZEROS)
-        with stream.consuming() as zeros, tiles.dense(k, [axis]) as (piece,):
-            copy_out(k, output[piece.start], zeros, piece.count)
+        write_zeros(k, [output])
     return tiles.finish(k)
 
 
 def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
-    if not target.arch.facts.split_cores:
-        raise UnsupportedError(
-            f"the attention schedules overlap separate cube and vector cores, which {target.arch.npu_arch} does not "
-            "have; plan BatchMatMul, Softmax and BatchMatMul instead"
-        )
-    if dtypes.size(shape_class.dtype) != 2:
-        raise UnsupportedError(f"attention is scheduled for float16 and bfloat16, not {shape_class.dtype}")
-    require_cube(target, shape_class.dtype, "float32")
+    require_chip(target, shape_class.dtype)
     if shape_class.empty:
         return [_empty(shape_class, target)]
     if shape_class.packed:
