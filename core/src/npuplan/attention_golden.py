@@ -47,6 +47,26 @@ def attend(query: Any, key: Any, value: Any, attrs: Mapping[str, Any], hidden: A
     return (weights @ value.swapaxes(0, 1) / np.maximum(weights.sum(axis=-1, keepdims=True), 1)).swapaxes(0, 1)
 
 
+def attend_backward(
+    of_queries: Sequence[Any], key: Any, value: Any, attrs: Mapping[str, Any], hidden: Any = False
+) -> tuple[Any, Any, Any]:
+    """The gradients of `attend`. `of_queries` are query, dy, softmax_max, softmax_sum and the forward output."""
+    query, dy, maxima, sums, out = (x.swapaxes(0, 1) for x in of_queries)
+    heads, queries, depth = query.shape
+    keys, shared_heads, _ = key.shape
+    group = heads // shared_heads
+    key, value = (np.repeat(x.swapaxes(0, 1), group, axis=0) for x in (key, value))
+    scale = attrs["scale"] or depth**-0.5
+    scores = query @ key.swapaxes(1, 2) * scale
+    seen = visible(queries, keys, attrs, hidden)
+    weights = np.exp(scores - maxima[..., :1], where=seen, out=np.zeros_like(scores))
+    np.divide(weights, sums[..., :1], where=seen, out=weights)
+    score_grads = weights * (dy @ value.swapaxes(1, 2) - (dy * out).sum(axis=-1, keepdims=True)) * scale
+    each_head = (score_grads.swapaxes(1, 2) @ query, weights.swapaxes(1, 2) @ dy)
+    dk, dv = (x.reshape(shared_heads, group, *x.shape[1:]).sum(axis=1).swapaxes(0, 1) for x in each_head)
+    return (score_grads @ key).swapaxes(0, 1), dk, dv
+
+
 def unpacked(x: Any, ends: Any, lengths: Sequence[int] | None, sequences: int) -> list[Any]:
     """Packed tokens, cut at the running totals `ends`; without those by `lengths`; and without either, evenly."""
     if not sequences:
