@@ -51,6 +51,7 @@ PUBLIC_MODULES = (
 CORE_LAYERS = (
     "__main__",
     "cli",
+    "attention_grad",  # public too, and built on `attention`
     " | ".join(PUBLIC_MODULES),
     "api",
     "formula | authoring",

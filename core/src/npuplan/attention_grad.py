@@ -74,7 +74,7 @@ def sample(rng: np.random.Generator, tensors: Mapping[str, Tensor | None], attrs
     shapes = {role: tensor.shape for role, tensor in given.items()}
     call = attention.describe(shapes, operator.eq, **{name: value for name, value in attrs.items() if name != "scale"})
     for tokens in sequences(call, arrays):
-        scores = tokens.scores(arrays) * (attrs["scale"] or call.depth**-0.5)
+        scores = tokens.scores(arrays) * (attrs["scale"] or power(call.depth, -0.5))
         maxima = scores.max(axis=-1, keepdims=True, initial=-np.inf)
         maxima[np.isneginf(maxima)] = 0  # of a query that sees no key
         weights = np.exp(scores - maxima)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -24,9 +24,8 @@ class Tokens(NamedTuple):
 
     def of_queries(self, tensor: Any, depth: Any) -> Any:
         call = self.call
-        return by_head(tensor, call.layout, call.key_heads * call.group, call.queries, depth)[
-            self.place, :, self.queries
-        ]
+        heads = call.key_heads * call.group
+        return by_head(tensor, call.layout, heads, call.queries, depth)[self.place, :, self.queries]
 
     def of_keys(self, tensor: Any, depth: Any) -> Any:
         call = self.call
@@ -34,7 +33,7 @@ class Tokens(NamedTuple):
 
     def for_each_query_head(self, tensor: Any, depth: Any) -> Any:
         """A copy of `of_keys`."""
-        return np.repeat(self.of_keys(tensor, depth), self.call.group, axis=0)
+        return np.repeat(self.of_keys(tensor, depth), cast(int, self.call.group), axis=0)
 
     def of_statistics(self, tensor: Any) -> Any:
         if self.call.layout == PACKED:

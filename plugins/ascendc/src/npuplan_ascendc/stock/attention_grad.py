@@ -1,4 +1,7 @@
-"""The tiling of the vendor's FlashAttentionScoreGrad (hicann/ops-transformer, its template for long sequences on 2201)."""
+"""The tiling of the vendor's FlashAttentionScoreGrad.
+
+It is that of its template for long sequences on 2201 (SameAB, in hicann/ops-transformer), used here for every shape.
+"""
 
 from __future__ import annotations
 

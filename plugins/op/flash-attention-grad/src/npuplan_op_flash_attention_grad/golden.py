@@ -5,7 +5,9 @@ import numpy as np
 from npuplan.attention_golden import attend_backward, from_bsnd, key_heads, key_lengths, packed_sequences, to_bsnd
 
 
-def golden(query: Any, key: Any, value: Any, dy: Any, maxima: Any, sums: Any, out: Any, *more: Any, **attrs: Any) -> Any:
+def golden(
+    query: Any, key: Any, value: Any, dy: Any, maxima: Any, sums: Any, out: Any, *more: Any, **attrs: Any
+) -> Any:
     mask, q_ends, kv_lengths = (*more, None, None, None)[:3]
     layout = attrs["layout"]
     if layout == "TND":

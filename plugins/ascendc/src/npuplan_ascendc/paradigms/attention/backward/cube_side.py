@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from npuplan import dtypes
-from npuplan.expr import Num, align_up, eq, maximum, minimum
+from npuplan.expr import Num, align_up, eq, maximum
 from npuplan.program import View
 from npuplan_ascendc.isa.cube.fractals import SIDE
 from npuplan_ascendc.paradigms.attention.backward.work import Task, Work
@@ -69,8 +69,8 @@ class CubeSide:
         query, dy = (task.head.of_queries(each, task.query_tokens) for each in (tensors.query, tensors.dy))
         key, value = (task.head.of_keys(each, task.key_tokens) for each in (tensors.key, tensors.values))
         with work.to_vector.writing(task.slot):
-            self._multiply("Scores", work.scores.of(task), _Factor(query), _Factor(key))
-            self._multiply("WeightGrads", work.weight_grads.of(task), _Factor(dy), _Factor(value))
+            self._multiply("Scores", work.scores.exact(task), _Factor(query), _Factor(key))
+            self._multiply("WeightGrads", work.grads.exact(task), _Factor(dy), _Factor(value))
 
     def _end(self, task: Task) -> None:
         k, work, tensors = self.k, self.work, self.work.tensors
@@ -78,7 +78,7 @@ class CubeSide:
         of_queries = (tensors.query, tensors.dy, query_totals)
         query, dy, dq = (task.head.of_queries(each, task.query_tokens) for each in of_queries)
         key, dk, dv = (task.head.of_keys(each, task.key_tokens) for each in (tensors.key, key_totals, value_totals))
-        weights, score_grads = work.weights.of(task), work.score_grads.of(task)
+        weights, score_grads = work.scores.rounded(task), work.grads.rounded(task)
         k.comment("Other tasks add to the same rows of each gradient.")
         k.SetAtomicAdd("float32")
         with work.to_cube.reading(task.slot):

@@ -9,7 +9,6 @@ from npuplan.attention import PACKED
 from npuplan.attention_grad import STATISTIC_COPIES
 from npuplan.builder import Builder
 from npuplan.expr import Num
-from npuplan.program import View
 from npuplan_ascendc.paradigms.attention.backward.shape_class import GradShapeClass
 from npuplan_ascendc.paradigms.attention.shape_class import Input
 from npuplan_ascendc.paradigms.attention.tensors import Heads, Tensors
@@ -30,13 +29,15 @@ class QueryHead(NamedTuple):
 
 class GradTensors(Tensors):
     def __init__(self, k: Builder, shape_class: GradShapeClass) -> None:
-        self._output_names = shape_class.output_names
+        self._query_name, key_name, value_name = shape_class.output_names
         super().__init__(k, shape_class.forward)
         self.dy, self.attention_out = self._heads["dy"], self._heads["attention_out"]
         self.maxima, self.sums = self._heads["softmax_max"], self._heads["softmax_sum"]
         self.values = self._heads["value"]
         self.query_heads = self.heads * self.group
-        self.gradients = (self.output, self._key_gradient(1, self.depth), self._key_gradient(2, self.value_depth))
+        key_gradient = self._like_keys_out(key_name, self.depth)
+        value_gradient = self._like_keys_out(value_name, self.value_depth)
+        self.gradients = (self.output, key_gradient, value_gradient)
 
     @property
     def outer_batch(self) -> Num:
@@ -55,11 +56,11 @@ class GradTensors(Tensors):
             super()._declare_input(given)
 
     def _declare_output(self) -> Heads:
-        return self._like_queries(self._output_names[0], "output", self.depth)
+        return self._like_queries(self._query_name, "output", self.depth)
 
-    def _key_gradient(self, place: int, depth: Num) -> Heads:
+    def _like_keys_out(self, name: str, depth: Num) -> Heads:
         extents = {**self._key_extents, "D": depth}
-        return self._declare(self._output_names[place], "output", self.shape_class.key_layout, 1, extents)
+        return self._declare(name, "output", self.shape_class.key_layout, 1, extents)
 
 
 class Workspaces:
@@ -73,7 +74,7 @@ class Workspaces:
 
     def _totals_of(self, gradient: Heads) -> Heads:
         output = gradient.view.buffer
-        view: View = self._tensors.k.workspace(f"{output.name}_totals", "float32", output.elements)
+        view = self._tensors.k.workspace(f"{output.name}_totals", "float32", output.elements)
         return replace(gradient, view=view)
 
     def row_terms(self, head: QueryHead, tokens: Piece) -> Strided:

@@ -1,4 +1,4 @@
-"""The vector cores' program: what every task needs first, each task's softmax and its gradient, and the last rounding."""
+"""The vector cores' program: what all tasks need first, each task's softmax and its gradient, and the rounding."""
 
 from __future__ import annotations
 
@@ -130,13 +130,13 @@ class VectorSide:
         k, keys = self.k, task.keys
         pitch = k.let("score_pitch", pitch_of(keys.count))
         count = rows.count * pitch
-        with self._loads.reading(self.work.scores.of(task, rows), pitch, HIDDEN) as scores:
+        with self._loads.reading(self.work.scores.exact(task, rows), pitch, HIDDEN) as scores:
             fill_padding(k, scores, HIDDEN, rows.count, keys.count)
             k.Muls(self._weights, scores, self.tensors.scale, count)
         self._hide(task, rows)
         self._calls.by_row("Sub", self._weights, self._weights, log_sums, rows.count, pitch)
         k.Exp(self._weights, self._weights, count)
-        self._send(self.work.weights, self._weights, task, rows)
+        self._send(self.work.scores, task, rows)
 
     def _hide(self, task: Task, rows: Piece) -> None:
         work, masks = self.work, self._masks
@@ -152,16 +152,16 @@ class VectorSide:
         k = self.k
         k.comment("A score's gradient is its weight times (the weight's gradient - dy . attention_out).")
         pitch = k.let("grad_pitch", pitch_of(task.keys.count))
-        with self._loads.reading(self.work.weight_grads.of(task, rows), pitch, 0) as grads:
+        with self._loads.reading(self.work.grads.exact(task, rows), pitch, 0) as grads:
             fill_padding(k, grads, 0, rows.count, task.keys.count)
             self._calls.by_row("Sub", grads, grads, dots, rows.count, pitch)
             k.Mul(self._weights, self._weights, grads, rows.count * pitch)
-        self._send(self.work.score_grads, self._weights, task, rows)
+        self._send(self.work.grads, task, rows)
 
-    def _send(self, crossing: Crossing, tile: View, task: Task, rows: Piece) -> None:
+    def _send(self, crossing: Crossing, task: Task, rows: Piece) -> None:
         pitch = pitch_of(task.keys.count)
-        with self._stores.writing(crossing.of(task, rows), pitch) as rounded:
-            self.k.Cast(rounded, tile, "RINT", rows.count * pitch)
+        with self._stores.writing(crossing.rounded(task, rows), pitch) as rounded:
+            self.k.Cast(rounded, self._weights, "RINT", rows.count * pitch)
 
     def round_totals(self) -> None:
         """The gradients of query and key still lack the scale of the scores."""

@@ -10,16 +10,18 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from npuplan import dtypes
 from npuplan.builder import Builder
 from npuplan.expr import Num, align_up, ceil_div, eq, every, maximum, minimum, where
-from npuplan.program import BLOCK_IDX, View
+from npuplan.program import BLOCK_IDX
 from npuplan_ascendc.isa.cube.fractals import SIDE
+from npuplan_ascendc.isa.cube.row_functions import LANES
 from npuplan_ascendc.paradigms.attention.backward.tensors import GradTensors, QueryHead, Workspaces
 from npuplan_ascendc.paradigms.attention.tensors import Rows, Sequence
 from npuplan_ascendc.stock import attention_grad as stock
 from npuplan_ascendc.tiles import Piece, Strided, waves
 from npuplan_ascendc.tiles.cube_vector_channels import SLOTS, Channel, workspace_slots
-from npuplan_ascendc.tiles.row_calls import LANES, pitch_of
+from npuplan_ascendc.tiles.row_calls import pitch_of
 
 MAX_BLOCK = 512  # queries, and keys; our choice: at the usual depth, two factors of this height fill half of L1
 
@@ -58,23 +60,29 @@ class Deal(NamedTuple):
 
     sequence: Sequence | None
     grid: _Grid
-    first: Num
-    count: Num
+    run: Piece
 
 
 class Crossing:
-    """A matrix of a block's size for each task, on its way through GM from one side to the other."""
+    """A float32 matrix for each task, from the cube core through GM, and the 16-bit matrix that comes back.
+
+    Each rounded row overwrites the row that it was computed from, so that the two take no more of L2 than one.
+    """
 
     def __init__(self, k: Builder, name: str, dtype: str, block_m: Num, block_n: Num) -> None:
-        size = block_m * pitch_of(block_n)
-        self._slots: View = workspace_slots(k, name, dtype, size)
-        self._slot_size = size
+        self._dtype = dtype
+        self._slot_size = block_m * pitch_of(block_n)
+        self.slots = workspace_slots(k, name, "float32", self._slot_size)
 
-    def of(self, task: Task, rows: Piece | None = None) -> Strided:
+    def exact(self, task: Task, rows: Piece | None = None) -> Strided:
         """The matrix, or some `rows` of it."""
         rows = rows or Piece(0, task.queries.count)
         pitch = pitch_of(task.keys.count)
-        return Strided(self._slots[task.slot * self._slot_size + rows.start * pitch], task.keys.count, rows.count, pitch)
+        return Strided(self.slots[task.slot * self._slot_size + rows.start * pitch], task.keys.count, rows.count, pitch)
+
+    def rounded(self, task: Task, rows: Piece | None = None) -> Strided:
+        exact = self.exact(task, rows)
+        return Strided(exact.start.reinterpret(self._dtype), exact.columns, exact.rows, 2 * pitch_of(exact.columns))
 
 
 def _block_knob(k: Builder, name: str, length: Num, vendor: Num, meaning: str) -> Num:
@@ -103,18 +111,28 @@ class Work:
 
         self.workspaces = Workspaces(tensors)
         dtype = tensors.shape_class.dtype
-        self.scores = Crossing(k, "scores", "float32", self.block_m, self.block_n)
-        self.weight_grads = Crossing(k, "weight_grads", "float32", self.block_m, self.block_n)
-        self.weights = Crossing(k, "weights", dtype, self.block_m, self.block_n)
-        self.score_grads = Crossing(k, "score_grads", dtype, self.block_m, self.block_n)
+        self.scores = Crossing(k, "scores", dtype, self.block_m, self.block_n)
+        self.grads = Crossing(k, "grads", dtype, self.block_m, self.block_n)
         self.to_vector = Channel(k, "scores", 0, "FIX", "MTE2")
         self.to_cube = Channel(k, "weights", 1, "MTE3", "MTE2")
+        self._declare_reuse()
+
+    def _declare_reuse(self) -> None:
+        """Between two uses of a slot, every block goes through all of its slots and the tokens of two tasks."""
+        k, tensors = self.k, self.tensors
+        slots = [self.scores.slots, self.grads.slots]
+        element_bytes = dtypes.size(tensors.shape_class.dtype) + dtypes.size("float32")  # an input's and a total's
+        token_bytes = (self.block_m + self.block_n) * (tensors.depth + tensors.value_depth) * element_bytes
+        distance = sum(each.buffer.bytes for each in slots) + k.block_dim * SLOTS * token_bytes
+        uses = maximum(self._planned_tasks * self._real_share / (k.block_dim * SLOTS), 1)
+        for each in slots:
+            k.sweeps(each, uses, distance)
 
     def _means(self) -> tuple[Num, Num]:
         """The keys that the average row of blocks sees, and the blocks in it."""
         tensors, block_m, block_n = self.tensors, self.block_m, self.block_n
         queries, keys = tensors.busy_queries, tensors.mean_keys
-        seen = keys
+        seen: Num = keys
         if self._causal:
             triangle = minimum(queries, keys)
             seen = (keys - maximum(triangle - block_m, 0) / 2) * minimum((keys + block_m) / queries, 1)
@@ -145,6 +163,7 @@ class Work:
             widest = minimum(keys, self.tensors.window + block_m - 1) if self._window else keys
             line = ceil_div(widest, block_n)
             return _Grid(rows, line, rows * line)
+        # The most that two joined rows see. Unless both end on a block, their last blocks may need one task more.
         joined_keys = maximum((rows + 1) * block_m + 2 * (keys - queries), keys)
         ends_on_blocks = every(eq(block_m % block_n, 0), eq((keys - queries) % block_n, 0))
         line = ceil_div(joined_keys, block_n) + where(ends_on_blocks, 0, 1)
@@ -163,7 +182,7 @@ class Work:
         grid = _Grid(k.let("block_rows", grid.rows), k.let("line_tasks", grid.line), k.let("head_tasks", grid.tasks))
         tasks = k.let("tasks", heads * grid.tasks)
         first = k.let("first_task", place * (tasks // self.blocks) + minimum(place, tasks % self.blocks))
-        return Deal(sequence, grid, first, k.let("my_tasks", ceil_div(tasks - place, self.blocks)))
+        return Deal(sequence, grid, Piece(first, k.let("my_tasks", ceil_div(tasks - place, self.blocks))))
 
     @contextlib.contextmanager
     def each_deal(self) -> Iterator[Deal]:
@@ -174,7 +193,8 @@ class Work:
         k.comment("Each sequence's tasks start at the block where those before would end, at the planned length.")
         with k.loop("sequence", tensors.batch) as index:
             first_block = index * self._sequence_tasks % self.blocks
-            yield self._deal(tensors.sequence(index), k.let("place", (BLOCK_IDX + self.blocks - first_block) % self.blocks))
+            place = k.let("place", (BLOCK_IDX + self.blocks - first_block) % self.blocks)
+            yield self._deal(tensors.sequence(index), place)
 
     def _priced_tasks(self, deal: Deal) -> tuple[Num, Num]:
         """The tasks in one deal of the slowest block, and of the average one."""
@@ -185,14 +205,14 @@ class Work:
     def each_turn(self, deal: Deal, lag: int = 0) -> contextlib.AbstractContextManager[Num]:
         """A turn for each task of the deal, and `lag` more."""
         busiest, mean = self._priced_tasks(deal)
-        return self.k.loop("turn", deal.count + lag, busiest + lag, mean + lag)
+        return self.k.loop("turn", deal.run.count + lag, busiest + lag, mean + lag)
 
     @contextlib.contextmanager
     def task(self, deal: Deal, index: Num, lag: int = 0) -> Iterator[Task]:
         """This block's task with that index, if there is one and it has keys. `lag` is that of the loop around it."""
         k = self.k
         busiest, _ = self._priced_tasks(deal)
-        in_run = k.when(every(index >= 0, index < deal.count), busiest / (busiest + lag))
+        in_run = k.when(every(index >= 0, index < deal.run.count), busiest / (busiest + lag))
         with in_run if lag else contextlib.nullcontext():
             task = self._locate(deal, index)
             with k.when(task.keys.count > 0, self._real_share) if self._causal else contextlib.nullcontext():
@@ -200,7 +220,7 @@ class Work:
 
     def _locate(self, deal: Deal, index: Num) -> Task:
         k, tensors, grid = self.k, self.tensors, deal.grid
-        number = k.let("task", deal.first + index)
+        number = k.let("task", deal.run.start + index)
         head_number = k.let("head_number", number // grid.tasks)
         sequence = deal.sequence or tensors.sequence(k.let("batch_index", head_number // tensors.query_heads))
         key_head = k.let("key_head", head_number // tensors.group % tensors.heads)
