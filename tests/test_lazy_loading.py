@@ -52,7 +52,7 @@ def test_a_rival_of_a_record_that_plans_do_not_load_is_still_refused():
 
 
 def test_routing_finds_a_combined_paradigm_without_importing_the_others():
-    modules = modules_after("assert [p.name for p in npuplan.default_registry().combined_paradigms()] == ['FA']")
+    modules = modules_after("assert [p.name for p in npuplan.default_registry().combined_paradigms()] == ['FA', 'FAGrad']")
     assert "npuplan_ascendc.paradigms.attention" in modules
     assert "npuplan_ascendc.paradigms.layout" not in modules
 
@@ -65,7 +65,7 @@ def combined_plugin(*names):
 
 def test_a_combined_paradigm_needs_no_second_entry_point():
     registry = Registry({"paradigm.Acme": combined_plugin("Acme")})
-    assert [each.name for each in registry.combined_paradigms()] == ["Acme", "FA"]
+    assert [each.name for each in registry.combined_paradigms()] == ["Acme", "FA", "FAGrad"]
 
 
 def test_a_plugin_that_lists_only_some_of_its_combined_paradigms_is_broken():

@@ -14,7 +14,7 @@ def golden(
         of_queries = (query, dy, maxima, sums, out)
         tokens = packed_sequences(np.arange(len(query)), key, value, (q_ends, kv_lengths), attrs)
         each = [attend_backward([x[rows] for x in of_queries], keys, values, attrs) for rows, keys, values in tokens]
-        return tuple(np.concatenate(parts) for parts in zip(*each, strict=True))
+        return tuple(np.concatenate([x[:0], *(parts[i] for parts in each)]) for i, x in enumerate((query, key, value)))
     shared_heads = key_heads(query, key, attrs)
     key, value = (to_bsnd(x, layout, shared_heads) for x in (key, value))
     query, dy, out = (to_bsnd(x, layout, attrs["num_heads"]) for x in (query, dy, out))
