@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from npuplan.errors import InputError, unknown
-from npuplan.ir import graph
+from npuplan.ir import dtypes, graph
 from npuplan.ir.graph import Value
 from npuplan.ir.layout import concat, reshape, split
 from npuplan.ir.primitives.record import Family, NoAttrs, Primitive
 from npuplan.ir.primitives.rules import no_operations, shape_text
+from npuplan.ir.tensor import Tensor
 
 __all__ = [
     "BROADCAST_TO",
@@ -24,11 +25,13 @@ __all__ = [
     "quantise",
     "rotary",
     "rotary_gradient",
+    "sample_with_ties",
 ]
 
 # The modes, in the order of the vendor's numbers for them. A row's length must be a multiple of the mode's value.
 ROTARY_MODES = {"half": 2, "interleave": 2, "quarter": 4, "interleave_half": 2}
 _ROUND_MODES = ("round", "floor", "ceil", "trunc")
+_DISTINCT_VALUES = 4  # our own choice: a quarter of the pairs are then equal
 
 
 def _broadcast(x: Any, *, shape: Any) -> Any:
@@ -137,3 +140,15 @@ def quantise(x: Value, round_mode: str = "round") -> Value:
     elif round_mode == "ceil":
         nearest = graph.where(nearest < x, nearest + 1.0, nearest)
     return nearest.astype("int8")
+
+
+def sample_with_ties(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Any]:
+    """The `sample` of a comparison. Its inputs share a few values, since only equal pairs tell `<` from `<=`."""
+    dtype = dtypes.numpy_dtype(tensors[0].dtype)
+    if dtype.kind == "b":
+        values: Any = np.array([False, True])
+    elif dtype.kind in "iu":
+        values = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, _DISTINCT_VALUES, dtype, endpoint=True)
+    else:
+        values = rng.standard_normal(_DISTINCT_VALUES).astype(dtype)
+    return [rng.choice(values, tensor.shape) for tensor in tensors]

@@ -97,14 +97,15 @@ def plans_of(name):
     """The operator's first example in each dtype, and with every extent 1."""
     spec = OPERATORS[name].spec
     example = spec["examples"][-1 if name == "Muls" else 0]  # its last value suits integers too
+    soc = "Ascend950PR_9589" if name == "DynamicMxQuant" else SOC
     tensors = [as_tensor(each) for each in example["inputs"]]
     alike = [each for each, tensor in zip(spec["inputs"], tensors, strict=False) if tensor.dtype == tensors[0].dtype]
     for dtype in {*FLOATS, "int8", "int32"}.intersection(*(each["dtypes"] for each in alike)):
         typed = [Tensor(dtype, each.shape) if each.dtype == tensors[0].dtype else each for each in tensors]
-        yield npuplan.plan(name, typed, attrs=example.get("attrs", {}), soc=SOC)
+        yield npuplan.plan(name, typed, attrs=example.get("attrs", {}), soc=soc)
     if name not in REFUSE_ONES | ZERO_FOR_ONES | COMPARISONS:
         ones = [Tensor(each.dtype, (1,) * len(each.shape)) for each in tensors]
-        yield npuplan.plan(name, ones, attrs=example.get("attrs", {}), soc=SOC)
+        yield npuplan.plan(name, ones, attrs=example.get("attrs", {}), soc=soc)
 
 
 @pytest.mark.parametrize("name", WITH_VALUES)

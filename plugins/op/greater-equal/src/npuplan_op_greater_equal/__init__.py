@@ -4,6 +4,7 @@ import numpy as np
 
 from npuplan import Operator, hookimpl
 from npuplan.graph import Value
+from npuplan.vector import sample_with_ties
 
 
 def build(x1: Value, x2: Value) -> Value:
@@ -16,4 +17,4 @@ def golden(x1: Any, x2: Any) -> Any:
 
 @hookimpl
 def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden)]
+    return [Operator.load(__file__, build, golden, sample=sample_with_ties)]
