@@ -52,9 +52,9 @@ def check(run_kernel):
         assert result.ok, result
 
         printed = printing.function(kernel, target, names, {}, {})
-        parameters = ", ".join(f"GM_ADDR {name}" for name in printed.parameters)
-        head = f"__global__ __cube__ void test({parameters})"
-        text = "\n".join(['#include "kernel_operator.h"', *printed.definitions, head, "{", printed.body, "}"])
+        parameters = ", ".join(f"GM_ADDR {name}" for name in names)
+        entry = f"__global__ __cube__ void test({parameters}) {{ Process({', '.join(names)}); }}"
+        text = "\n".join(['#include "kernel_operator.h"', *printed.definitions, printed.body, entry])
         ran = run_kernel(text, inputs, expected, soc)
         for wanted, built, compiled in zip(expected, result.outputs, ran.outputs, strict=True):
             np.testing.assert_array_equal(built, wanted.ravel())
