@@ -36,6 +36,7 @@ class Buffer:
     is_updated: bool = False  # of an input: whether an output is this same memory
     updates: Buffer | None = None  # of an output: the input whose memory it is. Calls name only that input.
     read_share: Num = 1  # of an input: the most of it that a launch reads, however often
+    is_persistent: bool = False  # of an input: a weight or a cache, which no kernel just before this one wrote
 
     @property
     def extents(self) -> tuple[Num, ...]:

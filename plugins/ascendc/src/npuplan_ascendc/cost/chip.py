@@ -50,13 +50,14 @@ def _traffic(kernel: Kernel, target: Target, span: Span) -> chip_level.Traffic:
     blocks = kernel.block_dim
     moved = {key: size * blocks for key, size in span.traffic.items()}
 
+    # The distinct bytes that pass through L2.
+    distinct = {
+        (tensor, way): where(tensor.bypass, 0, minimum(size, tensor.bytes * tensor.read_share))
+        for (tensor, way), size in moved.items()
+    }
+
     def cached(kind: str, direction: bool) -> Num:
-        """The distinct bytes that pass through L2."""
-        return total(
-            where(tensor.bypass, 0, minimum(size, tensor.bytes * tensor.read_share))
-            for (tensor, way), size in moved.items()
-            if tensor.kind == kind and way == direction
-        )
+        return total(size for (tensor, way), size in distinct.items() if tensor.kind == kind and way == direction)
 
     # Of an input that is both read and written, the smaller part is taken to lie within the larger.
     updated = total(
@@ -84,6 +85,7 @@ def _traffic(kernel: Kernel, target: Target, span: Span) -> chip_level.Traffic:
             outputs=cached("output", WRITE) + cached("input", WRITE),
             scratch=cached("workspace", WRITE),
             updated=updated,
+            persistent=total(size for (tensor, way), size in distinct.items() if tensor.is_persistent and way == READ),
         ),
     )
 

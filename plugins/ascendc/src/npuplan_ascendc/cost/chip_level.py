@@ -26,6 +26,7 @@ class Footprint(NamedTuple):
     outputs: Num
     scratch: Num  # written, and then read
     updated: Num = 0  # read and then written in place, so among both `inputs` and `outputs`
+    persistent: Num = 0  # of `inputs`: weights and caches
 
     @property
     def distinct(self) -> Num:
@@ -103,21 +104,42 @@ class _Misses(NamedTuple):
     flushed: Num  # written to memory
 
 
-def _misses(target: Target, shape: Shape, traffic: Traffic, evicted: Num) -> _Misses:
-    """`evicted` is the share of a warm kernel's data that L2 has lost."""
-    inputs, outputs, scratch, _ = traffic.footprint
-    footprint = traffic.footprint.distinct
-    if shape.warm:  # in a running model, each line brought in pushes out one that an earlier kernel wrote
-        evicted *= lost_share(target, inputs, "l2_kept_share")
-        missing = spilled = evicted + (1 - evicted) * lost_share(target, footprint)
-    else:  # what was written last is still in L2 when the kernel ends
-        missing = 1
-        spilled = maximum(1 - target.soc.memories.get("L2", 0) / (footprint + 1), 0)
-    scratch_lost = lost_share(target, footprint if shape.core == "vector" else scratch)
+def _warm_misses(target: Target, footprint: Footprint, evicted: Num) -> _Misses:
+    """Of the inputs and of what is written. `evicted` is the share of all its data that a stock kernel has lost."""
+    evicted *= lost_share(target, footprint.inputs, "l2_kept_share")
+    lost = evicted + (1 - evicted) * lost_share(target, footprint.distinct)
+    # L2 holds what the kernels just before this one wrote. Weights and caches were last used a whole step ago.
+    stale = footprint.persistent * target.params.chip.get("persistent_miss_share", 0)
+    written = footprint.outputs + footprint.scratch
+    # Each line that is brought in pushes out at most one that was written earlier.
     return _Misses(
-        fetched=traffic.read_bypassing + inputs * missing + traffic.reread + scratch * scratch_lost,
-        flushed=traffic.written_bypassing + (outputs + scratch) * spilled,
+        fetched=footprint.inputs * lost + stale * (1 - lost),
+        flushed=written * lost + minimum(written, stale) * (1 - lost),
     )
+
+
+def _cold_misses(target: Target, footprint: Footprint) -> _Misses:
+    """What was written last is still in L2 when the kernel ends."""
+    spilled = maximum(1 - target.soc.memories.get("L2", 0) / (footprint.distinct + 1), 0)
+    return _Misses(fetched=footprint.inputs, flushed=(footprint.outputs + footprint.scratch) * spilled)
+
+
+def _misses(target: Target, shape: Shape, traffic: Traffic, evicted: Num) -> _Misses:
+    footprint = traffic.footprint
+    first = _warm_misses(target, footprint, evicted) if shape.warm else _cold_misses(target, footprint)
+    scratch_lost = lost_share(target, footprint.distinct if shape.core == "vector" else footprint.scratch)
+    return _Misses(
+        fetched=traffic.read_bypassing + first.fetched + traffic.reread + footprint.scratch * scratch_lost,
+        flushed=traffic.written_bypassing + first.flushed,
+    )
+
+
+def _setup_cycles(shape: Shape, stock: Mapping[str, Num]) -> Num:
+    """A stock kernel's start. All its cores read the same code and tiling data, and one address serves them in turn."""
+    per_block = stock.get("block_cycles", 0)
+    if shape.warm:  # the other kernels of a model have replaced its code in the cores' caches
+        per_block += stock.get("warm_block_cycles", 0)
+    return stock.get("setup_cycles", 0) + per_block * shape.blocks
 
 
 def _peak_bytes_per_cycle(target: Target) -> Num:
@@ -160,7 +182,7 @@ def chip_time(target: Target, shape: Shape, core: CoreTime, traffic: Traffic, st
     # Blocks start one after another, and the first ones keep the memory busy meanwhile.
     dispatch = chip["block_cycles"] * shape.blocks
     fixed = chip["launch_cycles"] + (0 if shape.warm else chip["cold_start_cycles"])
-    setup = stock.get("setup_cycles", 0) + stock.get("block_cycles", 0) * shape.blocks
+    setup = _setup_cycles(shape, stock)
     return ChipTime(
         cycles=fixed + setup + maximum(dispatch + core.waves, shared) + serial,
         parts={"launch": fixed + dispatch, "core": core.waves, "memory": memory, "L2": l2},

@@ -187,6 +187,7 @@ def traffic_of(moves: list[Moves], target: Target) -> Traffic:
         outputs=sum(float(stream.new.sum()) for tensor, stream in writes.items() if tensor not in scratch),
         scratch=sum(float(stream.new.sum()) for tensor, stream in writes.items() if tensor in scratch),
         updated=sum(float(min(reads[tensor].new.sum(), writes[tensor].new.sum())) for tensor in updated),
+        persistent=sum(float(stream.new.sum()) for tensor, stream in reads.items() if tensor.is_persistent),
     )
     may_miss = bool(reads) and lost_share(target, footprint.distinct) != 0
     loads = [each for each in moves if not each.transfer.write]

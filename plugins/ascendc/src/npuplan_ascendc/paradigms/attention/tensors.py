@@ -142,15 +142,26 @@ class Tensors:
         return replace(heads, row_pitch=heads.run_pitch, stacked=True) if shape_class.one_query else heads
 
     def _like_keys(self, name: str, depth: Num) -> Heads:
-        return self._declare(name, "input", self.shape_class.key_layout, 1, {**self._key_extents, "D": depth})
+        shape_class = self.shape_class
+        extents = {**self._key_extents, "D": depth}
+        is_cache = shape_class.has("block_table") or shape_class.one_query
+        return self._declare(name, "input", shape_class.key_layout, 1, extents, is_persistent=is_cache)
 
     def _declare(
-        self, name: str, kind: str, layout: str, group: Num, extents: dict[str, Num], dtype: str | None = None
+        self,
+        name: str,
+        kind: str,
+        layout: str,
+        group: Num,
+        extents: dict[str, Num],
+        dtype: str | None = None,
+        is_persistent: bool = False,
     ) -> Heads:
         extents = {**extents, "N": self.heads * group}
         axes = layout.replace("T", "S")
         pitch = {axis: math.prod(extents[inner] for inner in axes[i + 1 :]) for i, axis in enumerate(axes)}
-        view = self.k.declare(name, kind, "GM", dtype or self.shape_class.dtype, math.prod(extents.values()))
+        elements = math.prod(extents.values())
+        view = self.k.declare(name, kind, "GM", dtype or self.shape_class.dtype, elements, is_persistent=is_persistent)
         return Heads(view, extents["D"], pitch.get("B", 0), pitch["N"] * group, pitch["N"], pitch["S"])
 
     def _declare_mask(self, name: str, dtype: str) -> Heads:

@@ -89,7 +89,7 @@ class Tensors:
         for index, step in enumerate(shape_class.steps):
             if index == weight.input:
                 busy_share = k.size("busy_groups") / maximum(self._group_count, 1)
-                stored = {"format": weight.format, "read_share": busy_share}
+                stored = {"format": weight.format, "read_share": busy_share, "is_persistent": True}
                 views.append(k.declare(step.attrs.name, "input", "GM", step.dtype, elements[index], **stored))
             elif step.kind == "input":
                 views.append(k.input(step.attrs.name, step.dtype, elements.get(index, 0)))

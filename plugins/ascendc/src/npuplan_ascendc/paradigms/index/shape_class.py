@@ -63,7 +63,7 @@ class Gather:
         extent = k.size("extent")
         count = k.size("count")
         x_name, indices_name, y_name = shape_class.names
-        x = k.input(x_name, shape_class.dtype, outer * extent * inner)
+        x = k.declare(x_name, "input", "GM", shape_class.dtype, outer * extent * inner, is_persistent=True)
         indices = k.input(indices_name, shape_class.index_dtype, count)
         y = k.output(y_name, shape_class.dtype, outer * count * inner)
         return cls(x, indices, y, outer, extent, inner, count)

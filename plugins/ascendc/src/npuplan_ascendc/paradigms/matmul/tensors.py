@@ -47,6 +47,7 @@ class _Use(NamedTuple):
     columns: Num
     format: str = ND
     interleaved: bool = False
+    is_weight: bool = False
 
 
 def _factor_use(factor: Factor, rows: Num, columns: Num) -> _Use:
@@ -66,7 +67,8 @@ def _declare_inputs(k: Builder, steps: Sequence[Step], uses: Sequence[_Use], ext
         if use.format == FRACTAL_NZ:
             size = FractalMatrices.elements(step.dtype, use.rows, use.columns)
         elements = Batches(extents, use.batches).count * size
-        views.append(k.declare(step.attrs.name, "input", "GM", step.dtype, elements, format=use.format))
+        stored = {"format": use.format, "is_persistent": use.is_weight}
+        views.append(k.declare(step.attrs.name, "input", "GM", step.dtype, elements, **stored))
     return views
 
 
@@ -79,7 +81,8 @@ class Tensors:
         graph = shape_class.epilogue
 
         # Each use of an input, with the rows and columns of its matrices.
-        uses = [_factor_use(shape_class.a, self.m, self.depth), _factor_use(shape_class.b, self.depth, self.n)]
+        weight = _factor_use(shape_class.b, self.depth, self.n)._replace(is_weight=True)
+        uses = [_factor_use(shape_class.a, self.m, self.depth), weight]
         for operand in graph.operands:
             height = self.m if Varies.BY_ROW in operand.varies else 1
             width = self.n if Varies.BY_COLUMN in operand.varies else 1
