@@ -40,15 +40,6 @@ _FACTOR_SPREAD = 0.3  # of any other chip parameter, and of the DMA rates
 _TABLE_SPREAD = 0.5  # of a vector cost
 _CYCLES_SPREAD = 100.0  # of any other stock overhead in cycles
 _SHARE_SPREAD = 0.4  # of any other stock overhead that is a share
-# These belong to a chip or its board. The other chip parameters belong to the core, which sibling SoCs share.
-_PER_SOC = (
-    "launch_cycles",
-    "block_cycles",
-    "cold_start_cycles",
-    "l2_bytes_per_cycle",
-    "l2_resident_share",
-    "l2_kept_share",
-)
 # What may differ between the dtypes of one operator: the arithmetic, and whether the tensor is a weight.
 _BY_DTYPE = ("v_extra", "vector_call_cycles", "evicted_share")
 # All the records of one direction move by one factor on their bandwidth.
@@ -64,7 +55,21 @@ class Parameter:
     start: float
     spread: float
     most: float = math.inf
-    per_soc: bool = False
+    of_one_operator: bool = False
+
+    @classmethod
+    def of_method(cls, name: str, source: str, start: float, spread: float) -> Parameter:
+        """A term of the way in which `source` takes its times."""
+        return cls(f"method.{name}", source, start, spread)
+
+    @property
+    def is_method(self) -> bool:
+        return self.name.startswith("method.")
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it is the cost of a vector call or the rate of a copy."""
+        return self.name.startswith(("api.", "instruction.", "rate."))
 
     @property
     def additive(self) -> bool:
@@ -130,16 +135,16 @@ def behind(variable: str, scopes: Iterable[str], op: str, params: Params) -> lis
         # Whether its inputs are weights is a trait of an operator, and says little of the others.
         wider = spread / 5 if name == "evicted_share" else spread
         starts = {scope: params.stock.get(scope, {}).get(name, 0) for scope in ("default", *scopes)}
+        own = {scope for scope in starts if scope == op or scope.startswith((f"{op}:", f"{op}>"))}
         return [
-            Parameter(variable, scope, start, spread if scope.startswith(op) else wider, most, per_soc=True)
+            Parameter(variable, scope, start, spread if scope in own else wider, most, scope in own)
             for scope, start in starts.items()
             if ":" not in scope or name in _BY_DTYPE or start
         ]
     if kind == "chip":
         start = params.chip[name]
-        per_soc = name in _PER_SOC or name.endswith("_efficiency")
         most = max(start, _MOST.get(name, 1 if name.endswith(("_efficiency", "_share")) else math.inf))
-        return [Parameter(variable, "", start, _CHIP_SPREAD.get(name, _FACTOR_SPREAD), most, per_soc)]
+        return [Parameter(variable, "", start, _CHIP_SPREAD.get(name, _FACTOR_SPREAD), most)]
     if kind == "rate":
         return [Parameter(variable, "", 1, _FACTOR_SPREAD)]
     if kind == "api":

@@ -1,0 +1,159 @@
+"""The fit of one architecture's rows, and their times as predicted by fits that have not seen them."""
+
+import functools
+from dataclasses import dataclass
+
+import measured
+import numpy as np
+import sources
+from priors import priors
+
+from npuplan import resolve_target
+from npuplan.registry import default_registry
+from npuplan_profile.calibration.engine import Model, Sample, Thrift, folds
+from npuplan_profile.calibration.parameters import overlay
+
+FOLDS = 5
+ROWS_PER_VALUE = 9  # of an architecture's stock rows; what is left of one value in eight goes to the priors
+PRICE = 2
+OWN_PRICE = 4
+
+# What each test leaves out, as a function of a row. `shape` needs all the rows, and is in `Fit.groups`.
+LEFT_OUT = {
+    "source": lambda row: row.source,
+    "project": lambda row: sources.project(row.source),
+    "chip": lambda row: same_hardware(row.soc)[0],
+    "operator": lambda row: row.op,
+}
+TESTS = ("source", "project", "chip", "operator", "shape")
+
+# What every kernel pays. A fit of some families alone holds these, and the `default` overheads, at their shipped values.
+CHIP_WIDE = (
+    "launch_cycles",
+    "block_cycles",
+    "cold_start_cycles",
+    "read_efficiency",
+    "write_efficiency",
+    "l2_bytes_per_cycle",
+    "l2_resident_share",
+    "l2_kept_share",
+)
+
+
+def _figures(soc):
+    """All that the cost model reads of a SoC. It does not read how much global memory there is."""
+    memories = {name: size for name, size in soc.memories.items() if name != "GM"}
+    return soc.vector_cores, soc.cube_cores, soc.clock_mhz, soc.bandwidth_gbps, memories, soc.cube_shapes
+
+
+@functools.cache
+def same_hardware(name):
+    """The names of the SoCs that have the figures of this one, itself included."""
+    soc = resolve_target(name, baseline=True).soc
+    return tuple(other.name for other in default_registry().socs(soc.npu_arch) if _figures(other) == _figures(soc))
+
+
+@functools.cache
+def architecture(soc):
+    return resolve_target(soc, baseline=True).arch.npu_arch
+
+
+def targets(rows, config):
+    return {soc: resolve_target(soc, baseline=True, config=config) for soc in {row.soc for row in rows}}
+
+
+def _is_chip_wide(parameter):
+    return parameter.scope == "default" or parameter.name.removeprefix("chip.") in CHIP_WIDE
+
+
+def _shipped_chip_wide(npu_arch):
+    shipped = resolve_target(default_registry().socs(npu_arch)[-1].name).params  # siblings share their values
+    return {
+        "chip_param_overrides": {name: shipped.chip[name] for name in CHIP_WIDE},
+        "stock_overrides": {"default": dict(shipped.stock["default"])},
+    }
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The rows of one architecture that can be planned, and their model. `failed` pairs the others with the reason."""
+
+    npu_arch: str
+    rows: list
+    model: Model
+    start: dict
+    failed: list
+
+    @classmethod
+    def of(cls, npu_arch, rows, hold_chip=False, chosen_by=None):
+        """Tilings that are left to a search are chosen at the start of the fit, unless `chosen_by` gives a config."""
+        start = priors(npu_arch)
+        if hold_chip:
+            start = overlay(start, _shipped_chip_wide(npu_arch))
+        target_of = targets(rows, chosen_by or start)
+        planned, plans, failed = [], [], []
+        for row in rows:
+            try:
+                plans.append(row.plan(target_of[row.soc]))
+                planned.append(row)
+            except Exception as error:  # a bug in one operator should not hide the score of the others
+                failed.append((row, repr(error)))
+        samples = [
+            Sample(plan, row.duration_us, weight, row.part, row.source, sources.method(row, plan))
+            for row, plan, weight in zip(planned, plans, sources.weights(planned), strict=True)
+        ]
+        stock = sum(row.kind == measured.STOCK for row in planned)
+        model = Model(
+            samples,
+            resolve_target(arch=npu_arch, baseline=True, config=start).params,
+            general=True,
+            held=_is_chip_wide if hold_chip else None,
+            thrift=Thrift(PRICE, OWN_PRICE, most=np.inf if hold_chip else stock // ROWS_PER_VALUE),
+        )
+        return cls(npu_arch, planned, model, start, failed)
+
+    @functools.cached_property
+    def moves(self):
+        """Of the fit of every row."""
+        return self.model.fit()
+
+    @property
+    def config(self):
+        return overlay(self.start, self.model.overrides(self.moves))
+
+    def groups(self, test):
+        if test == "shape":
+            return folds(self.model.samples, FOLDS)
+        return np.array([LEFT_OUT[test](row) for row in self.rows])
+
+    def predicted(self, test):
+        """Each row's time from a fit without its group: as a plan gives it, and with what its method is said to add."""
+        if test == "fitted":
+            return self.model.predict(self.moves), self.model.predict(self.moves, as_measured=True)
+        groups = self.groups(test)
+        strict, as_measured = np.empty((2, len(self.rows)))
+        for group in np.unique(groups):
+            left_out = groups == group
+            moves = self._fit_without(left_out.tobytes())
+            strict[left_out] = self.model.predict(moves)[left_out]
+            as_measured[left_out] = self.model.predict(moves, as_measured=True)[left_out]
+        return strict, as_measured
+
+    @functools.cached_property
+    def _fit_without(self):
+        """Many projects and chips have one source, and then the tests share a fit."""
+        return functools.cache(lambda left_out: self.model.fit(~np.frombuffer(left_out, bool)))
+
+
+def fits(rows, hold_chip=False):
+    """One for each architecture."""
+    by_architecture = {}
+    for row in rows:
+        if row.kind != measured.UNPINNED:
+            by_architecture.setdefault(architecture(row.soc), []).append(row)
+    return [Fit.of(npu_arch, group, hold_chip) for npu_arch, group in sorted(by_architecture.items())]
+
+
+def not_planned(fits):
+    failed = [pair for fit in fits for pair in fit.failed]
+    return "\n".join(f"not planned: {row.op} {row.inputs} on {row.soc}: {why[:200]}" for row, why in failed)

@@ -1,0 +1,39 @@
+"""The values that every fit of the bindings starts from."""
+
+from npuplan.registry import default_registry
+
+
+def priors(npu_arch):
+    """What the fit starts from: the baseline, with its DMA records restated as the rate of one core served by L2.
+
+    ATT's records fold the shared memory into each core's rate, which the chip level now prices, and they jump at
+    sizes where the hardware does not. The figures are from Ascend's data_copy and add_high_performance examples.
+    """
+    baseline = default_registry().arch(npu_arch).baseline
+    on_registers = bool(baseline["instructions"])
+    rate, head = (70, 40) if on_registers else (64, 20)
+    copy = {"a": rate, "b": 0, "h": head, "hl": 0}
+    ragged = {"a": rate / 2, "b": 0, "h": head, "hl": 0}
+    records = {"Load": copy, "LoadSmallBlk": copy, "Store": copy}
+    # No row is a gather. Its table is a weight, so it is assumed to have left L2.
+    config = {"format_version": 1, "npu_arch": npu_arch, "stock_overrides": {"IndexGather": {"evicted_share": 1}}}
+    if npu_arch == "2201":  # these bound some kernels once they are large, but have no slope for a fit to find at zero
+        config["stock_overrides"] |= {"MatMul": {"mmad_issue_cycles": 250}, "FA/causal": {"mask_cycles": 4000}}
+    elif not on_registers:  # the older chips run 2201's stock transpose, so its overheads start from that fit
+        config["stock_overrides"]["LayoutTransform"] = {"block_cycles": 320, "byte_transpose_cycles": 100}
+    if on_registers:
+        gapless = {"k": 0, "u": 4096, "penalty_coeff": 0}
+        # A plain store takes one issue whatever its type; ATT's five are those of a store that packs.
+        stores = {
+            dtype: {"latency": 0, "cost": 1}
+            for dtype, row in baseline["instructions"]["Store"].items()
+            if row["cost"] > 1 and "to" not in dtype
+        }
+        config |= {"instruction_overrides": {"Store": stores}, "chip_param_overrides": {"fused_issue_rate": 2}}
+    else:
+        records |= {"LoadUbStride": copy | {"a": 512 / 11}, "StoreLargeBlk": ragged, "StoreMiddleBlk": ragged}
+        records |= {"StoreSmallBlk": {"ak": 0, "ab": 0, "bk": 0, "bb": 16, "h": head}}
+        gapless = {"k": 0}
+    records |= {"LoadStride": gapless, "StoreStride": gapless}
+    tables = {api: dict.fromkeys(baseline["api"][api]["model_params"], record) for api, record in records.items()}
+    return config | {"api_param_overrides": {api: {"model_params": pairs} for api, pairs in tables.items()}}

@@ -1,0 +1,138 @@
+"""The samples' times as a function of the parameters. Each kernel is traced once; then only numbers are evaluated."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from npuplan import Plan
+from npuplan.expr import Expr, Num, variables
+from npuplan.hardware import Params
+from npuplan_profile.calibration.parameters import Parameter, behind, symbolic, symbolic_overheads
+from npuplan_profile.calibration.samples import Sample
+from npuplan_profile.calibration.tape import Array, Tape, Trace
+
+
+class Linear(NamedTuple):
+    """The samples' times at some `values` of the parameters, and the slope of each time in each parameter."""
+
+    values: Array
+    times: Array
+    slopes: sparse.csr_array
+
+
+def _distinct_scopes(plans: Sequence[Plan], general: bool) -> set[str]:
+    """One scope for each set of stock rows that can be told apart: the most general of them, or else the operator."""
+    rows: dict[str, list[int]] = {}
+    generality: dict[str, int] = {}
+    for row, plan in enumerate(plans):
+        if not plan.stock:
+            continue
+        paradigm, op, schedule, typed = plan.job.scopes(plan.kernel)
+        scopes = ["default", paradigm, schedule, op] if general else [op, "default", paradigm, schedule]
+        if plan.kernel.core == "vector" or ":" not in typed:  # on a cube, the 16-bit dtypes share one kernel
+            scopes.append(typed)
+        for place, scope in enumerate(scopes):
+            rows.setdefault(scope, []).append(row)
+            generality[scope] = place
+    chosen: dict[tuple[int, ...], str] = {}
+    for scope in sorted(rows, key=generality.__getitem__):
+        chosen.setdefault(tuple(rows[scope]), scope)
+    return set(chosen.values())
+
+
+def _without_floor(cycles: Num) -> Num:
+    """A stock kernel's time is floored at its time without overheads. That seldom binds, and would hide their slopes."""
+    if not isinstance(cycles, Expr) or cycles.op != "max":
+        return cycles
+    sides: list[Num] = [side for side in cycles.args if any(name.startswith("stock.") for name in variables(side))]
+    return sides[0] if len(sides) == 1 else cycles
+
+
+def _trace(samples: Sequence[Sample], params: Params) -> Trace:
+    """Of samples that time the same part of the same kernel. `params` are symbolic."""
+    plan, part = samples[0].plan, samples[0].part
+    target = replace(plan.job.target, params=params)
+    overheads = symbolic_overheads(params) if plan.stock else {}
+    cost = target.chip_model.estimate(plan.kernel, target, plan.cache == "warm", overheads)
+    cycles = {**cost.parts, **cost.pipes}[part] if part else _without_floor(cost.cycles)
+    names = [name for name in variables(cycles) if "." in name]
+    return Trace(cycles / (plan.clock_mhz or 1), names, [sample.plan.values for sample in samples])
+
+
+def _matrix(entries: Sequence[tuple[int, int, float]], shape: tuple[int, int]) -> sparse.csr_array:
+    """From (row, column, value) triples."""
+    rows, columns, values = np.array(entries).reshape(-1, 3).T
+    return sparse.csr_array((values, (rows.astype(int), columns.astype(int))), shape)
+
+
+class Times:
+    """`tables` frees the vector costs. `general` names an overhead by its widest scope, not by its operator."""
+
+    def __init__(self, samples: Sequence[Sample], start: Params, tables: bool, general: bool) -> None:
+        alike: dict[object, list[int]] = {}
+        for row, sample in enumerate(samples):
+            plan = sample.plan
+            alike.setdefault((plan.kernel, plan.cache, plan.stock, sample.part), []).append(row)
+        params = symbolic(start, tables)
+        traces = [_trace([samples[row] for row in rows], params) for rows in alike.values()]
+        self._tape = Tape(traces)
+        self._places = np.argsort(np.concatenate(list(alike.values())))  # of each sample among the tape's rows
+
+        # Each variable of each row is a sum of parameters: an overhead has one for each of the row's scopes.
+        scopes = _distinct_scopes([sample.plan for sample in samples], general)
+        columns: dict[Parameter, int] = {}
+        addends: dict[tuple[str, tuple[str, ...]], list[int]] = {}
+        sums, owners = [], []
+        for trace, rows in zip(traces, alike.values(), strict=True):
+            for row in rows:
+                plan = samples[row].plan
+                own_scopes = plan.job.scopes(plan.kernel)
+                for name in trace.variables:
+                    if (name, own_scopes) not in addends:
+                        addends[name, own_scopes] = [
+                            columns.setdefault(parameter, len(columns))
+                            for parameter in behind(name, own_scopes, plan.op, start)
+                            if parameter.start or parameter.scope in scopes
+                        ]
+                    variable = len(owners)
+                    sums += [(variable, column, 1.0) for column in addends[name, own_scopes]]
+                    owners.append(row)
+
+        added, scaled = [], []
+        for row, sample in enumerate(samples):
+            for term in sample.method:
+                column = columns.setdefault(term.parameter, len(columns))
+                added.append((row, column, term.microseconds))
+                scaled.append((row, column, term.share))
+
+        self.parameters = tuple(columns)
+        self._owners = np.array(owners, int)
+        self._sums = _matrix(sums, (len(owners), len(columns)))
+        self._added = _matrix(added, (len(samples), len(columns)))
+        self._scaled = _matrix(scaled, (len(samples), len(columns)))
+
+    def of_kernels(self, values: Array) -> Array:
+        """Microseconds, as a plan gives them."""
+        return self._tape.times(self._sums @ values)[self._places]
+
+    def as_measured(self, values: Array) -> Array:
+        """Microseconds, with what each sample's method adds."""
+        return self._with_method(self.of_kernels(values), values)
+
+    def _with_method(self, kernels: Array, values: Array) -> Array:
+        times: Array = kernels * (1 + self._scaled @ values) + self._added @ values
+        return times
+
+    def linearised(self, values: Array, softness: float) -> Linear:
+        """`as_measured` and its slopes. See `Tape.slopes` for `softness`."""
+        kernels = self.of_kernels(values)
+        by_variable = self._tape.slopes(softness) * (1 + self._scaled @ values)[self._owners]
+        live = np.flatnonzero(by_variable)
+        by_row = sparse.csr_array((by_variable[live], (self._owners[live], live)), (len(kernels), len(self._owners)))
+        slopes = by_row @ self._sums + self._added + self._scaled.multiply(kernels[:, None])
+        return Linear(values, self._with_method(kernels, values), sparse.csr_array(slopes))
