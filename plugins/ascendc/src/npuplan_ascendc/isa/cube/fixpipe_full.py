@@ -15,7 +15,7 @@ from npuplan.expr import Num, maximum
 from npuplan.instruction import Array, Instruction, Machine, Operand, Printer
 from npuplan.pricing import Price, Pricing, Transfer
 from npuplan.program import Call
-from npuplan_ascendc.cost import prices
+from npuplan_ascendc.cost import cube_copies, prices
 from npuplan_ascendc.isa import rules
 from npuplan_ascendc.isa.cube import checks, flags, fractals, members, quantisation, unit_flags
 from npuplan_ascendc.isa.cube.fractals import SIDE, padded
@@ -218,9 +218,9 @@ def lines_price(call: Call, pricing: Pricing, lines: Num, length: Num) -> Price:
     if dst.buffer.memory != "GM":
         return Price(busy, issue=chip["issue_cycles"], streams=streams)
     size = elements * dtypes.size(dst.dtype)
-    waste = prices.wasted_bytes(pricing, dst.dtype, lines, pricing.most(length), pricing.most(args["dst_pitch"]))
-    busy = maximum(busy, (size + waste) / chip["fixpipe_store_bytes_per_cycle"])
-    moved = Transfer(dst.buffer, write=True, bytes=size, waste=waste)
+    splitting = cube_copies.split_store_cycles(pricing, dst.dtype, lines, length, args["dst_pitch"])
+    busy = maximum(busy, size / chip["fixpipe_store_bytes_per_cycle"] + splitting)
+    moved = Transfer(dst.buffer, write=True, bytes=size)
     return Price(busy, chip["store_latency_cycles"], chip["issue_cycles"], (moved,), streams=streams)
 
 

@@ -16,7 +16,7 @@ from npuplan.expr import Num, align_up, maximum, where
 from npuplan.instruction import Field, Instruction, Machine, Operand, Printer
 from npuplan.pricing import Price, Pricing, Transfer
 from npuplan.program import Call, View
-from npuplan_ascendc.cost import prices
+from npuplan_ascendc.cost import cube_copies
 from npuplan_ascendc.isa import numerics, rules
 from npuplan_ascendc.isa.cube import checks, fractals
 from npuplan_ascendc.isa.cube.cpp_printer import boolean, helper
@@ -98,7 +98,7 @@ def _nd_to_nz_price(call: Call, pricing: Pricing) -> Price:
     calls: Num = 1
     if not pricing.target.arch.facts.register_vector:
         calls = where(pricing.most(args["src_pitch"]) > MAX_PITCH, pricing.mean(args["rows"]), 1)
-    return prices.rows_to_l1(pricing, args["src"], args["rows"], args["columns"], args["src_pitch"], calls)
+    return cube_copies.rows_to_l1(pricing, args["src"], args["rows"], args["columns"], args["src_pitch"], calls)
 
 
 def _nd_to_nz_cpp(call: Call, cpp: Printer) -> str:
@@ -166,7 +166,7 @@ def to_l0_price(pricing: Pricing, dst: View, src: View, size: Num) -> Price:
         moved = Transfer(src.buffer, write=False, bytes=size)
         return Price(busy + chip["l0_load_cycles"], chip["load_latency_cycles"], chip["issue_cycles"], (moved,))
     rate = chip["l0a_bytes_per_cycle" if dst.buffer.memory == "L0A" else "l0b_bytes_per_cycle"]
-    return Price(size / rate + chip["l0_load_cycles"], issue=chip["issue_cycles"])
+    return Price(size / rate + chip["l0_load_cycles"], chip["l0_latency_cycles"], chip["issue_cycles"])
 
 
 def _load_price(call: Call, pricing: Pricing) -> Price:

@@ -14,7 +14,7 @@ from npuplan import Target, dtypes
 from npuplan.instruction import Array, Instruction, Machine, Printer
 from npuplan.pricing import Price, Pricing
 from npuplan.program import BLOCK_BYTES, Call
-from npuplan_ascendc.cost import prices
+from npuplan_ascendc.cost import cube_copies
 from npuplan_ascendc.isa import rules
 from npuplan_ascendc.isa.cube import checks, fractals, loads, members
 from npuplan_ascendc.isa.cube.members import Member
@@ -112,7 +112,7 @@ def _price(call: Call, pricing: Pricing) -> Price:
     copy = _Copy(**call.args)
     lines, length = (copy.columns, copy.rows) if copy.column_major else (copy.rows, copy.columns)
     if copy.src.buffer.memory == "GM":
-        return prices.rows_to_l1(pricing, copy.src, copy.matrices * lines, length, copy.src_pitch, calls=1)
+        return cube_copies.rows_to_l1(pricing, copy.src, copy.matrices * lines, length, copy.src_pitch, calls=1)
     chip = pricing.target.params.chip
     size = pricing.mean(copy.matrices * lines * length) * dtypes.size(copy.src.dtype)
     return Price(size / BLOCK_BYTES, issue=chip["issue_cycles"])  # the library moves it a block at a time

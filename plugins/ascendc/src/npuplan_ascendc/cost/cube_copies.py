@@ -1,0 +1,69 @@
+"""A cube core's copies between GM and its own memories, priced by the requests that their rows make on the bus.
+
+A request moves one aligned power of two of bytes, from a block up to a cache line, and a short one takes as long as
+a whole line. So a row of 448 bytes that starts on 64 makes three requests, and takes three times as long as one of
+512. The vendor publishes the effect and not its cause: CATLASS's GetBandwidth falls with each halving of the
+alignment (hicann/catlass, select_kernel_b16.h). We inferred the rule from products timed under several tile widths.
+"""
+
+from __future__ import annotations
+
+from npuplan import Target, dtypes
+from npuplan.expr import Num, eq, every, maximum, total, where
+from npuplan.pricing import Price, Pricing, Transfer
+from npuplan.program import View
+from npuplan_ascendc.cost.records import BLOCK_BYTES
+
+
+def _request_sizes(target: Target) -> list[int]:
+    """Bytes, of the requests that are longer than a block, from the shortest."""
+    doublings = (target.arch.facts.cache_line // BLOCK_BYTES).bit_length()
+    return [BLOCK_BYTES << doubling for doubling in range(1, doublings)]
+
+
+def split_requests(target: Target, row_bytes: Num, pitch_bytes: Num) -> Num:
+    """The mean requests of one row, beyond those of the same row if it were whole cache lines or part of one.
+
+    Tiles lie side by side, so rows start on any multiple of what divides both their length and their pitch.
+    """
+
+    def starts_on(size: int) -> Num:
+        return every(eq(row_bytes % size, 0), eq(pitch_bytes % size, 0))
+
+    # Each aligned piece that lies wholly within the row joins its two halves into one request.
+    alignment: Num = BLOCK_BYTES
+    joined = []
+    for size in _request_sizes(target):
+        alignment = where(starts_on(size), size, alignment)
+        joined.append(maximum(row_bytes - size + alignment, 0) / size)
+    blocks = row_bytes / BLOCK_BYTES + where(starts_on(BLOCK_BYTES), 0, 1)
+    return maximum(blocks - total(joined) - _whole_requests(target, row_bytes), 0)
+
+
+def _whole_requests(target: Target, row_bytes: Num) -> Num:
+    return maximum(row_bytes / target.arch.facts.cache_line, 1)
+
+
+def rows_to_l1(pricing: Pricing, tensor: View, rows: Num, columns: Num, pitch: Num, calls: Num) -> Price:
+    """Runs of a tensor in GM, which `calls` instructions copy to L1."""
+    target = pricing.target
+    chip = target.params.chip
+    width = dtypes.size(tensor.dtype)
+    rows = pricing.mean(rows)
+    row_bytes = pricing.mean(columns) * width
+    size = rows * row_bytes
+    split = split_requests(target, pricing.most(columns) * width, pricing.most(pitch) * width)
+    requests = rows * (_whole_requests(target, row_bytes) + split * chip["l1_split_share"])
+    busy = maximum(size / chip["l1_load_bytes_per_cycle"], requests * chip["l1_row_cycles"])
+    busy += calls * chip["l1_copy_cycles"] + pricing.overheads.get("copy_cycles", 0)
+    unfilled = requests * target.arch.facts.cache_line - size
+    moved = Transfer(tensor.buffer, write=False, bytes=size, waste=unfilled * chip["short_row_share"], rows=rows)
+    return Price(busy, chip["load_latency_cycles"], chip["issue_cycles"], (moved,))
+
+
+def split_store_cycles(pricing: Pricing, dtype: str, rows: Num, columns: Num, pitch: Num) -> Num:
+    """What Fixpipe's rows take beyond their bytes, for writing parts of cache lines. `rows` is a mean."""
+    width = dtypes.size(dtype)
+    split = split_requests(pricing.target, pricing.most(columns) * width, pricing.most(pitch) * width)
+    cycles: Num = rows * split * pricing.target.params.chip["fixpipe_split_cycles"]
+    return cycles
