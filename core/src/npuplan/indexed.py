@@ -1,6 +1,15 @@
 """For operators that read or write rows by index: graph functions, their primitives, and indices as data."""
 
-from npuplan.ir.index_data import check_range, check_slots, random_slots, random_values
+from npuplan.ir.index_data import (
+    as_rows,
+    cache_sampler,
+    check_range,
+    check_slots,
+    random_slots,
+    random_values,
+    sum_rows,
+    write_slots,
+)
 from npuplan.ir.indexed import (
     one_for_each,
     pick_rows,
@@ -21,6 +30,8 @@ __all__ = [
     "SCATTER_ROWS",
     "SORTED_PLACES",
     "SUM_PICKED",
+    "as_rows",
+    "cache_sampler",
     "check_range",
     "check_slots",
     "one_for_each",
@@ -32,7 +43,9 @@ __all__ = [
     "sorted_places",
     "split_columns",
     "sum_picked",
+    "sum_rows",
     "tokens_and_terms",
     "weighted",
     "with_shape",
+    "write_slots",
 ]

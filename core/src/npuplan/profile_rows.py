@@ -1,6 +1,7 @@
 """Helpers for `Operator.read_row`: the attributes that a profile does not record, from the shapes that it does."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 from npuplan.errors import InputError
@@ -24,6 +25,11 @@ def optional_slot(slots: Slots, index: int) -> Tensor | None:
     """An optional input. One that is absent may be recorded with a dtype and no shape."""
     tensor = slot(slots, index)
     return tensor if tensor and tensor.shape else None
+
+
+def optional_slots(slots: Slots, indices: Iterable[int]) -> list[Tensor | None]:
+    """The optional inputs in these slots, in this order."""
+    return [optional_slot(slots, index) for index in indices]
 
 
 def first_input(inputs: Slots) -> list[Tensor]:
@@ -121,3 +127,10 @@ def ranked_axis(inputs: Slots, outputs: Slots) -> tuple[Tensor, Tensor, int]:
         if others == (result.shape[:axis] + result.shape[axis + 1 :] if has_axis else result.shape):
             return x, result, axis
     raise InputError(f"no choice along one axis of the shape {x.shape} gives {result.shape}")
+
+
+def read_gate(inputs: Slots, outputs: Slots) -> Row:
+    """An expert gate's logits, its optional second input, and `k`. A profile shows none of its other attributes."""
+    x, weights, _axis = ranked_axis(inputs, outputs)
+    second = optional_slot(inputs, 1)
+    return [x, second] if second else [x], {"k": weights.shape[-1]}

@@ -1,8 +1,9 @@
-"""Tensors of indices as data: checks for a golden, and random values for a `sample`."""
+"""Tensors of indices as data: checks and steps for a golden, and random values for a `sample`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,31 @@ def check_slots(name: str, slots: Any, capacity: int) -> None:
         )
 
 
+def write_slots(name: str, cache: Any, slots: Any, rows: Any) -> Any:
+    """A cache of blocks x block size x a row, with a row written to each slot. Errors call the slots `name`."""
+    check_slots(name, slots, math.prod(cache.shape[:2]))
+    used = slots.reshape(-1) >= 0
+    cache[np.divmod(slots.reshape(-1)[used], cache.shape[1])] = rows.reshape(used.size, *cache.shape[2:])[used]
+    return cache
+
+
+def as_rows(table: Any) -> Any:
+    """A matrix of the rows along the last axis."""
+    return table.reshape(math.prod(table.shape[:-1]), table.shape[-1])
+
+
+def sum_rows(rows: Any, places: Any, weights: Any = None, addends: Any = None) -> Any:
+    """For each token, the sum of (rows[place] + addend) * weight. A place that names no row is left out."""
+    kept = (places >= 0) & (places < len(rows))
+    terms = np.zeros((*places.shape, rows.shape[1]))
+    terms[kept] = rows[places[kept]]
+    if addends is not None:
+        terms[kept] += addends[kept]
+    if weights is not None:
+        terms[kept] *= weights[kept][:, None]
+    return terms.sum(1)
+
+
 def random_values(rng: np.random.Generator, tensors: Sequence[Tensor | None]) -> list[Any]:
     """An array of small values for each tensor, and None for an absent one."""
     return [None if tensor is None else _random_array(rng, tensor) for tensor in tensors]
@@ -60,3 +86,14 @@ def random_slots(rng: np.random.Generator, slots: Tensor, capacity: int, padded:
     if padded:
         chosen[1::_PADDING_PERIOD] = -1
     return chosen.reshape(slots.shape)
+
+
+def cache_sampler(slots: int, cache: int) -> Callable[..., list[Any]]:
+    """The `sample` of an operator that writes to a paged cache. The arguments are the places of those two inputs."""
+
+    def sample(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Any]:
+        arrays = random_values(rng, tensors)
+        arrays[slots] = random_slots(rng, tensors[slots], math.prod(tensors[cache].shape[:2]))
+        return arrays
+
+    return sample

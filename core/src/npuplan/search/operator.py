@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from npuplan.configs import config_error, load_json
 from npuplan.errors import ConfigError, Error, InputError, unknown
+from npuplan.hookspecs import hookimpl
 from npuplan.ir import dtypes
 from npuplan.ir.graph import Graph, Value, trace
 from npuplan.ir.kernel import Update
@@ -147,6 +148,18 @@ class Operator:
         except Error as error:
             raise config_error(path, (), str(error)) from None
         return operator
+
+    @classmethod
+    def hook(
+        cls, beside: str, build: Callable[..., Any], golden: Callable[..., Any], **more: Any
+    ) -> Callable[[], list[Operator]]:
+        """The function `npuplan_register_ops` of a plugin with one operator. The arguments are those of `load`."""
+
+        @hookimpl
+        def npuplan_register_ops() -> list[Operator]:
+            return [cls.load(beside, build, golden, **more)]
+
+        return npuplan_register_ops
 
     @property
     def name(self) -> str:

@@ -2,10 +2,10 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, hookimpl
+from npuplan import InputError, Operator
 from npuplan.graph import Value, dynamic_quant, per_column, reduce, rsqrt, trailing_axes
 from npuplan.operator import Row, Slots
-from npuplan.profile_rows import optional_slot
+from npuplan.profile_rows import optional_slots
 
 
 def build(
@@ -30,12 +30,10 @@ def golden(x1: Any, x2: Any, gamma: Any, beta: Any = None, smooth_scale: Any = N
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:
-    smooth_scale, second_scale, beta = (optional_slot(inputs, index) for index in (3, 4, 5))
+    smooth_scale, second_scale, beta = optional_slots(inputs, (3, 4, 5))
     if second_scale:
         raise InputError("a second smooth scale, with its own outputs, is not supported")
     return [*inputs[:3], beta, smooth_scale], {}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -1,9 +1,8 @@
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, dtypes, hookimpl
+from npuplan import InputError, Operator, dtypes
 from npuplan.graph import Value, cross_entropy
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import optional_slot
@@ -24,7 +23,7 @@ def golden(x: Any, target: Any, weight: Any = None, *, reduction: str, ignore_in
     return {"none": losses, "sum": losses.sum(), "mean": losses.sum() / weights.sum()}[reduction], log_prob
 
 
-def sample(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Any]:
+def sample(rng: np.random.Generator, tensors: Slots, attrs: dict[str, Any]) -> list[Any]:
     x, target, *weight = filter(None, tensors)
     classes = rng.integers(0, x.shape[1], target.shape, target.dtype)
     classes.flat[1::5] = attrs["ignore_index"]
@@ -38,6 +37,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [*inputs[:2], optional_slot(inputs, 2)], {"reduction": "none" if has_many_losses else "mean"}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row, sample=sample)

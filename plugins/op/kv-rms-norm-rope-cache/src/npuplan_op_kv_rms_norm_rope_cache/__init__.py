@@ -1,14 +1,12 @@
-import math
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, hookimpl, indexed
+from npuplan import InputError, Operator, indexed
 from npuplan.graph import Value, reduce, rsqrt
-from npuplan.indexed import check_slots
+from npuplan.indexed import write_slots
 from npuplan.operator import Row, Slots
-from npuplan.profile_rows import optional_slot
+from npuplan.profile_rows import optional_slots
 from npuplan.vector import rotary
 
 
@@ -31,29 +29,18 @@ def build(
 
 
 def golden(kv: Any, gamma: Any, cos: Any, sin: Any, index: Any, k_cache: Any, ckv_cache: Any, epsilon: float) -> Any:
-    check_slots("index", index, math.prod(k_cache.shape[:2]))
     latent, pairs = np.split(kv, [gamma.size], -1)
     even, odd = pairs[..., 0::2], pairs[..., 1::2]
     rotated = np.concatenate([even, odd], -1) * cos + np.concatenate([-odd, even], -1) * sin
     normed = latent / np.sqrt((latent**2).mean(-1, keepdims=True) + epsilon) * gamma
-    slots = index.reshape(kv.shape[:-1])
-    for cache, rows in ((k_cache, rotated), (ckv_cache, normed)):
-        np.put_along_axis(cache.reshape(-1, rows.shape[-1]), slots[slots >= 0][:, None], rows[slots >= 0], 0)
-    return k_cache, ckv_cache
-
-
-def sample(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Any]:
-    *data, index, k_cache, ckv_cache = tensors
-    slots = indexed.random_slots(rng, index, math.prod(k_cache.shape[:2]))
-    return [*indexed.random_values(rng, data), slots, *indexed.random_values(rng, [k_cache, ckv_cache])]
+    return write_slots("index", k_cache, index, rotated), write_slots("index", ckv_cache, index, normed)
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:
-    if any(optional_slot(inputs, place) for place in range(7, len(inputs))):
+    if any(optional_slots(inputs, range(7, len(inputs)))):
         raise InputError("KvRmsNormRopeCache with quantised caches is not supported")
     return inputs[:7], {}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
+sample = indexed.cache_sampler(slots=4, cache=5)
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row, sample=sample)

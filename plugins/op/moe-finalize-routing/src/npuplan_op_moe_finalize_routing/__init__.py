@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, hookimpl, indexed
+from npuplan import InputError, Operator, Tensor, indexed
 from npuplan.graph import Value, transpose
-from npuplan.indexed import check_range
+from npuplan.indexed import as_rows, check_range, sum_rows
 from npuplan.operator import Row, Slots
-from npuplan.profile_rows import optional_slot, slot
+from npuplan.profile_rows import optional_slots, slot
 
 TERM_MAJOR_MODES = (0, 1)
 DROPPING_MODES = (1, 3)
@@ -40,18 +40,14 @@ def build(expanded_x: Value, row_idx: Value, *optional: Value | None, drop_pad_m
 
 def golden(expanded_x: Any, row_idx: Any, *optional: Any, drop_pad_mode: int) -> Any:
     skip1, skip2, bias, scales, expert_idx = _padded(optional)
-    rows = expanded_x.reshape(math.prod(expanded_x.shape[:-1]), expanded_x.shape[-1])
+    rows = as_rows(expanded_x)
     check_range("row_idx", row_idx, -1 if drop_pad_mode in DROPPING_MODES else 0, len(rows) - 1)
-    weights = np.ones((row_idx.size, 1)) if scales is None else scales
-    places = row_idx.reshape(-1).reshape(weights.shape, order="F" if drop_pad_mode in TERM_MAJOR_MODES else "C")
-    kept = places >= 0
-    terms = np.zeros((*places.shape, rows.shape[1]))
-    terms[kept] = rows[places[kept]]
+    shape = (row_idx.size, 1) if scales is None else scales.shape
+    places = row_idx.reshape(-1).reshape(shape, order="F" if drop_pad_mode in TERM_MAJOR_MODES else "C")
     if bias is not None:
         check_range("expert_idx", expert_idx, 0, len(bias) - 1)
-        terms[kept] += bias[expert_idx[kept]]
-    terms[kept] *= weights[kept][:, None]
-    return terms.sum(1) + sum(skip for skip in (skip1, skip2) if skip is not None)
+    total = sum_rows(rows, places, scales, None if bias is None else bias[expert_idx])
+    return total + sum(skip for skip in (skip1, skip2) if skip is not None)
 
 
 def sample(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Any]:
@@ -70,10 +66,8 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     """The first version has row_idx sixth, and the second has our order. Only a mode that drops has three axes."""
     second = slot(inputs, 1)
     order = range(7) if second and second.dtype == "int32" else (0, 5, 1, 2, 3, 4, 6)
-    expanded_x, *others = (optional_slot(inputs, place) for place in order)
+    expanded_x, *others = optional_slots(inputs, order)
     return [expanded_x, *others], {"drop_pad_mode": 1 if expanded_x and len(expanded_x.shape) == 3 else 0}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row, sample=sample)

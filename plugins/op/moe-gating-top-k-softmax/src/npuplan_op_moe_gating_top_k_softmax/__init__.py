@@ -3,10 +3,9 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, hookimpl, ranking
+from npuplan import Operator, ranking
 from npuplan.graph import Value
-from npuplan.operator import Row, Slots
-from npuplan.profile_rows import optional_slot, ranked_axis
+from npuplan.profile_rows import read_gate
 
 
 def build(x: Value, finished: Value | None = None, *, k: int) -> tuple[Value, Value, Value]:
@@ -26,12 +25,4 @@ def golden(x: Any, finished: Any = None, *, k: int, kernel_outputs: Any = None) 
     return weights, experts, tokens + tokens.size * np.arange(k)
 
 
-def read_row(inputs: Slots, outputs: Slots) -> Row:
-    x, y, _axis = ranked_axis(inputs, outputs)
-    finished = optional_slot(inputs, 1)
-    return [x, finished] if finished else [x], {"k": y.shape[-1]}
-
-
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_gate)

@@ -2,10 +2,9 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, hookimpl, ranking
+from npuplan import Operator, ranking
 from npuplan.graph import Value, reduce, sigmoid
-from npuplan.operator import Row, Slots
-from npuplan.profile_rows import optional_slot, ranked_axis
+from npuplan.profile_rows import read_gate
 
 
 def build(x: Value, bias: Value | None = None, *, k: int, **attrs: Any) -> tuple[Value, ...]:
@@ -34,13 +33,4 @@ def golden(x: Any, bias: Any = None, *, k: int, kernel_outputs: Any = None, **at
     return (y, experts, scores) if attrs["out_flag"] else (y, experts)
 
 
-def read_row(inputs: Slots, outputs: Slots) -> Row:
-    """A profile shows neither the groups nor the activation."""
-    x, y, _axis = ranked_axis(inputs, outputs)
-    bias = optional_slot(inputs, 1)
-    return [x, bias] if bias else [x], {"k": y.shape[-1]}
-
-
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_gate)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, hookimpl, indexed
+from npuplan import InputError, Operator, Tensor, indexed
 from npuplan.expr import maximum, minimum
 from npuplan.graph import Value, reshape
 from npuplan.indexed import check_range
@@ -44,6 +44,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return inputs[:2], {"num_out_tokens": permuted.shape[0] if permuted else 0}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row, sample=sample)

@@ -1,12 +1,11 @@
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, Tensor, hookimpl, indexed
+from npuplan import Operator, Tensor, indexed
 from npuplan.graph import Value
-from npuplan.indexed import check_range
+from npuplan.indexed import as_rows, check_range, sum_rows
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import optional_slot
 
@@ -18,14 +17,9 @@ def build(tokens: Value, sorted_indices: Value, probs: Value | None = None) -> V
 
 
 def golden(tokens: Any, sorted_indices: Any, probs: Any = None) -> Any:
-    rows = tokens.reshape(math.prod(tokens.shape[:-1]), tokens.shape[-1])
+    rows = as_rows(tokens)
     check_range("sorted_indices", sorted_indices, 0, max(sorted_indices.size, len(rows)) - 1)
-    weights = np.ones((sorted_indices.size, 1)) if probs is None else probs
-    places = sorted_indices.reshape(weights.shape)
-    kept = places < len(rows)
-    terms = np.zeros((*places.shape, rows.shape[1]))
-    terms[kept] = rows[places[kept]] * weights[kept][:, None]
-    return terms.sum(1)
+    return sum_rows(rows, sorted_indices.reshape((-1, 1) if probs is None else probs.shape), probs)
 
 
 def sample(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Any]:
@@ -38,6 +32,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [*inputs[:2], optional_slot(inputs, 2)], {}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row, sample=sample)
