@@ -1,7 +1,9 @@
 """The planner's parts, for a tool that needs more than a finished plan."""
 
 from npuplan.api import find_operator
+from npuplan.search import error_bands
 from npuplan.search.evidence import weakest
+from npuplan.search.gain import tiling_gain
 from npuplan.search.planner import Job
 from npuplan.search.pruning import floors, least_cycles, may_be_legal
 from npuplan.search.result import Frozen
@@ -21,6 +23,7 @@ __all__ = [
     "RunTime",
     "SplitPlan",
     "conditions",
+    "error_bands",
     "explain_bound",
     "find_operator",
     "floors",
@@ -28,6 +31,7 @@ __all__ = [
     "least_cycles",
     "may_be_legal",
     "step_name",
+    "tiling_gain",
     "time_text",
     "weakest",
 ]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class Params:
     error_band: Mapping[str, tuple[float, float]] = field(default_factory=lambda: _EMPTY)
     configs: tuple[Json, ...] = ()  # the layers since `chip_model` was chosen, the lowest first
     chip_model: str = DEFAULT_CHIP_MODEL
+    layers: tuple[Json, ...] = ()  # all of the target's, whether or not they cover the kernel in hand
+    applied: tuple[Json, ...] = ()  # those that these values were composed of
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,10 +76,19 @@ class Layer:
             for name, value in self._entries(path, kind, known):
                 if name in base.get("divisors", ()) and np.float32(value) == 0:
                     raise self.error((*path, name), "this is a divisor, so it must be above zero")
-        for scope, (low, high) in self.config.get("error_band", _EMPTY).items():
-            if low > high:
-                raise self.error(("error_band", scope), "give the lower ratio first")
+        self._check_ranges()
         self._check_models(arch, model_names)
+        if "elsewhere" in self.config:
+            Layer(self.config["elsewhere"], self.source, (*self.where, "elsewhere")).check(arch, model_names)
+
+    def _check_ranges(self) -> None:
+        tables: list[tuple[Where, str]] = [(("error_band",), "ratio"), (("timed_us",), "time")]
+        tables += [(("bands", "ratios", case), "ratio") for case in self._table(("bands", "ratios"))]
+        tables += [(("covers", paradigm), "limit") for paradigm in self._table(("covers",))]
+        for path, kind in tables:
+            for name, (low, high) in self._table(path).items():
+                if low > high:
+                    raise self.error((*path, name), f"give the lower {kind} first")
 
     def _check_models(self, arch: Arch, model_names: Callable[[str], Collection[str]]) -> None:
         for kind in ("ascir", "ascendc"):
@@ -95,11 +106,15 @@ class Layer:
             if chosen.lower() not in map(str.lower, installed):
                 raise self.error(("chip_model",), unknown("chip model", chosen, installed))
 
-    def _entries(self, path: Where, kind: str, known: Collection[str]) -> Iterable[tuple[str, Any]]:
-        """The members of the object at `path`, each of which must have a known name."""
+    def _table(self, path: Where) -> Json:
         table: Any = self.config
         for step in path:
             table = table.get(step, _EMPTY)
+        return cast(Json, table)
+
+    def _entries(self, path: Where, kind: str, known: Collection[str]) -> Iterable[tuple[str, Any]]:
+        """The members of the object at `path`, each of which must have a known name."""
+        table = self._table(path)
         for name in table:
             if name not in known:
                 raise self.error((*path, name), unknown(kind, name, known))
@@ -143,9 +158,8 @@ def _record_fault(model_type: str, record: Mapping[str, float]) -> str | None:
     return "these coefficients make the cost of some calls negative; raise the negative one" if lowest < 0 else None
 
 
-def compose(arch: Arch, layers: Iterable[Layer]) -> Params:
-    """Lay checked layers, lowest first, over the baseline."""
-    configs = [layer.config for layer in layers]
+def compose(arch: Arch, configs: Sequence[Json]) -> Params:
+    """Lay the configs of checked layers, lowest first, over the baseline."""
 
     def merged(key: str, table: Json = _EMPTY) -> Json:
         for config in configs:
@@ -177,6 +191,8 @@ def compose(arch: Arch, layers: Iterable[Layer]) -> Params:
         error_band=bands,
         configs=tuple(of_this_model),
         chip_model=chip_model,
+        layers=tuple(configs),
+        applied=tuple(configs),
     )
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from npuplan.search import error_bands
+from npuplan.search.error_bands import Band, ErrorBand, TimeRange
 from npuplan.search.operator import HAND_WRITTEN
 
 if TYPE_CHECKING:
@@ -15,13 +17,12 @@ if TYPE_CHECKING:
 MEASURED, ARCHITECTURE, NONE = "measured", "architecture", "none"
 LEVELS = (NONE, ARCHITECTURE, MEASURED)  # the weakest first
 
-Band = tuple[float, float]
-
 
 @dataclass(frozen=True)
 class Evidence:
     calibration: str
-    band: Band | None  # the ratios of measured to predicted time that hold 80% of runs
+    band: ErrorBand | None
+    case: str | None = None  # of a band that a config's `bands` gives
 
 
 def weakest(calibrations: Iterable[str]) -> str:
@@ -34,16 +35,43 @@ def evidence(target: Target, paradigm: str, op: str) -> Evidence:
     resized = _is_resized(target)
     calibration = NONE
     bands: Mapping[str, Band] = {}
+    by_case: Json | None = None
     for config in target.params.configs:
+        by_case = config.get("bands", by_case)
         if _speaks_of(config, paradigm, op, resized):
             calibration = config.get("calibration", calibration)
             own_bands = config.get("error_band", {})
-            bands = own_bands if "default" in own_bands else {**bands, **own_bands}
+            bands = own_bands if "default" in own_bands or "bands" in config else {**bands, **own_bands}
         elif calibration == NONE and paradigm in config.get("timed", ()):
             calibration = weakest([ARCHITECTURE, config.get("calibration", NONE)])
     if resized:
         calibration = weakest([ARCHITECTURE, calibration])
-    return Evidence(calibration, bands.get(op) or bands.get(paradigm) or bands.get("default"))
+    fixed = bands.get(op) or bands.get(paradigm) or bands.get("default")
+    if fixed:
+        return Evidence(calibration, ErrorBand(fixed))
+    if by_case is None or calibration == NONE:
+        return Evidence(calibration, None)
+    case, timed_us = _case(target.params.configs, paradigm, op, calibration)
+    return Evidence(calibration, ErrorBand.of(by_case, case, paradigm, timed_us), case)
+
+
+def _case(configs: Sequence[Json], paradigm: str, op: str, calibration: str) -> tuple[str, TimeRange | None]:
+    """Which test of the fit is like this kernel, and the times of the measurements that are most like it."""
+    of_operator = [config for config in configs if op in config.get("timed", {}).get(paradigm, ())]
+    if calibration == MEASURED:
+        return error_bands.MEASURED, _spanned(_times(of_operator[-1:], [op]))
+    if of_operator:
+        return error_bands.NEW_CHIP, _spanned(_times(of_operator, [op]))
+    related = {name for config in configs for name in config.get("timed", {}).get(paradigm, ())}
+    return error_bands.NEW_OPERATOR, _spanned(_times(configs, related))
+
+
+def _times(configs: Sequence[Json], operators: Collection[str]) -> list[float]:
+    return [time for config in configs for op in operators for time in config.get("timed_us", {}).get(op, ())]
+
+
+def _spanned(times: Sequence[float]) -> TimeRange | None:
+    return (min(times), max(times)) if times else None
 
 
 def _speaks_of(config: Json, paradigm: str, op: str, resized: bool) -> bool:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from npuplan.errors import InputError, UnsupportedError, unknown
+from npuplan.hardware.coverage import KernelSize
+from npuplan.ir import dtypes
 from npuplan.ir.graph import Graph
 from npuplan.ir.kernel import Kernel
 from npuplan.ir.scalars import NeedsNumberError
@@ -16,7 +18,7 @@ from npuplan.ir.tensor import Tensor
 from npuplan.plugins.blame import Blame
 from npuplan.search import routing, run_time, selection
 from npuplan.search.evidence import NONE, Evidence, evidence
-from npuplan.search.operator import Operator
+from npuplan.search.operator import HAND_WRITTEN, Operator
 from npuplan.search.paradigm import Paradigm, Problem
 from npuplan.search.pricing import Estimate
 from npuplan.search.result import Frozen, Plan
@@ -51,6 +53,8 @@ class Job:
         paradigm, problem = routing.choose(operator, graph, target.registry)
         if paradigm.attributes:
             problem = problem._replace(sizes={**problem.sizes, **{name: checked[name] for name in paradigm.attributes}})
+        if target.has_limited_config and paradigm.name != HAND_WRITTEN:
+            target = target.for_kernel(paradigm.name, _size_of(graph))
         with Blame(target.registry, "hashing the key of", paradigm, operator):
             traces = traces_of(target, (paradigm, problem.shape_class))
         return cls(operator, tuple(inputs), Frozen(checked), graph, paradigm, problem, target, traces)
@@ -142,6 +146,11 @@ class Job:
             return [self._plan(each.kernel, each.knobs, cache, stock) for each in choices]
 
     @property
+    def size(self) -> KernelSize | None:
+        """What a perf config's `covers` is compared with. None if the shapes are not known until run time."""
+        return _size_of(self.graph)
+
+    @property
     def evidence(self) -> Evidence:
         names = self.paradigm.name, self.operator.name
         return self.traces.once(("evidence", *names), lambda: evidence(self.target, *names))
@@ -195,6 +204,16 @@ class Job:
         return without_time(plan) if plan.why_untimed else plan
 
 
+def _size_of(graph: Graph) -> KernelSize | None:
+    tensors = {i: Tensor(graph.steps[i].dtype, graph.shapes[i]) for i in (*graph.inputs, *graph.outputs)}
+    if any(not isinstance(extent, int) for tensor in tensors.values() for extent in tensor.shape):
+        return None
+    sizes = {i: dtypes.nbytes(tensor.dtype, tensor.elements) for i, tensor in tensors.items()}
+    written = sum(sizes[i] for i in graph.outputs)
+    total = written + sum(sizes[i] for i in graph.inputs)
+    return KernelSize(total, written / total if total else 0)
+
+
 def _memory_use(figures: Figures, capacities: Mapping[str, int]) -> Frozen:
     """For each on-chip memory, the bytes in use and the buffers that use them."""
     memories = {}
@@ -209,10 +228,7 @@ def _memory_use(figures: Figures, capacities: Mapping[str, int]) -> Frozen:
 
 
 def _band(time_us: float | None, known: Evidence) -> tuple[float, float] | None:
-    if not (time_us and known.band):
-        return None
-    low, high = known.band
-    return time_us * low, time_us * high
+    return known.band.around(time_us) if time_us and known.band else None
 
 
 def with_time(plan: Plan, timing: Timing, overhead_cycles: float) -> Plan:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from npuplan.configs import Source
 from npuplan.errors import InputError, PluginError, TargetError
 from npuplan.hardware.chips import Arch, Soc
+from npuplan.hardware.coverage import KernelSize, configs_for
 from npuplan.hardware.perf import MAX_CORES, Layer, Params, compose, read_layers
 from npuplan.plugins.registry import Registry, default_registry, soc_key
 from npuplan.target.naming import arch_number, chips_meant, suggestions
@@ -43,6 +45,24 @@ class Target:
         """The model that this target's perf configs name, or else the default one."""
         return self.registry.chip_model(self.params.chip_model)
 
+    @property
+    def has_limited_config(self) -> bool:
+        """Whether one of its perf configs is for some kernels only."""
+        return any("covers" in config for config in self.params.layers)
+
+    def for_kernel(self, paradigm: str, size: KernelSize | None) -> Target:
+        """This chip with the perf configs that cover such a kernel. The same configs give the same object."""
+        layers = self.params.layers
+        configs = configs_for(layers, paradigm, size)
+        key = tuple(map(id, configs))  # `layers` keeps each of them alive
+        if key == tuple(map(id, self.params.applied)):
+            return self
+        made = _FOR_KERNELS.setdefault(self, {})
+        if key not in made:
+            params = replace(compose(self.arch, configs), layers=layers)
+            made.setdefault(key, replace(self, params=params, calibration=_stated_calibration(params)))
+        return made[key]
+
     def require_hardware(self) -> None:
         """Refuse to plan for a target whose SoC no plugin describes, unless the caller has described it."""
         if not (self.soc.vector_cores and self.soc.memories.get("UB")):
@@ -51,6 +71,9 @@ class Target:
 
     def __repr__(self) -> str:
         return f"Target({self.arch.npu_arch!r}, {self.soc.name!r})"
+
+
+_FOR_KERNELS: weakref.WeakKeyDictionary[Target, dict[tuple[int, ...], Target]] = weakref.WeakKeyDictionary()
 
 
 class _Platform(NamedTuple):
@@ -166,10 +189,15 @@ def _resolve(
         remedy = f"bind one with a soc.{arch.npu_arch}.<label> plugin (`npuplan new soc`) or a config that lists it"
         raise TargetError(f"{cause}: {f'give --soc, such as {names}, or ' if names else ''}{remedy}. {_FIND_SKU}")
     architecture_wide = [own[""]] if "" in own else []
-    params = compose(arch, passed if baseline else [*architecture_wide, *bound, *passed])
-    stated = [config["calibration"] for config in params.configs if "calibration" in config]
+    layers = passed if baseline else [*architecture_wide, *bound, *passed]
+    params = compose(arch, [layer.config for layer in layers])
     soc = _resized(soc, cores, ub_size, clock_mhz, registry.socs(arch.npu_arch))
-    return Target(registry, arch, soc, params, stated[-1] if stated else "none")
+    return Target(registry, arch, soc, params, _stated_calibration(params))
+
+
+def _stated_calibration(params: Params) -> str:
+    stated = [config["calibration"] for config in params.configs if "calibration" in config]
+    return str(stated[-1]) if stated else "none"
 
 
 def _generic(arch: Arch, name: str | None = None) -> Soc:

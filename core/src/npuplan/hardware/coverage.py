@@ -1,0 +1,43 @@
+"""Which kernels a fitted perf config is for. It leaves alone the kinds and sizes that its data did not have."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from npuplan.configs import Json
+
+
+class KernelSize(NamedTuple):
+    """The names are the keys of a paradigm's entry in `covers`."""
+
+    bytes: float  # of all the inputs and outputs
+    output_share: float  # of `bytes`; a product in decode and one in prefill may differ in this alone
+
+
+def covers(config: Json, paradigm: str, size: KernelSize | None) -> bool:
+    """Whether a config's values are for this kernel. One of no fixed size is judged by its paradigm."""
+    if "covers" not in config:
+        return True
+    ranges = config["covers"].get(paradigm)
+    if ranges is None:
+        return False
+    if size is None:
+        return True
+    return all(low <= getattr(size, name) <= high for name, (low, high) in ranges.items())
+
+
+def configs_for(configs: Sequence[Json], paradigm: str, size: KernelSize | None) -> list[Json]:
+    """The layers, lowest first, with each that does not cover this kernel replaced by its `elsewhere`."""
+    remaining = list(configs)
+    above: list[Json] = []
+    while remaining:
+        config = remaining.pop()
+        if "covers" not in config:
+            above.insert(0, config)
+        elif covers(config, paradigm, size):
+            # This fit started from the whole of the layers below it, so its values hold only on top of them.
+            return [*remaining, config, *above]
+        elif "elsewhere" in config:
+            remaining.append(config["elsewhere"])
+    return above
