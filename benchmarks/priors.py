@@ -15,10 +15,11 @@ def priors(npu_arch):
     copy = {"a": rate, "b": 0, "h": head, "hl": 0}
     ragged = {"a": rate / 2, "b": 0, "h": head, "hl": 0}
     records = {"Load": copy, "LoadSmallBlk": copy, "Store": copy}
-    # No row is a gather. Its table is a weight, so it is assumed to have left L2.
-    config = {"format_version": 1, "npu_arch": npu_arch, "stock_overrides": {"IndexGather": {"evicted_share": 1}}}
+    config = {"format_version": 1, "npu_arch": npu_arch, "stock_overrides": {}}
     if npu_arch == "2201":  # these bound some kernels once they are large, but have no slope for a fit to find at zero
         config["stock_overrides"] |= {"MatMul": {"mmad_issue_cycles": 250}, "FA/causal": {"mask_cycles": 4000}}
+        # In every trace of a model, an elementwise kernel of a few KiB a core takes about 0.12 us more for each core.
+        config["stock_overrides"]["default"] = {"warm_block_cycles": 180}
     elif not on_registers:  # the older chips run 2201's stock transpose, so its overheads start from that fit
         config["stock_overrides"]["LayoutTransform"] = {"block_cycles": 320, "byte_transpose_cycles": 100}
     if on_registers:
@@ -36,4 +37,8 @@ def priors(npu_arch):
         gapless = {"k": 0}
     records |= {"LoadStride": gapless, "StoreStride": gapless}
     tables = {api: dict.fromkeys(baseline["api"][api]["model_params"], record) for api, record in records.items()}
+    if not on_registers:
+        # ATT has a narrowing Cast at two repeats a cycle. The vector pipe's counters show it as slow as a widening one.
+        widening = baseline["api"]["Cast"]["model_params"]["float16tofloat32"]
+        tables["Cast"] = {"float32tofloat16": dict(widening)}
     return config | {"api_param_overrides": {api: {"model_params": pairs} for api, pairs in tables.items()}}

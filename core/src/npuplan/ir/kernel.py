@@ -190,6 +190,9 @@ class Kernel:
     # (input, condition on the sizes): an output of its shape may be written over it, as no element is read after that
     overwritable: tuple[tuple[Buffer, Num], ...] = ()
     scalars: tuple[ScalarParameter, ...] = ()
+    stock_reads_tiling: bool = (
+        True  # whether the vendor's kernel starts by reading more than a few words of tiling data
+    )
 
     @property
     def inputs(self) -> tuple[Buffer, ...]:

@@ -102,7 +102,13 @@ def _estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Nu
     """`stock` holds a stock kernel's overheads."""
     stock = chip_level.overheads_for(kernel.core, stock)
     span = core_span(kernel, target, stock)
-    shape = chip_level.Shape(kernel.core, blocks=kernel.block_dim, fetching=kernel.block_dim, warm=warm)
+    shape = chip_level.Shape(
+        kernel.core,
+        blocks=kernel.block_dim,
+        fetching=kernel.block_dim,
+        warm=warm,
+        reads_tiling=kernel.stock_reads_tiling,
+    )
     core = chip_level.CoreTime(span.alone, span.alone * _waves(kernel, target), span.busy, span.drain)
     time = chip_level.chip_time(target, shape, core, _traffic(kernel, target, span), stock)
     cycles = time.cycles

@@ -62,6 +62,7 @@ class Shape(NamedTuple):
     blocks: Num
     fetching: Num  # how many cores share the reads evenly
     warm: bool
+    reads_tiling: bool = True  # of a stock kernel: see `Kernel.stock_reads_tiling`
 
 
 class ChipTime(NamedTuple):
@@ -89,12 +90,29 @@ def overheads_for(core: str, stock: Mapping[str, Num]) -> Mapping[str, Num]:
     return {name: value for name, value in stock.items() if name not in _VECTOR_KERNEL_OVERHEADS}
 
 
-def lost_share(target: Target, working_set: Num, room: str = "l2_resident_share") -> Num:
-    """The share of a working set that is gone when it is next read: none while it fits, all at twice the room."""
+def _ramp(size: Num, room: Num, span: Num) -> Num:
+    """0 while `size` fits the room, and 1 once it exceeds that by the share `span`."""
+    return minimum(maximum((size / room - 1) / span, 0), 1)
+
+
+def lost_share(target: Target, working_set: Num) -> Num:
+    """The share of a working set that is gone when it is next read.
+
+    A sweep pushes out the lines that it needs next, so all are lost soon after they stop fitting.
+    """
     capacity = target.soc.memories.get("L2", 0)
     if not capacity:
         return 1
-    return minimum(maximum(working_set / (capacity * target.params.chip[room]) - 1, 0), 1)
+    chip = target.params.chip
+    return _ramp(working_set, capacity * chip["l2_resident_share"], chip.get("l2_miss_span", 1))
+
+
+def _evictable_share(target: Target, inputs: Num) -> Num:
+    """How much of `evicted_share` applies: small inputs stay in L2 whatever runs between two launches."""
+    capacity = target.soc.memories.get("L2", 0)
+    if not capacity:
+        return 1
+    return _ramp(inputs, capacity * target.params.chip["l2_kept_share"], span=1)
 
 
 class _Misses(NamedTuple):
@@ -106,7 +124,7 @@ class _Misses(NamedTuple):
 
 def _warm_misses(target: Target, footprint: Footprint, evicted: Num) -> _Misses:
     """Of the inputs and of what is written. `evicted` is the share of all its data that a stock kernel has lost."""
-    evicted *= lost_share(target, footprint.inputs, "l2_kept_share")
+    evicted *= _evictable_share(target, footprint.inputs)
     lost = evicted + (1 - evicted) * lost_share(target, footprint.distinct)
     # L2 holds what the kernels just before this one wrote. Weights and caches were last used a whole step ago.
     stale = footprint.persistent * target.params.chip.get("persistent_miss_share", 0)
@@ -134,12 +152,14 @@ def _misses(target: Target, shape: Shape, traffic: Traffic, evicted: Num) -> _Mi
     )
 
 
-def _setup_cycles(shape: Shape, stock: Mapping[str, Num]) -> Num:
-    """A stock kernel's start. All its cores read the same code and tiling data, and one address serves them in turn."""
-    per_block = stock.get("block_cycles", 0)
+def _block_start_cycles(target: Target, shape: Shape, stock: Mapping[str, Num]) -> Num:
+    """From the start of one block to that of the next. Cores that read one address are served in turn."""
+    cycles: Num = target.params.chip["block_cycles"]
+    if shape.reads_tiling:
+        cycles += stock.get("tiling_read_cycles", 0)
     if shape.warm:  # the other kernels of a model have replaced its code in the cores' caches
-        per_block += stock.get("warm_block_cycles", 0)
-    return stock.get("setup_cycles", 0) + per_block * shape.blocks
+        cycles += stock.get("warm_block_cycles", 0)
+    return cycles
 
 
 def _peak_bytes_per_cycle(target: Target) -> Num:
@@ -158,11 +178,14 @@ def chip_time(target: Target, shape: Shape, core: CoreTime, traffic: Traffic, st
     fetched, flushed = _misses(target, shape, traffic, minimum(stock.get("evicted_share", 0), 1))
 
     peak = _peak_bytes_per_cycle(target)
-    memory = fetched * (1 + traffic.read_waste / (read + 1)) / (peak * chip["read_efficiency"])
+    with_waste = fetched * (1 + traffic.read_waste / (read + 1))
+    # The tiles beside a cube core's own use the rest of its lines, so only the core waits for them.
+    delivered, asked = (with_waste, fetched) if shape.core == "vector" else (fetched, with_waste)
+    memory = delivered / (peak * chip["read_efficiency"])
     fetching = memory
     memory += flushed * (1 + traffic.write_waste / (written + 1)) / (peak * chip["write_efficiency"])
     # Few cores cannot keep the memory full, and just enough of them still leave gaps.
-    requested = fetched / chip["core_fetch_bytes_per_cycle"] / shape.fetching
+    requested = asked / chip["core_fetch_bytes_per_cycle"] / shape.fetching
     slower = maximum(memory, requested)
     faster = minimum(memory, requested)
     memory = (slower + chip["knee_share"] * faster * faster / (slower + 1)) * (1 + stock.get("memory_extra", 0))
@@ -181,10 +204,11 @@ def chip_time(target: Target, shape: Shape, core: CoreTime, traffic: Traffic, st
 
     # Blocks start one after another, and the first ones keep the memory busy meanwhile.
     dispatch = chip["block_cycles"] * shape.blocks
+    starting = _block_start_cycles(target, shape, stock) * shape.blocks
     fixed = chip["launch_cycles"] + (0 if shape.warm else chip["cold_start_cycles"])
-    setup = _setup_cycles(shape, stock)
+    setup = stock.get("setup_cycles", 0) + stock.get("block_cycles", 0) * shape.blocks
     return ChipTime(
-        cycles=fixed + setup + maximum(dispatch + core.waves, shared) + serial,
+        cycles=fixed + setup + maximum(starting + core.waves, shared) + serial,
         parts={"launch": fixed + dispatch, "core": core.waves, "memory": memory, "L2": l2},
         traffic={"read": read, "written": written, "memory": fetched + flushed},
         fetching=fetching,

@@ -9,11 +9,14 @@ from npuplan.calls import Node, node_cost
 from npuplan.dtypes import is_packed
 from npuplan.dtypes import size as width
 from npuplan.errors import UnsupportedError
-from npuplan.expr import Num, align_up, eq, every, maximum, total, where
+from npuplan.expr import Num, align_up, eq, every, maximum, minimum, total, where
 from npuplan.pricing import Price, Pricing, Transfer
 from npuplan.program import Call, View, walk
+from npuplan_ascendc.cost.cube_copies import rows_to_l1
 from npuplan_ascendc.cost.records import BLOCK_BYTES, lanes, same
 from npuplan_ascendc.cost.register_vector import Issue, counted_function
+
+_DATA_CACHE_LINE_BYTES = 64  # of the scalar unit, from the vendor's page on DataCacheCleanAndInvalid
 
 # Instruction -> its node type, where ATT has one.
 _NODES = {
@@ -151,31 +154,33 @@ def fused(call: Call, pricing: Pricing) -> Price:
     return _on_vector(pricing, _cycles(pricing.target, node))
 
 
+def _row_alignment(line: int, length: Num, pitch: Num) -> Num:
+    """The bytes that every row starts on a multiple of, if tiles lie side by side. 0 stands for under 1/4 line."""
+    alignment: Num = 0
+    for size in (line // 4, line // 2, line):
+        alignment = where(every(eq(length % size, 0), eq(pitch % size, 0)), size, alignment)
+    return alignment
+
+
 def wasted_bytes(pricing: Pricing, dtype: str, rows: Num, count: Num, pitch: Num) -> Num:
-    """What strided rows fetch beyond their own bytes when they do not start on a cache line. Give mean sizes."""
+    """What strided rows fetch beyond their own bytes when they reach into one more cache line. Give mean sizes."""
     if same(rows, 1) or same(pitch, count):
         return 0
     target = pricing.target
-    on_line = eq(pitch * width(dtype) % target.arch.facts.cache_line, 0)
-    return where(pitch > count, rows * where(on_line, 0, target.params.chip["misaligned_row_bytes"]), 0)
+    line = target.arch.facts.cache_line
+    length = count * width(dtype)
+    # Of all the places in a line where a row may start, this share puts its end in a further line.
+    crossing = (minimum(length, line) - _row_alignment(line, length, pitch * width(dtype))) / line
+    return where(pitch > count, rows * crossing * target.params.chip["misaligned_row_bytes"], 0)
 
 
-def rows_to_l1(pricing: Pricing, tensor: View, rows: Num, columns: Num, pitch: Num, calls: Num) -> Price:
-    """Runs of a tensor in GM, which `calls` instructions copy to L1."""
-    target = pricing.target
-    overheads = pricing.overheads
+def _narrow_row_waste(target: Target, writes: bool, length: Num) -> Num:
+    """The bytes wasted by one strided row of `length` bytes, if that is less than a cache line."""
     chip = target.params.chip
-    pitch = pricing.most(pitch)
-    rows = pricing.mean(rows)
-    length = pricing.most(columns)
-    size = rows * pricing.mean(columns) * width(tensor.dtype)
-    waste = wasted_bytes(pricing, tensor.dtype, rows, length, pitch)
-    busy = maximum((size + waste) / chip["l1_load_bytes_per_cycle"], rows * chip["l1_row_cycles"])
-    busy += calls * chip["l1_copy_cycles"] + overheads.get("copy_cycles", 0)
-    short = maximum(target.arch.facts.cache_line - length * width(tensor.dtype), 0)
-    short_row_waste = where(pitch > length, rows * short * chip["short_row_share"], 0)
-    moved = Transfer(tensor.buffer, write=False, bytes=size, waste=waste + short_row_waste, rows=rows)
-    return Price(busy, chip["load_latency_cycles"], chip["issue_cycles"], (moved,))
+    rest = maximum(target.arch.facts.cache_line - length, 0)
+    if writes:  # the rest of a line that is written in part has to be fetched and written back
+        return rest * chip["partial_line_factor"]
+    return where(rest > 0, chip.get("narrow_row_bytes", 0), 0)
 
 
 def copy(call: Call, pricing: Pricing) -> Price:
@@ -214,9 +219,10 @@ def copy(call: Call, pricing: Pricing) -> Price:
         busy = maximum(_cycles(pricing.target, node), bursts * chip["dma_row_cycles"])
         busy += bursts * pricing.overheads.get("row_cycles", 0)
         waste = wasted_bytes(pricing, dtype, rows, length, pitch)
-        if writes:  # the rest of a line that is written in part has to be fetched and written back
-            short = maximum(pricing.target.arch.facts.cache_line - length * width(dtype), 0)
-            waste += where(pitch > length, rows * short * chip["partial_line_factor"], 0)
+        waste += where(pitch > length, rows * _narrow_row_waste(pricing.target, writes, length * width(dtype)), 0)
+        if not writes:  # MTE2 shifts a row that is not whole blocks into place, one row at a time
+            in_blocks = every(eq(length * width(dtype) % BLOCK_BYTES, 0), eq(pitch * width(dtype) % BLOCK_BYTES, 0))
+            busy += where(in_blocks, 0, (rows - 1) * chip.get("unaligned_row_cycles", 0))
     return Price(
         busy=busy + pricing.overheads.get("copy_cycles", 0),
         latency=chip["store_latency_cycles" if writes else "load_latency_cycles"],
@@ -230,12 +236,13 @@ def scalar_access(call: Call, pricing: Pricing) -> Price:
     view = _operand(call)
     if view.buffer.kind == "variable":
         return setting(call, pricing)
-    moved = (
-        (Transfer(view.buffer, write="dst" in call.args, bytes=width(view.dtype)),)
-        if view.buffer.memory == "GM"
-        else ()
-    )
-    return Price(pricing.target.params.chip["scalar_access_cycles"], transfers=moved)
+    chip = pricing.target.params.chip
+    if view.buffer.memory != "GM":
+        return Price(chip["scalar_access_cycles"])
+    # The scalar unit waits for each line that its data cache lacks. Neighbouring elements are taken to share that.
+    miss = chip["load_latency_cycles"] * width(view.dtype) / _DATA_CACHE_LINE_BYTES
+    moved = Transfer(view.buffer, write="dst" in call.args, bytes=width(view.dtype))
+    return Price(chip["scalar_access_cycles"] + miss, transfers=(moved,))
 
 
 def setting(call: Call, pricing: Pricing) -> Price:

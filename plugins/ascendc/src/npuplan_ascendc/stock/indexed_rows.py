@@ -41,11 +41,10 @@ def row_sum(operator: str, target: Target, terms: Num) -> SumTiling:
     return SumTiling(terms=terms if target.arch.facts.register_vector else 1, buffers=2)
 
 
-def row_write(operator: str, target: Target, tokens_per_core: Num) -> WriteTiling:
+def row_write(operator: str, tokens_per_core: Num) -> WriteTiling:
     if operator == "KvRmsNormRopeCache":
         return WriteTiling(rows=_KV_NORM_ROWS, buffers=2)
     if operator == "MoeTokenPermute":  # moe_token_permute_tiling.cpp fills UB
         return WriteTiling(rows=tokens_per_core, buffers=2)
-    if target.arch.facts.register_vector:  # scatter_pa_kv_cache_normal_fully_load.h
-        return WriteTiling(rows=tokens_per_core, buffers=1)
-    return WriteTiling(rows=1, buffers=1)  # our assumption: we found no source of ScatterPaKvCache for these chips
+    # From 3510's scatter_pa_kv_cache_normal_fully_load.h. We found no source for the other chips, and assume the same.
+    return WriteTiling(rows=tokens_per_core, buffers=1)

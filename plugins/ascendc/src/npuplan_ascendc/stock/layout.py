@@ -114,7 +114,8 @@ def _rules(**by_schedule: Rule) -> Rules:
 
 def slice_rules(dtype: str, elements: Num, width: Num) -> Rules:
     size = dtypes.size(dtype)
-    cores = ceil_div(elements * size, _SLICE_CORE_BYTES)
+    runs = elements // maximum(width, 1)
+    cores = maximum(runs, ceil_div(elements * size, _SLICE_CORE_BYTES))
     return _rules(packed=Rule(width * size < BLOCK_BYTES), runs=Rule(1, cores, buffers=2))
 
 

@@ -37,6 +37,12 @@ def share(extent: Num, largest: Num, other_tasks: Num, core_count: Num, unit: in
     return minimum(largest, align_up(ceil_div(extent, pieces), unit))
 
 
+def columns(width: Num, widest: Num, rows: Num, core_count: Num, granule: int) -> Num:
+    """Whole rows; but where there are cores to spare, several share each row."""
+    pieces = maximum(core_count // rows, 1)
+    return minimum(widest, align_up(ceil_div(width, pieces), granule))
+
+
 def uses_rows(arch: Arch, width: Num, splits_inputs: bool) -> Num:
     """Register-based chips broadcast short rows as they copy them, which the packed schedule is nearer to."""
     if arch.facts.register_vector and not splits_inputs:

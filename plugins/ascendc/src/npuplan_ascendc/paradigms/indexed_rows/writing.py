@@ -69,7 +69,7 @@ class _Schedule:
         tokens = self.tokens
         k.block_dim = cores = knobs.cores(k, _CORE_STEPS, tokens, stock.cores(shape_class.operator, k.target, tokens))
         tokens_per_core = ceil_div(tokens, cores)
-        vendor = stock.row_write(shape_class.operator, k.target, tokens_per_core)
+        vendor = stock.row_write(shape_class.operator, tokens_per_core)
         buffers = knobs.buffers(k, vendor.buffers)
         most_rows = row_values.MOST_ROWS if shape_class.computed else MAX_ROWS
         tallest = minimum(knobs.largest("rows"), most_rows)

@@ -1,5 +1,7 @@
 """Inputs of the output's shape, or single values: each core takes one run of elements, a tile at a time."""
 
+from dataclasses import replace
+
 from npuplan import Target
 from npuplan.expr import Expr, Num, align_up, ceil_div
 from npuplan.program import Kernel
@@ -67,4 +69,4 @@ def flat(shape_class: ShapeClass, target: Target) -> Kernel:
             values |= {source.step: view for source, view in zip(streamed, loaded, strict=True)}
             builder.compute(scratch, values, results, run.count)
         results.store([Strided(start, run.count) for start in builder.outputs_at([run.start])])
-    return tiles.finish(k)
+    return replace(tiles.finish(k), stock_reads_tiling=False)

@@ -60,6 +60,9 @@ class Rows(ScheduleBuilder):
         # Hoisted values serve all of a core's rows, so each core does better with a strip of columns of its own.
         other_tasks = self.matrices if self.operands.groups else self.matrices * self.height
 
+        all_rows = self.matrices * self.height
+        stock_columns = stock.columns(self.width, widest, all_rows, self.cores, self.granule)
+
         def candidate(step: Expr) -> Num:
             """First the fewest equal pieces that fit, and then pieces that fill whole waves."""
             fewest = ceil_div(self.width, ceil_div(self.width, widest))
@@ -72,7 +75,7 @@ class Rows(ScheduleBuilder):
             whole_row,
             (_COLUMN_STEPS, candidate),
             multiple=self.granule,
-            stock=widest,
+            stock=widest if self.shape_class.splits_inputs else stock_columns,
             help="elements of a row per tile",
         )
 

@@ -17,7 +17,7 @@ _CHIP_SPREAD = {
     "write_efficiency": 0.15,
     "l2_resident_share": 0.1,
     "l2_kept_share": 0.6,
-    "block_cycles": 0.5,
+    "block_cycles": 0.2,
     "cold_start_cycles": 1.0,
     # These were read off the time of their own pipe, which says more than a whole kernel's.
     **dict.fromkeys(("l1_row_cycles", "l0_load_cycles", "mmad_cycles", "dma_row_cycles"), 0.08),
@@ -42,6 +42,8 @@ _CYCLES_SPREAD = 100.0  # of any other stock overhead in cycles
 _SHARE_SPREAD = 0.4  # of any other stock overhead that is a share
 # What may differ between the dtypes of one operator: the arithmetic, and whether the tensor is a weight.
 _BY_DTYPE = ("v_extra", "vector_call_cycles", "evicted_share")
+# The start of a block, which is the same for every operator.
+_OF_THE_CHIP = ("warm_block_cycles", "tiling_read_cycles")
 # All the records of one direction move by one factor on their bandwidth.
 _DMA_MODELS = ("LoadStoreFunc", "LoadUbStride")
 
@@ -140,6 +142,7 @@ def behind(variable: str, scopes: Iterable[str], op: str, params: Params) -> lis
             Parameter(variable, scope, start, spread if scope in own else wider, most, scope in own)
             for scope, start in starts.items()
             if ":" not in scope or name in _BY_DTYPE or start
+            if scope == "default" or name not in _OF_THE_CHIP or start
         ]
     if kind == "chip":
         start = params.chip[name]
