@@ -179,7 +179,8 @@ def test_refusals_name_their_cause(op, inputs, soc, error, words):
 def test_search_is_within_half_a_percent_of_brute_force(brute_force, soc, dtype, m, n, k):
     inputs, attrs = factors(dtype, m, n, k, transpose_b=m == 1)
     plan = npuplan.plan("MatMul", inputs, soc=soc, attrs=attrs)
-    cycles, tiling = brute_force(plan, most={"splits": 6 if k < 500 else 24, "swizzle": 2})
+    most = {"splits": 6 if k < 500 else 24, "swizzle": 2, "a_span": 1, "b_span": 1, "tail_parts": 1}
+    cycles, tiling = brute_force(plan, most, schedules=("tiles", "split_k"))
     assert plan.cycles <= 1.005 * cycles, (dict(plan.tiling), tiling)
 
 

@@ -88,6 +88,7 @@ class Builder:
         stock: Num | None = None,
         help: str = "",
         flag: bool = False,
+        refines: str | None = None,
     ) -> Expr:
         """A tiling choice. `candidates` are a list of values, or (steps, a function from the step to a value)."""
         step = var(f"{name}_step")
@@ -101,7 +102,7 @@ class Builder:
             for i in reversed(range(steps - 1)):
                 candidate = where(eq(step, i), given[i], candidate)
         self._names.add(name)
-        self._knobs.append(Knob(name, low, high, multiple, step, steps, candidate, stock, help, flag))
+        self._knobs.append(Knob(name, low, high, multiple, step, steps, candidate, stock, help, flag, refines))
         return var(name, multiple=multiple)
 
     def require(self, condition: Num, meaning: str) -> None:

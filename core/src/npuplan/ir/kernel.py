@@ -6,7 +6,7 @@ It is what gets priced, simulated and emitted. `npuplan.ir.builder` writes it.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -153,6 +153,8 @@ class Knob:
 
     The search tries `candidate` with `step` from 0 below `steps`; it may use the sizes and earlier knobs, as may
     `stock`, the vendor's choice (None: the vendor is taken to choose well).
+
+    A knob that `refines` another stays at `low` when the caller pins only the other.
     """
 
     name: str
@@ -165,6 +167,7 @@ class Knob:
     stock: Num | None
     help: str
     flag: bool = False
+    refines: str | None = None
 
 
 class ScalarParameter(NamedTuple):
@@ -201,6 +204,11 @@ class Kernel:
     @property
     def outputs(self) -> tuple[Buffer, ...]:
         return tuple(buffer for buffer in self.buffers if buffer.kind == "output")
+
+    def free_knobs(self, pinned: Collection[str]) -> list[Knob]:
+        """Those that are left to the search."""
+        free = [knob for knob in self.knobs if knob.name not in pinned]
+        return [replace(knob, steps=1, candidate=knob.low) if knob.refines in pinned else knob for knob in free]
 
     def output_shapes(self, input_shapes: Sequence[tuple[Num, ...]], sizes: Mapping[str, Num]) -> list[tuple[Num, ...]]:
         """An output that was declared by a count has the shape of the first input of that count, or else is flat."""

@@ -40,10 +40,13 @@ def select(job: Job, tiling: Mapping[str, Any], warm: bool, stock: bool, count: 
     """Up to `count` distinct choices that keep what `tiling` pins, the fastest first."""
     kernels, pins = _pinned(job.kernels, tiling)
     search = _Search(job, pins, warm, candidates=1 if count == 1 else _CANDIDATES_PER_PLAN * count)
-    possible = [kernel for kernel in kernels if len(kernels) == 1 or may_be_legal(job, kernel)]
 
-    found = search.stock_tilings(possible) if stock else []
-    found = found or search.applicable_schedules(possible) or search.all_schedules(possible)
+    def possible(kernels_tried: Sequence[Kernel]) -> list[Kernel]:
+        return [kernel for kernel in kernels_tried if len(kernels) == 1 or may_be_legal(job, kernel)]
+
+    usual = possible([kernel for kernel in kernels if search.is_usual(kernel)])
+    found = search.stock_tilings(usual) if stock else []
+    found = found or search.applicable_schedules(usual) or search.all_schedules(possible(kernels))
     if not found:
         raise search.refusal(kernels)
     return _distinct(found)[:count]
@@ -69,6 +72,10 @@ class _Search:
     pins: Mapping[str, int]
     warm: bool
     candidates: int
+
+    def is_usual(self, kernel: Kernel) -> bool:
+        """Any other schedule is only a last resort."""
+        return self._applies(kernel) or self._is_stock(kernel)
 
     def stock_tilings(self, kernels: Sequence[Kernel]) -> list[Choice]:
         """By the vendor's rules, in the first schedule that its kernel follows and that they are legal for."""

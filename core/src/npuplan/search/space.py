@@ -55,7 +55,7 @@ class Space:
     """
 
     def __init__(self, kernel: Kernel, soc: Soc, cycles: Num, pinned: Collection[str] = (), stock: bool = False):
-        free = [knob for knob in kernel.knobs if knob.name not in pinned]
+        free = kernel.free_knobs(pinned)
         self._flags = [step_name(knob) for knob in free if knob.flag]
 
         is_stock = 1 if stock else IS_STOCK
@@ -72,7 +72,8 @@ class Space:
 
         # A free knob's candidates may be counted by the steps of a pinned one.
         used_steps = variables(*self.tiling.values())
-        stepped = [knob for knob in kernel.knobs if knob in free or step_name(knob) in used_steps]
+        by_name = {knob.name: knob for knob in (*kernel.knobs, *free)}
+        stepped = [knob for knob in by_name.values() if knob in free or step_name(knob) in used_steps]
         has_stock_tiling = kernel.stock != 0 and any(knob.stock is not None for knob in free)
         self.grids: dict[int, Grid] = {}
         if not stock:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from npuplan import Target, dtypes
@@ -67,10 +67,14 @@ class Panel:
     pitch: Num
     transposed: bool = False
 
+    def starting_at(self, side: Num, depth: Num) -> Panel:
+        """What follows so many elements of m or n, and so many of k. It must start on a strip."""
+        row, column = (depth, side) if self.transposed else (side, depth)
+        return replace(self, view=self.view[row * copies.block(self.view.dtype) + column * self.pitch])
+
     def loader(self, k: Builder, rows: Num, depth: Piece) -> Load:
         """The load of one piece of this panel's depth."""
-        step = copies.block(self.view.dtype) if self.transposed else self.pitch
-        source = self.view[depth.start * step]
+        source = self.starting_at(0, depth.start).view
         return lambda block: k.LoadData(block, source, rows, depth.count, self.pitch, self.transposed)
 
 

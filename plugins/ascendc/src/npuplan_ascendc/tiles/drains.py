@@ -18,16 +18,17 @@ from npuplan_ascendc.isa.cube.fractals import SIDE
 from npuplan_ascendc.isa.cube.loads import loads_bias
 from npuplan_ascendc.tiles.cube import STAGING_BYTES, Cube, has_fixpipe, order
 from npuplan_ascendc.tiles.cube_vector_channels import SLOTS, Channel, workspace_slots
-from npuplan_ascendc.tiles.epilogue import MAX_SIDE, Epilogue, EpilogueTensors, band_elements
+from npuplan_ascendc.tiles.epilogue import MAX_SIDE, Epilogue, EpilogueTensors, band_elements, each_strip
 from npuplan_ascendc.tiles.epilogue_graph import EpilogueGraph, Varies
 from npuplan_ascendc.tiles.matrices import Area
+from npuplan_ascendc.tiles.product_tiling import LONG_SIDE
 from npuplan_ascendc.tiles.row_calls import pitch_of
 from npuplan_ascendc.tiles.streams import Stream
 from npuplan_ascendc.tiles.sums import FractalSums, StoredSums
 from npuplan_ascendc.tiles.views import Strided
 
 _BIAS_BUFFERS = 2  # in L1
-BIAS_L1_BYTES = _BIAS_BUFFERS * MAX_SIDE * 4  # the most that a bias takes
+_BIAS_L1_BYTES = _BIAS_BUFFERS * LONG_SIDE * 4  # the most that the bias of a candidate tile takes
 _BIAS_TABLE_UNIT = 32  # elements: a bias starts on 128 bytes (the vendor's page for Mmad)
 
 
@@ -59,8 +60,9 @@ class CubeOnly(Drain):
         self._output = tensors.output
         self._bias = tensors.operands[0] if tensors.operands else None
         if self._bias is not None:
-            self._in_l1 = Stream(self.k, "bias1", "C1", self._bias.view.dtype, MAX_SIDE, _BIAS_BUFFERS)
-            self._table = Stream(self.k, "bias_table", "C2", cube.sums.dtype, align_up(width, _BIAS_TABLE_UNIT))
+            elements = align_up(width, _BIAS_TABLE_UNIT)
+            self._in_l1 = Stream(self.k, "bias1", "C1", self._bias.view.dtype, elements, _BIAS_BUFFERS)
+            self._table = Stream(self.k, "bias_table", "C2", cube.sums.dtype, elements)
 
     @staticmethod
     def computes(target: Target, graph: EpilogueGraph) -> bool:
@@ -130,20 +132,23 @@ class ThroughWorkspace(Drain):
         slot = k.let("slot", wave % SLOTS)
         start = self._slots[k.let("slot_start", slot * self._slot_size)]
         stored = Strided(start, area.columns, area.rows, self._pitch)
-        source = self._sums.tile(start, area.columns, self._pitch)
         if self._channel is None:  # one core has both pipes
             yield
             order(k, "MTE2_FIX")
             self.cube.drain(stored)
             order(k, "FIX_MTE2")
-            self._epilogue.run(area, source)
+            self._finish(area, start)
             return
         with k.section("cube"):
             yield
             with self._channel.writing(slot):
                 self.cube.drain(stored)
         with k.section("vector"), self._channel.reading(slot):
-            self._epilogue.run(area, source)
+            self._finish(area, start)
+
+    def _finish(self, area: Area, sums: View) -> None:
+        with each_strip(self.k, area) as (first, strip):
+            self._epilogue.run(strip, self._sums.tile(sums[first], strip.columns, self._pitch))
 
 
 class ThroughUb(Drain):
@@ -152,6 +157,7 @@ class ThroughUb(Drain):
     def __init__(self, cube: Cube, tensors: EpilogueTensors, height: Num, width: Num) -> None:
         super().__init__(cube, tensors, height, width)
         k = self.k
+        k.require(width <= MAX_SIDE, f"tiles of at most {MAX_SIDE} columns")
         self._fractals = k.buf("fractals", cube.sums.dtype, height * width)
         elements = band_elements(k, tensors.graph, FractalSums.TILES, self._fractals.buffer.bytes + STAGING_BYTES)
         self._epilogue = Epilogue(k, tensors, elements)
@@ -165,6 +171,11 @@ class ThroughUb(Drain):
         k.CopyAccumulator(self._fractals, self.cube.sums, align_up(area.rows, SIDE) * align_up(area.columns, SIDE))
         order(k, "V_M")
         self._epilogue.run(area, self._sums.tile(self._fractals, area.rows, area.columns))
+
+
+def l1_bytes(drain_type: type[Drain], graph: EpilogueGraph) -> int:
+    """What the panels must leave of L1."""
+    return _BIAS_L1_BYTES if drain_type is CubeOnly and graph.operands else 0
 
 
 def choose(target: Target, graph: EpilogueGraph) -> type[Drain]:

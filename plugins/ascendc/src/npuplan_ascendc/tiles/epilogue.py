@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from npuplan import Target
 from npuplan.builder import Builder
-from npuplan.expr import Num, substitute, var, where
+from npuplan.expr import Num, ceil_div, substitute, var, where
 from npuplan.program import View
 from npuplan_ascendc import lowering
 from npuplan_ascendc.tiles.copies import copy_in
@@ -22,7 +22,7 @@ from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, RowCalls, pitch_of
 from npuplan_ascendc.tiles.stream_groups import InStreams, Slot, Transfer
 from npuplan_ascendc.tiles.streams import OutStream
 
-MAX_SIDE = 256  # rows or columns of a tile; our choice: 256 by 256 sums fill the largest L0C
+MAX_SIDE = 256  # columns that an epilogue takes at once; our choice: 256 by 256 sums fill the largest L0C
 _MOST_BAND_ROWS = MAX_SIDE // 2  # a vector core's half of a tile
 _LEAST_BAND = BLOCK_LANES * MAX_SIDE  # elements: the fewest rows of a band, of the widest tile
 _LARGEST_BAND = 4 * _LEAST_BAND  # elements; our choice: a tile still has several bands, whose copies overlap
@@ -85,6 +85,14 @@ class Epilogue:
             functools.partial(load_tile, matrices) if operand.varies == Varies.BY_ELEMENT else matrices.part(area)
             for operand, matrices in zip(self._tensors.graph.operands, self._tensors.operands, strict=True)
         ]
+
+
+@contextlib.contextmanager
+def each_strip(k: Builder, area: Area) -> Iterator[tuple[Num, Area]]:
+    """A tile in strips that an epilogue can take, each with its first column in the tile."""
+    with k.loop("strip", ceil_div(area.columns, MAX_SIDE)) as strip:
+        start, count = k.chunk("strip", strip, area.columns, MAX_SIDE)
+        yield start, area._replace(left=area.left + start, columns=count)
 
 
 def band_elements(k: Builder, graph: EpilogueGraph, sum_tiles: int, other_bytes: Num = 0) -> Num:

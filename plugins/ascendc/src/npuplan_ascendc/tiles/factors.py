@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from npuplan.expr import Num, align_up
+from npuplan.expr import Num, align_up, ceil_div, either, eq, minimum
 from npuplan.program import View
 from npuplan_ascendc.isa.cube.fractals import square
 from npuplan_ascendc.tiles import copies
@@ -70,3 +70,71 @@ class StoredFactor(Factor):
     def consuming(self) -> Iterator[Panel]:
         with self._stream.consuming() as panel:
             yield Panel(panel, self._pitch, self._transposed)
+
+
+class Stay(NamedTuple):
+    """Where a step lies in the run of steps that one panel serves."""
+
+    is_first: Num
+    is_last: Num
+    share: Num  # of all steps, those that are a first
+
+
+class KeptFactor(StoredFactor):
+    """A factor whose panels serve several steps each."""
+
+    def load_at_first(self, stay: Stay, area: Area) -> None:
+        with self._cube.k.when(stay.is_first, stay.share):
+            StoredFactor.load(self, area)
+
+    def take(self) -> Panel:
+        """The oldest panel that was loaded. The caller must `release` it."""
+        return Panel(self._stream.take(), self._pitch, self._transposed)
+
+    def release(self, panel: Panel) -> None:
+        self._stream.release(panel.view)
+
+    @contextlib.contextmanager
+    def keeping(self, stay: Stay) -> Iterator[Panel]:
+        """One step's use of a panel."""
+        k = self._cube.k
+        with k.when(stay.is_first, stay.share):
+            panel = self.take()
+        yield panel
+        with k.when(stay.is_last, stay.share):
+            self.release(panel)
+
+
+class DeepFactor(KeptFactor):
+    """A factor whose panels span several steps of `step_depth`, in tiles that sum all `depth` elements of k."""
+
+    def __init__(
+        self,
+        cube: Cube,
+        panels: Panels,
+        matrices: Matrices | FractalMatrices,
+        transposed: bool,
+        step_depth: Num,
+        depth: Num,
+    ) -> None:
+        super().__init__(cube, panels, matrices, transposed)
+        self._panels = panels
+        self._step_depth = step_depth
+        self._depth = depth
+        self._offset: Num = 0
+        self._stay = Stay(1, 1, 1)
+
+    def load(self, area: Area) -> None:
+        k, name, deepest, depth = self._cube.k, self._panels.name, self._panels.depth, self._depth
+        loads = ceil_div(depth, deepest)
+        in_panel = area.left // self._step_depth % (deepest // self._step_depth)
+        self._offset = k.let(f"{name}_offset", in_panel * self._step_depth, mean=0, most=0)
+        is_last = either(self._offset + self._step_depth >= deepest, area.left + self._step_depth >= depth)
+        self._stay = Stay(eq(self._offset, 0), is_last, loads / ceil_div(depth, self._step_depth))
+        count = k.let(f"{name}_depth", minimum(deepest, depth - area.left), depth / loads, minimum(deepest, depth))
+        self.load_at_first(self._stay, area._replace(columns=count))
+
+    @contextlib.contextmanager
+    def consuming(self) -> Iterator[Panel]:
+        with self.keeping(self._stay) as panel:
+            yield panel.starting_at(0, self._offset)

@@ -14,10 +14,11 @@ from npuplan_ascendc.tiles import waves
 from npuplan_ascendc.tiles.cube import BlockSizes, largest_base_k
 from npuplan_ascendc.tiles.epilogue import MAX_SIDE
 from npuplan_ascendc.tiles.factors import Panels
-from npuplan_ascendc.tiles.knobs import ladder
 
 # All of these are our own choices. Tests compare the candidates with a search of every tiling.
 MAX_L1_K = 4096  # elements
+LONG_SIDE = 512  # elements: the longest side of a candidate tile, whose other side is then short
+LONGEST_SIDE = 1024  # elements: two blocks of so many rows and the least depth fill L0A or L0B
 _TILE_STEPS = (MAX_SIDE // SIDE) ** 2  # one for each size of tile
 _SPLIT_SIDES = 8  # candidates for each side of the tile when k is split
 _L1_K_STEPS = 5
@@ -38,6 +39,10 @@ class Extents:
     column_unit: int = SIDE  # a tile's columns start on a multiple of this
     depth_unit: int = SIDE  # and its panels on a multiple of this
     mmad_unit: int = SIDE  # and its Mmads, and the parts of a split k, on a multiple of this
+    tallest: int = LONGEST_SIDE  # the most rows of a tile
+    widest: int = LONGEST_SIDE  # and the most columns
+    has_spans: bool = False  # whether one factor's panels may be deeper than the other's
+    cuts_last_wave: bool = False  # whether the tiles of the last wave may be cut into parts
 
     def row_tiles(self, base_m: Num) -> Num:
         """The rows of tiles in all the products."""
@@ -54,14 +59,17 @@ class Tiling:
     base_k: Num
     buffers: Num
     swizzle: Num
+    a_span: Num = 1  # steps of `l1_k` in one panel
+    b_span: Num = 1
+    tail_parts: Num = 1  # of each tile in the last wave
 
     @property
     def a_panels(self) -> Panels:
-        return Panels("a", self.base_m, self.l1_k, self.buffers)
+        return Panels("a", self.base_m, self.l1_k * self.a_span, self.buffers)
 
     @property
     def b_panels(self) -> Panels:
-        return Panels("b", self.base_n, self.l1_k, self.buffers)
+        return Panels("b", self.base_n, self.l1_k * self.b_span, self.buffers)
 
     def block_sizes(self, dtype: str) -> BlockSizes:
         rows = align_up(self.base_m, square(dtype))
@@ -84,14 +92,19 @@ class _Steps:
         return digit
 
 
-def _side(whole: Num, unit: int, steps: _Steps, split: bool) -> tuple[Num, Num]:
-    """The largest side of a tile, and a candidate: any multiple of `unit`, or a few in equal ratios if k is split."""
-    high = minimum(align_up(whole, unit), MAX_SIDE)
-    choices = minimum(high // unit, _SPLIT_SIDES if split else MAX_SIDE // unit)
-    units = steps.take(choices) + 1
+def _side(whole: Num, other: Num, unit: int, most: int, steps: _Steps, split: bool) -> tuple[Num, Num]:
+    """The largest side of a tile, and a candidate: any multiple of `unit`, or a few in equal ratios if k is split.
+
+    Sides over MAX_SIDE are tried where the result's `other` extent is short, which leaves both L0C and steps for them.
+    """
+    high = minimum(align_up(whole, unit), most)
     if split:
-        units = maximum(units, floor(power(high / unit, units / choices) + 0.5))
-    return high, units * unit
+        longest = minimum(high, MAX_SIDE)
+        choices = minimum(longest // unit, _SPLIT_SIDES)
+        units = steps.take(choices) + 1
+        return high, maximum(units, floor(power(longest / unit, units / choices) + 0.5)) * unit
+    room = maximum(MAX_SIDE**2 // align_up(other, SIDE), MAX_SIDE)
+    return high, (steps.take(minimum(high, room, LONG_SIDE) // unit) + 1) * unit
 
 
 def _splits(k: Builder, tiles: Num, depth: Num, steps: _Steps, vendor: Mapping[str, Num], least: int) -> Num:
@@ -106,14 +119,15 @@ def _splits(k: Builder, tiles: Num, depth: Num, steps: _Steps, vendor: Mapping[s
     )
 
 
-def _l1_k(k: Builder, extents: Extents, depth: Num, fitting: Num, vendor: Mapping[str, Num]) -> Num:
-    """The knob `l1_k`, whose candidates cut `depth` evenly and are at most `fitting`."""
+def l1_k_knob(k: Builder, extents: Extents, depth: Num, fitting: Num, vendor: Mapping[str, Num]) -> Num:
+    """The knob `l1_k`, whose candidates are powers of two, and the deepest of whole rows that is at most `fitting`."""
     dtype = extents.dtype
     unit = max(square(dtype), extents.depth_unit)
     high = minimum(depth, MAX_L1_K)
-    deepest = maximum(minimum(align_down(fitting, unit), high), unit)
-    shallowest = minimum(deepest, _LEAST_PANEL_BYTES // dtypes.size(dtype))
-    depths = (_L1_K_STEPS, lambda step: waves.even_size(depth, ladder(step, _L1_K_STEPS, shallowest, deepest), unit))
+    row = math.lcm(_LEAST_PANEL_BYTES // dtypes.size(dtype), unit)
+    in_rows = where(fitting >= row, align_down(fitting, row), align_down(fitting, unit))
+    deepest = where(high <= fitting, high, maximum(in_rows, unit))
+    depths = [*(minimum(row * 2**step, deepest) for step in range(_L1_K_STEPS - 1)), deepest]
     return k.knob("l1_k", unit, high, depths, multiple=unit, stock=vendor.get("l1_k"), help="depth of a panel in L1")
 
 
@@ -127,6 +141,42 @@ def _swizzle(k: Builder, extents: Extents, base_m: Num) -> Num:
     band = where(extents.n * line_bytes <= held_bytes, square_wave, held_tiles)
     down = ceil_div(extents.m, base_m)
     return k.knob("swizzle", 1, down, [waves.even_size(down, band)], help="rows of tiles that are walked together")
+
+
+def _spans(
+    k: Builder, depth: Num, l1_k: Num, steps_bytes: tuple[Num, Num], l1_bytes: Num, vendor: Mapping[str, Num]
+) -> tuple[Num, Num]:
+    """The knobs `a_span` and `b_span`. `steps_bytes` is the room that one step of `l1_k` takes for each factor.
+
+    Where L1 cannot hold both panels twice as deep, the smaller one grows towards the size of the other.
+    """
+    a_bytes, b_bytes = steps_bytes
+    most = minimum(ceil_div(depth, l1_k), MAX_L1_K // l1_k)
+    is_full = 2 * (a_bytes + b_bytes) > l1_bytes
+
+    def span(name: str, own: Num, other: Num) -> Num:
+        deepest = maximum(minimum(minimum(other, l1_bytes - other) // own, most), 1)
+        meaning = f"steps of l1_k in one panel of {name.upper()}"
+        knob = f"{name}_span"
+        return k.knob(knob, 1, most, [where(is_full, deepest, 1)], stock=vendor.get(knob), help=meaning)
+
+    a_span = span("a", a_bytes, b_bytes)
+    return a_span, span("b", b_bytes, a_bytes * a_span)
+
+
+def _tail_parts(k: Builder, tiles: Num, cores: Num, base_m: Num, vendor: Mapping[str, Num]) -> Num:
+    """The knob `tail_parts`: 1, or as many as give the idle cores of the last wave a part each."""
+    last_wave = (tiles - 1) % cores + 1
+    filling = where(tiles > cores, minimum(cores // last_wave, base_m // SIDE), 1)
+    return k.knob(
+        "tail_parts",
+        1,
+        base_m // SIDE,
+        [1, filling],
+        stock=vendor.get("tail_parts", 1 if vendor else None),
+        help="parts that each tile of the last wave is cut into",
+        refines="base_m",
+    )
 
 
 def choose(
@@ -148,9 +198,11 @@ def choose(
         return k.knob(name, low, high, candidates, multiple=low, stock=vendor.get(name), help=meaning)
 
     steps = _Steps(var("base_m_step"), _TILE_STEPS)
-    base_m = knob("base_m", SIDE, *_side(extents.m, SIDE, steps, split), "rows of a tile in L0C", _TILE_STEPS)
+    rows = _side(extents.m, extents.n, SIDE, extents.tallest, steps, split)
+    base_m = knob("base_m", SIDE, *rows, "rows of a tile in L0C", _TILE_STEPS)
     column_unit = extents.column_unit
-    base_n = knob("base_n", column_unit, *_side(extents.n, column_unit, steps, split), "columns of a tile in L0C")
+    columns = _side(extents.n, extents.m, column_unit, extents.widest, steps, split)
+    base_n = knob("base_n", column_unit, *columns, "columns of a tile in L0C")
     tiles = extents.row_tiles(base_m) * ceil_div(extents.n, base_n)
 
     splits: Num = 1
@@ -162,13 +214,20 @@ def choose(
 
     buffers = knob("buffers", 1, 2, 2, "copies of each panel in L1")
     l1_bytes = target.soc.memories["L1"] - reserved_l1_bytes
-    bytes_per_k = (align_up(base_m, unit) + align_up(base_n, unit)) * dtypes.size(dtype) * buffers
-    l1_k = _l1_k(k, extents, split_depth, l1_bytes // bytes_per_k, vendor)
+    a_bytes, b_bytes = (align_up(side, unit) * dtypes.size(dtype) * buffers for side in (base_m, base_n))  # for each k
+    l1_k = l1_k_knob(k, extents, split_depth, l1_bytes // (a_bytes + b_bytes), vendor)
+    spans: tuple[Num, Num] = (1, 1)
+    if extents.has_spans:
+        spans = _spans(k, split_depth, l1_k, (a_bytes * l1_k, b_bytes * l1_k), l1_bytes, vendor)
 
     # The steps that are left try more Mmads to a panel than the fewest.
     mmads = ceil_div(l1_k, largest_base_k(target, dtype, base_m, base_n, k_unit)) + steps.step
     base_k = knob("base_k", k_unit, l1_k, align_up(ceil_div(l1_k, mmads), k_unit), "depth of one Mmad")
 
     swizzle = _swizzle(k, extents, base_m)
-    waves.launch(k, tiles * splits)
-    return Tiling(base_m, base_n, splits, split_depth, l1_k, base_k, buffers, swizzle)
+    cores = waves.launch(k, tiles * splits)
+    tail_parts: Num = 1
+    if extents.cuts_last_wave:
+        tail_parts = _tail_parts(k, tiles, cores, base_m, vendor)
+        k.block_dim = where(tail_parts > 1, minimum(cores, tiles * tail_parts), k.block_dim)
+    return Tiling(base_m, base_n, splits, split_depth, l1_k, base_k, buffers, swizzle, *spans, tail_parts)

@@ -10,9 +10,9 @@ from npuplan.builder import Builder
 from npuplan.expr import Num, ceil_div, eq, minimum
 from npuplan.program import View
 from npuplan_ascendc.tiles.cube import Cube
-from npuplan_ascendc.tiles.factors import Factor
+from npuplan_ascendc.tiles.factors import DeepFactor, Factor, Panels, StoredFactor
 from npuplan_ascendc.tiles.grids import Piece
-from npuplan_ascendc.tiles.matrices import Area
+from npuplan_ascendc.tiles.matrices import Area, FractalMatrices, Matrices
 from npuplan_ascendc.tiles.product_tiling import Tiling
 
 
@@ -50,6 +50,17 @@ def each_panel(k: Builder, area: Area, depth: Piece, l1_k: Num) -> Iterator[Pane
         a = Area(area.batch, area.top, area.rows, depth.start + start, count)
         b = Area(area.batch, area.left, area.columns, depth.start + start, count)
         yield PanelPair(a, b, eq(panel, 0), eq(panel, panels - 1))
+
+
+def stored_factor(
+    cube: Cube, tiling: Tiling, panels: Panels, matrices: Matrices | FractalMatrices, transposed: bool
+) -> Factor:
+    """A factor that is copied from GM as it is stored."""
+    if panels.depth == tiling.l1_k:
+        return StoredFactor(cube, panels, matrices, transposed)
+    return DeepFactor(
+        cube, panels, matrices, transposed, tiling.l1_k, matrices.rows if transposed else matrices.columns
+    )
 
 
 class Accumulator(NamedTuple):

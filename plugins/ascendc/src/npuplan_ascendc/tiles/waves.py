@@ -16,11 +16,12 @@ def even_size(whole: Num, size: Num, unit: int = 1) -> Num:
     return align_up(ceil_div(whole, ceil_div(whole, size)), unit)
 
 
-def launch(k: Builder, tasks: Num) -> None:
-    """Declare the knob `cores`, and launch the fewest blocks that need no more waves than so many cores would."""
+def launch(k: Builder, tasks: Num) -> Num:
+    """The knob `cores`. It launches the fewest blocks that need no more waves than so many cores would."""
     most = k.target.soc.available_cube_cores
     cores = k.knob("cores", 1, most, [minimum(tasks, most)], help="the most cube cores to launch")
     k.block_dim = even_size(tasks, cores)
+    return cores
 
 
 @contextlib.contextmanager

@@ -78,7 +78,7 @@ class _Loops(Statements):
         self.soc = job.target.soc
         self.pins = pins
         self.estimate = estimate
-        self.free = [knob for knob in kernel.knobs if knob.name not in pins]
+        self.free = kernel.free_knobs(pins)
         self.stock = kernel.stock != 0 and any(knob.stock is not None for knob in self.free)
         self.titles = _titles(kernel, estimate)
 

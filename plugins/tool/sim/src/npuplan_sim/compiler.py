@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from npuplan import InputError, Target
 from npuplan.errors import unknown
@@ -18,6 +18,10 @@ from npuplan_sim.core import BoundCall, Core
 from npuplan_sim.steady import SteadyLoop
 
 MAX_DEPTH = 18  # nested loops; CPython compiles at most 20 nested blocks
+
+
+def _not_dequeued(name: str, source: str) -> NoReturn:
+    raise InputError(f"{source}: {name} has no value here, since the branch that dequeues it was not taken")
 
 
 class _Writer:
@@ -31,6 +35,7 @@ class _Writer:
         self.objects: dict[str, Any] = dict(PYTHON_SCOPE)  # the program's globals
         self.lines = ["def program(core):", "    step = core.step"]
         self.loops = 0
+        self.kept: set[str] = set()  # handles that a branch dequeued, which have no value until it is taken
         self.emit(1, f"{self.define('block_idx')} = core.index")
         self.emit(1, f"{self.define('sub_block_idx')} = max(core.member - 1, 0)")
         for buffer in kernel.buffers:
@@ -50,6 +55,12 @@ class _Writer:
             raise InputError(f"{source}: {name} has no value here; {fix}".removeprefix(": "))
         return self.names[name]
 
+    def handle(self, name: str, source: str) -> str:
+        local = self.name(name, source)
+        if name not in self.kept:
+            return local
+        return f"({local} or {self.keep(_not_dequeued)}({self.keep(name)}, {self.keep(source)}))"
+
     def keep(self, value: Any) -> str:
         """A global of the program that holds the value."""
         name = f"k{len(self.objects)}"
@@ -65,7 +76,7 @@ class _Writer:
         if isinstance(value, View):
             if value.name == value.buffer.name and value.buffer.kind == "queue":
                 raise InputError(f"{source}: {value.name} is a queue; alloc or deque a tensor from it")
-            handle = self.name(value.name, source)
+            handle = self.handle(value.name, source)
             offset = self.text(value.offset, source)
             whole = offset == "0" and value.dtype == value.buffer.dtype
             return handle if whole else f"{handle}.at({self.keep(value.dtype)}, {offset})"
@@ -96,6 +107,20 @@ class _Writer:
             self.statement(statement, depth)
         self.names = outer
 
+    def branch(self, block: Block, depth: int) -> None:
+        """A tensor that it dequeues stays in scope, so that it can serve later iterations."""
+        dequeued = [each.view.name for each in block if isinstance(each, QueueOp) and each.action == "DeQue"]
+        outer = dict(self.names)
+        self.emit(depth, "pass")
+        for statement in block:
+            self.statement(statement, depth)
+        freed = [each.view.name for each in block if isinstance(each, QueueOp) and each.action == "FreeTensor"]
+        kept = {name: self.names[name] for name in dequeued if name not in freed}
+        for local in kept.values():
+            self.lines.insert(1, f"    {local} = None")
+        self.kept.update(kept)
+        self.names = outer | kept
+
     def statement(self, statement: Any, depth: int) -> None:
         if isinstance(statement, Let):
             self.let(statement, depth)
@@ -105,10 +130,10 @@ class _Writer:
             condition = self.text(statement.condition)
             if condition != "0":
                 self.emit(depth, f"if {condition}:")
-                self.block(statement.body, depth + 1)
+                self.branch(statement.body, depth + 1)
         elif isinstance(statement, Section):
             if statement.core == self.kind or not self.target.arch.facts.split_cores:
-                self.block(statement.body, depth)
+                self.branch(statement.body, depth)
         elif isinstance(statement, QueueOp):
             self.queue_op(statement, depth)
         elif isinstance(statement, Call):
@@ -147,7 +172,7 @@ class _Writer:
         if op.action in ("AllocTensor", "DeQue"):
             self.emit(depth, f"{self.define(op.view.name)} = {method}({self.keep(op)})")
         else:
-            self.emit(depth, f"{method}({self.keep(op)}, {self.name(op.view.name, op.source)})")
+            self.emit(depth, f"{method}({self.keep(op)}, {self.handle(op.view.name, op.source)})")
 
     def call(self, call: Call, depth: int) -> None:
         if call.name not in self.records:

@@ -11,7 +11,7 @@ from npuplan.builder import Builder
 from npuplan.expr import Num, ceil_div, maximum, minimum
 from npuplan.microscaling import PAIR
 from npuplan.program import BLOCK_IDX, View
-from npuplan_ascendc.paradigms.grouped.groups import Dealer, Group, Groups
+from npuplan_ascendc.paradigms.grouped.groups import TILE_HEIGHTS, Dealer, Group, Groups
 from npuplan_ascendc.paradigms.grouped.tensors import Tensors
 from npuplan_ascendc.stock import grouped as stock
 from npuplan_ascendc.stock.matmul import Product as StockProduct
@@ -49,6 +49,7 @@ def _choose_tiling(k: Builder, tensors: Tensors, reserved_l1_bytes: Num) -> prod
     extents = _Extents(
         longest.dtype, longest.batch, longest.m, longest.n, longest.k, longest.column_unit, groups=groups
     )
+    extents = replace(extents, tallest=TILE_HEIGHTS[-1])
     if shape_class.mx_scales:
         extents = replace(extents, depth_unit=PAIR, mmad_unit=PAIR)
         reserved_l1_bytes += scale_l1_bytes(k.target)

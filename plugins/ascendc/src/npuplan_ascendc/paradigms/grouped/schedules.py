@@ -30,8 +30,7 @@ def _tiles(shape_class: ShapeClass, target: Target) -> Kernel:
     k = Builder("tiles", target, drain_type.core)
     tensors = Tensors(k, shape_class)
     epilogue = EpilogueTensors(graph, tensors.operands, tensors.like_sums(_declare_output(k, tensors)))
-    uses_bias_table = drain_type is drains.CubeOnly and bool(graph.operands)
-    product = Product(k, tensors, drains.BIAS_L1_BYTES if uses_bias_table else 0)
+    product = Product(k, tensors, drains.l1_bytes(drain_type, graph))
     drain = drain_type(product.cube, epilogue, product.tiling.base_m, product.tiling.base_n)
     with drain.running(), product.each_tile() as (wave, area), drain.tile(wave, area) as bias:
         product.accumulate(area, bias)

@@ -8,23 +8,30 @@ from dataclasses import replace
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Num, ceil_div, maximum, minimum
+from npuplan.expr import Num, align_up, ceil_div, maximum, minimum, where
+from npuplan_ascendc.isa.cube.fractals import SIDE
 from npuplan_ascendc.paradigms.matmul.tensors import Factors
 from npuplan_ascendc.tiles import Piece, waves
 from npuplan_ascendc.tiles.cube import Cube, Hf32Cube
-from npuplan_ascendc.tiles.factors import Factor, StoredFactor
+from npuplan_ascendc.tiles.factors import Factor
 from npuplan_ascendc.tiles.matrices import Area, Matrices
 from npuplan_ascendc.tiles.product_tiling import Tiling
-from npuplan_ascendc.tiles.products import Accumulator, swizzled
+from npuplan_ascendc.tiles.products import Accumulator, stored_factor, swizzled
 from npuplan_ascendc.tiles.scaled_factors import MxMatrices, mx_accumulator
 
 
-def _plain(k: Builder, factors: Factors, tiling: Tiling, b: Factor | None) -> Accumulator:
+def plain_cube(k: Builder, factors: Factors, tiling: Tiling, converts_b: bool = False) -> Cube:
+    """For factors that have no MX scales."""
     dtype = factors.extents.dtype
+    b_dtype = dtype if converts_b else factors.b.view.dtype
     cube_type = Hf32Cube if factors.hf32 else Cube
-    cube = cube_type(k, dtype, factors.sum_dtype, *tiling.block_sizes(dtype), dtype if b else factors.b.view.dtype)
-    a = StoredFactor(cube, tiling.a_panels, factors.a, factors.transpose_a)
-    b = b or StoredFactor(cube, tiling.b_panels, factors.b, not factors.transpose_b)
+    return cube_type(k, dtype, factors.sum_dtype, *tiling.block_sizes(dtype), b_dtype)
+
+
+def _plain(k: Builder, factors: Factors, tiling: Tiling, b: Factor | None) -> Accumulator:
+    cube = plain_cube(k, factors, tiling, converts_b=b is not None)
+    a = stored_factor(cube, tiling, tiling.a_panels, factors.a, factors.transpose_a)
+    b = b or stored_factor(cube, tiling, tiling.b_panels, factors.b, not factors.transpose_b)
     return Accumulator(cube, a, b, tiling)
 
 
@@ -82,9 +89,28 @@ class Product:
 
     @contextlib.contextmanager
     def each_tile(self) -> Iterator[tuple[Num, Area]]:
-        """Each of this block's waves, and its tile."""
-        with waves.deal(self.k, "tile", self.tiles, self.blocks) as (wave, tile):
-            yield wave, self.locate(tile)
+        """Each of this block's waves, and its tile or, in the last wave, its part of one."""
+        k, tail_parts = self.k, self.tiling.tail_parts
+        if tail_parts == 1:
+            with waves.deal(k, "tile", self.tiles, self.blocks) as (wave, tile):
+                yield wave, self.locate(tile)
+            return
+        whole_waves = (self.tiles - 1) // self.blocks
+        whole_tiles = k.let("whole_tiles", whole_waves * self.blocks)
+        tasks = k.let("tasks", whole_tiles + (self.tiles - whole_tiles) * tail_parts)
+        with waves.deal(k, "task", tasks, self.blocks) as (wave, task):
+            in_tail = k.let("in_tail", maximum(task - whole_tiles, 0))
+            area = self.locate(k.let("tile", minimum(task, whole_tiles) + in_tail // tail_parts))
+            parts = k.let("parts", where(task < whole_tiles, 1, tail_parts))
+            height = k.let("part_height", align_up(ceil_div(area.rows, parts), SIDE))
+            skipped = k.let("part_start", in_tail % tail_parts * height, mean=0, most=0)
+            # The slowest core has a part in each wave after the whole ones.
+            all_waves = ceil_div(tasks, self.blocks)
+            part_share = align_up(ceil_div(self.tiling.base_m, tail_parts), SIDE) / self.tiling.base_m
+            mean_rows = area.rows * (part_share + (1 - part_share) * whole_waves / all_waves)
+            rows = k.let("part_rows", minimum(height, area.rows - skipped), mean_rows, area.rows)
+            with k.when(rows > 0, 1):
+                yield wave, area._replace(top=area.top + skipped, rows=rows)
 
     def sum_parts(self, first_part: Matrices) -> Num:
         """The cube cores' phase when k is split: each part's sums to GM, one part after another. Gives their number."""

@@ -1,6 +1,6 @@
 """The schedules. In "tiles" a core sums all of k for a tile; in "split_k" cores share k, and a second phase adds.
 
-Quantised weights have "dequantise" and "digits".
+Quantised weights have "dequantise" and "digits". Those that keep a factor in L1 are in `resident`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ from npuplan.formats import ND
 from npuplan.program import Kernel
 from npuplan_ascendc import tiles
 from npuplan_ascendc.isa.cube.loads import transposes
-from npuplan_ascendc.paradigms.matmul import digits
+from npuplan_ascendc.paradigms.matmul import digits, resident
+from npuplan_ascendc.paradigms.matmul.parts import Parts
 from npuplan_ascendc.paradigms.matmul.product import Product
 from npuplan_ascendc.paradigms.matmul.shape_class import ShapeClass
 from npuplan_ascendc.paradigms.matmul.tensors import Tensors
@@ -29,11 +30,16 @@ from npuplan_ascendc.tiles.epilogue import MAX_SIDE, Epilogue, band_elements
 from npuplan_ascendc.tiles.matrices import Area
 from npuplan_ascendc.tiles.products import each_panel
 from npuplan_ascendc.tiles.scaled_factors import require_mx, scale_l1_bytes
-from npuplan_ascendc.tiles.sums import PartialSums, ZeroSums
+from npuplan_ascendc.tiles.sums import ZeroSums
 
 
 def _can_split_k(target: Target) -> bool:
     return target.arch.facts.split_cores and target.soc.cube_cores > 1
+
+
+def _is_plain(shape_class: ShapeClass, target: Target) -> bool:
+    """Whether one copy takes a panel of either factor from GM to L1."""
+    return has_fixpipe(target) and not shape_class.quantised and not shape_class.is_mx
 
 
 def _scale_bytes(shape_class: ShapeClass, target: Target) -> int:
@@ -42,10 +48,14 @@ def _scale_bytes(shape_class: ShapeClass, target: Target) -> int:
 
 
 def _whole_k_tiling(k: Builder, tensors: Tensors, drain_type: type[drains.Drain]) -> product_tiling.Tiling:
-    uses_bias_table = drain_type is drains.CubeOnly and bool(tensors.epilogue.operands)
-    reserved = _scale_bytes(tensors.shape_class, k.target) + (drains.BIAS_L1_BYTES if uses_bias_table else 0)
+    reserved = _scale_bytes(tensors.shape_class, k.target) + drains.l1_bytes(drain_type, tensors.epilogue.graph)
     vendor = stock.tiling(tensors.as_stock(), k.target, split=False)
-    return product_tiling.choose(k, tensors.extents, vendor, split=False, reserved_l1_bytes=reserved)
+    extents = replace(
+        tensors.extents,
+        has_spans=_is_plain(tensors.shape_class, k.target),
+        cuts_last_wave=k.target.arch.facts.split_cores,
+    )
+    return product_tiling.choose(k, extents, vendor, split=False, reserved_l1_bytes=reserved)
 
 
 def _whole_k(shape_class: ShapeClass, target: Target) -> Kernel:
@@ -67,20 +77,13 @@ def _split_k(shape_class: ShapeClass, target: Target) -> Kernel:
     vendor = stock.tiling(tensors.as_stock(), target, split=True)
     chosen = product_tiling.choose(k, tensors.extents, vendor, True, _scale_bytes(shape_class, target))
     product = Product(k, tensors.factors, chosen)
-    part_size = tensors.output.view.buffer.elements
-    workspace = k.workspace("partial_sums", shape_class.sum_dtype, chosen.splits * part_size)
-    elements = band_elements(k, shape_class.epilogue, PartialSums.TILES)
-    epilogue = Epilogue(k, tensors.epilogue, elements)
-    sums = PartialSums(k, shape_class.sum_dtype, elements)
-    partial_sums = replace(tensors.output, view=workspace)
-
-    parts = product.sum_parts(partial_sums)
+    partial = Parts(k, tensors, chosen.splits)
+    parts = product.sum_parts(partial.first)
     k.SyncAll(mix=True)
     with k.section("vector"):
         k.comment("The parts are added in one order, so the result does not depend on timing.")
         with product.each_tile() as (_, area):
-            first_part = partial_sums.part(area)
-            epilogue.run(area, sums.tile(first_part.start, area.columns, partial_sums.pitch, parts, part_size))
+            partial.finish(area, parts)
     return tiles.finish(k, stock=stock.splits_k(tensors.as_stock(), target))
 
 
@@ -154,4 +157,5 @@ def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
         return [_dequantising(shape_class, target)]
     if not _can_split_k(target):
         return [_whole_k(shape_class, target)]
-    return [_whole_k(shape_class, target), _split_k(shape_class, target)]
+    keeping = resident.kernels(shape_class, target) if _is_plain(shape_class, target) else []
+    return [_whole_k(shape_class, target), _split_k(shape_class, target), *keeping]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from npuplan.builder import Builder
@@ -17,7 +17,7 @@ from npuplan_ascendc.isa.cube.fractals import SIDE
 from npuplan_ascendc.paradigms.matmul.shape_class import Factor, ShapeClass
 from npuplan_ascendc.stock import matmul as stock
 from npuplan_ascendc.tiles.dequantised import Scales
-from npuplan_ascendc.tiles.epilogue import EpilogueTensors
+from npuplan_ascendc.tiles.epilogue import MAX_SIDE, EpilogueTensors
 from npuplan_ascendc.tiles.epilogue_graph import Varies
 from npuplan_ascendc.tiles.matrices import Batches, FractalMatrices, Matrices
 from npuplan_ascendc.tiles.product_tiling import Extents
@@ -155,7 +155,9 @@ class Tensors:
         if self.shape_class.is_mx:
             return Extents(self.shape_class.dtype, self.batch, self.m, self.n, self.depth, column_unit, PAIR, PAIR)
         depth_unit = max(strip if b.transposed else SIDE, self.scales.depth_unit if self.scales else SIDE)
-        return Extents(self.shape_class.dtype, self.batch, self.m, self.n, self.depth, column_unit, depth_unit)
+        extents = Extents(self.shape_class.dtype, self.batch, self.m, self.n, self.depth, column_unit, depth_unit)
+        # The vector cores convert quantised weights in tiles as wide as an epilogue's.
+        return replace(extents, widest=MAX_SIDE) if self.scales else extents
 
     def as_stock(self) -> stock.Product:
         """The product as the vendor's tiling rules see it."""
