@@ -254,7 +254,10 @@ def reading(tensor_bytes, sweeps, bypass=0):
     return time_calls(LaunchCalls("read", 48, cores), TARGET)
 
 
-@pytest.mark.parametrize(("share_of_l2", "bypass", "fetches"), [(0.5, 0, 1), (0.5, 1, 3), (1.5, 0, 2), (3, 0, 3)])
+HALF_LOST = CHIP["l2_resident_share"] * (1 + CHIP["l2_miss_span"] / 2)  # of L2's size
+
+
+@pytest.mark.parametrize(("share_of_l2", "bypass", "fetches"), [(0.5, 0, 1), (0.5, 1, 3), (HALF_LOST, 0, 2), (3, 0, 3)])
 def test_rereads_reach_memory_only_when_l2_has_lost_them(share_of_l2, bypass, fetches):
     size = int(share_of_l2 * TARGET.soc.memories["L2"])
     assert reading(size, 3, bypass).traffic["memory"] == pytest.approx(fetches * size, rel=0.03)
