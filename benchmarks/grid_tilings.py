@@ -77,6 +77,12 @@ def base_kernel(given, problem, released):
     return released | spans
 
 
+def converts_first(row, attrs):
+    """Whether MatMulV3 rewrites a factor in FRACTAL_NZ before it uses the given tiling."""
+    options = {"soc": row["soc"], "attrs": attrs, "stock": True}
+    return npuplan.plan(row["op"], row["inputs"].split(), **options).schedule == "converted"
+
+
 def streamed(given, problem, factor):
     """The depth and the copies of the panels of the factor that is not resident, "A" or "B"."""
     step_k = given[f"stepK{factor.lower()}"]
@@ -169,6 +175,8 @@ def call(row):
     tiling = released
     if "tilingEnable" in given:
         tiling = mat_mul_v3(given, problem_of(row, attrs), released)
+        if tiling and tiling["schedule"] == "tiles" and converts_first(row, attrs):
+            tiling |= {"schedule": "converted"}
     elif "L1TileShape" in given and "swizzle" not in given:  # its swizzles by columns are not among ours
         tiling = catlass(given, problem_of(row, attrs)) | released
     return Call(attrs, tiling) if tiling else None

@@ -64,6 +64,29 @@ def tilings(draw, m, n, k, splits=True):
     return [tiling, dict(list(tiling.items())[:6]), dict(list(tiling.items())[:2])]
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype", "sizes", "transposes", "batches"),
+    [
+        ("MatMul", "float16", (67, 131, 523), (False, False), ((), ())),  # both factors, and two tiles across A
+        ("MatMul", "bfloat16", (37, 128, 97), (True, False), ((), ())),  # A alone
+        ("MatMul", "float32", (8200, 7, 5), (False, True), ((), ())),
+        ("BatchMatMul", "float16", (17, 23, 64), (False, False), ((2, 1), (3,))),  # B alone
+    ],
+)
+def test_factors_with_unaligned_rows_may_be_converted_first(op, dtype, sizes, transposes, batches):
+    inputs, attrs = factors(dtype, *sizes, *transposes, batches)
+    check(op, inputs, A2, attrs, [{"schedule": "converted"}])
+
+
+def test_conversion_is_chosen_only_where_it_pays():
+    def schedule(*sizes, **options):
+        return npuplan.plan("MatMul", factors("float16", *sizes)[0], soc=A2, **options).schedule
+
+    assert schedule(2479, 3293, 5501) == schedule(2479, 3293, 5501, stock=True) == "converted"
+    assert schedule(33, 65, 127) != "converted"
+    assert schedule(2560, 3328, 5632, stock=True) == "tiles"
+
+
 @pytest.mark.parametrize("soc", [A2, A5, "Ascend310B1"])
 @given(data=st.data(), m=EXTENTS, n=EXTENTS, k=DEPTHS, transposes=st.tuples(st.booleans(), st.booleans()))
 def test_matmul_matches_its_golden(soc, data, m, n, k, transposes):

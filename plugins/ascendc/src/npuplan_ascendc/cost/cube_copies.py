@@ -9,7 +9,7 @@ alignment (hicann/catlass, select_kernel_b16.h). We inferred the rule from produ
 from __future__ import annotations
 
 from npuplan import Target, dtypes
-from npuplan.expr import Num, eq, every, maximum, total, where
+from npuplan.expr import Num, eq, every, maximum, minimum, total, where
 from npuplan.pricing import Price, Pricing, Transfer
 from npuplan.program import View
 from npuplan_ascendc.cost.records import BLOCK_BYTES
@@ -53,7 +53,7 @@ def rows_to_l1(pricing: Pricing, tensor: View, rows: Num, columns: Num, pitch: N
     row_bytes = pricing.mean(columns) * width
     size = rows * row_bytes
     split = split_requests(target, pricing.most(columns) * width, pricing.most(pitch) * width)
-    requests = rows * (_whole_requests(target, row_bytes) + split * chip["l1_split_share"])
+    requests = rows * (_whole_requests(target, row_bytes) + split * chip["l1_split_factor"])
     busy = maximum(size / chip["l1_load_bytes_per_cycle"], requests * chip["l1_row_cycles"])
     busy += calls * chip["l1_copy_cycles"] + pricing.overheads.get("copy_cycles", 0)
     unfilled = requests * target.arch.facts.cache_line - size
@@ -61,9 +61,11 @@ def rows_to_l1(pricing: Pricing, tensor: View, rows: Num, columns: Num, pitch: N
     return Price(busy, chip["load_latency_cycles"], chip["issue_cycles"], (moved,))
 
 
-def split_store_cycles(pricing: Pricing, dtype: str, rows: Num, columns: Num, pitch: Num) -> Num:
-    """What Fixpipe's rows take beyond their bytes, for writing parts of cache lines. `rows` is a mean."""
+def split_store_cycles(pricing: Pricing, dtype: str, size: Num, columns: Num, pitch: Num) -> Num:
+    """What Fixpipe takes beyond its rate to store `size` bytes in unaligned rows. It then writes lines in pieces."""
+    target = pricing.target
     width = dtypes.size(dtype)
-    split = split_requests(pricing.target, pricing.most(columns) * width, pricing.most(pitch) * width)
-    cycles: Num = rows * split * pricing.target.params.chip["fixpipe_split_cycles"]
+    split = split_requests(target, pricing.most(columns) * width, pricing.most(pitch) * width)
+    lines = size / target.arch.facts.cache_line
+    cycles: Num = lines * minimum(split, 1) * target.params.chip["fixpipe_split_cycles"]
     return cycles

@@ -194,7 +194,8 @@ def copy(call: Call, pricing: Pricing) -> Price:
     count = pricing.mean(call.args["count"])
     rows = pricing.mean(call.args.get("rows", 1))
     if "GM" not in (dst.buffer.memory, src.buffer.memory):
-        return _on_vector(pricing, _cycles(pricing.target, Node("Ub2ub", dst.dtype, (rows * count,))))
+        moving = _cycles(pricing.target, Node("Ub2ub", dst.dtype, (rows * count,)))
+        return _on_vector(pricing, maximum(moving, rows * chip["ub_row_cycles"]))
     if dst.buffer.memory == "L1":
         length = call.args["count"]
         src_pitch = call.args.get("src_pitch")

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from npuplan import Target, dtypes
-from npuplan.expr import Num, align_down, align_up, ceil_div, either, eq, every, maximum, minimum, where
+from npuplan.expr import Num, align_down, align_up, ceil_div, either, eq, every, maximum, minimum, negate, where
 from npuplan_ascendc.isa.cube.fractals import SIDE, square
 from npuplan_ascendc.tiles.cube import largest_base_k
 
@@ -25,6 +25,12 @@ _CACHE_LINE_BYTES = 512
 _BASE_K_BYTES = 256  # the most of k in a row of one Mmad
 _MOST_L1_K = 4096  # elements; the limit of our own schedule
 _L1_PANELS = 4  # each factor has half of L1, in two buffers
+_ALIGNED_ROW_BYTES = 256  # a factor whose rows are multiples of this is not converted to FRACTAL_NZ
+_SHORT_ROW_BYTES = (32, 64, 96, 128, 160, 192, 224, 384)  # nor is one with such rows
+_LONGEST_ROW = 65535  # elements; a longer one is always converted
+_MANY_ROWS = 8192  # over which short float32 rows are converted too
+_STREAM_BYTES = 8192  # of k, from which the register-based chips split it
+_FLOAT32_STREAM_SIDE = 32  # elements, of the tiles that they count for that; other dtypes take the long side
 
 
 class Product(NamedTuple):
@@ -62,8 +68,30 @@ def _select(condition: Num, chosen: Tile, other: Tile) -> Tile:
     return Tile(where(condition, chosen.rows, other.rows), where(condition, chosen.columns, other.columns))
 
 
+def converts(dtype: str, rows: Num, columns: Num, hf32: bool) -> Num:
+    """Whether the vector cores first rewrite a factor in FRACTAL_NZ. The sizes are those of the stored matrix."""
+    row_bytes = columns * dtypes.size(dtype)
+    is_listed = either(*(eq(row_bytes, size) for size in _SHORT_ROW_BYTES))
+    is_unaligned = negate(either(eq(row_bytes % _ALIGNED_ROW_BYTES, 0), is_listed))
+    is_worthwhile: Num = 1
+    if dtype == "float32":  # the cube is slower, and hides most copies
+        is_narrow = row_bytes < _CACHE_LINE_BYTES
+        is_worthwhile = where(is_narrow, every(rows > _MANY_ROWS, columns > 1), int(hf32))
+    return either(every(is_unaligned, is_worthwhile), columns > _LONGEST_ROW)
+
+
+def _streams_k(product: Product, cores: Num) -> Num:
+    """The rule of the register-based chips (arch35/matmul_v3_basic_streamk_tiling.cpp)."""
+    side = _FLOAT32_STREAM_SIDE if product.dtype == "float32" else _LONG_SIDE
+    few_tiles = Tile(side, side).count_in(product) <= cores // 2
+    return every(few_tiles, align_up(product.k, _LONG_SIDE) * dtypes.size(product.dtype) >= _STREAM_BYTES)
+
+
 def splits_k(product: Product, target: Target) -> Num:
     cores = target.soc.available_cube_cores
+    can_split = every(eq(product.batch, 1), dtypes.is_float(product.dtype))
+    if target.arch.facts.register_vector:
+        return every(can_split, _streams_k(product, cores))
     few_tiles = _SQUARE.count_in(product) < cores // 2
     only_b_transposed = product.transpose_b and not product.transpose_a
     deep = product.k >= (_SPLIT_DEPTH_TRANSPOSE_B if only_b_transposed else cores * _SPLIT_DEPTH)
@@ -74,7 +102,9 @@ def splits_k(product: Product, target: Target) -> Num:
         product.m <= _LONG_SIDE,
         product.n <= _LONG_SIDE,
     )
-    return every(eq(product.batch, 1), dtypes.is_float(product.dtype), either(every(few_tiles, deep), weight_gradient))
+    # From that depth on it splits any result that is too small to be cut along m and n alone.
+    very_deep = every(product.k >= _SPLIT_DEPTH_TRANSPOSE_B, _SQUARE.count_in(product) <= cores)
+    return every(can_split, either(every(few_tiles, deep), very_deep, weight_gradient))
 
 
 def _cut_for_cores(product: Product, tile: Tile, cores: Num) -> Tile:
@@ -109,6 +139,8 @@ def _small_tile(product: Product, cores: Num) -> Tile:
 def _tile(product: Product, cores: Num) -> Tile:
     m, n, batch = product.m, product.n, product.batch
     is_tall = every(product.transpose_a or product.transpose_b, m > n, n < cores * _SHORT_SIDE)
+    if product.transpose_a and product.transpose_b:
+        is_tall = 1
     usual = _select(is_tall, _TALL, _WIDE)
     is_small = either(batch * usual.count_in(product) < cores, every(batch < cores, minimum(m, n) < _LONG_SIDE))
     tile = _select(is_small, _small_tile(product, cores), usual.clipped(product))
@@ -138,6 +170,14 @@ def _l1_k(product: Product, target: Target, tile: Tile) -> Num:
     return where(eq(tile.rows, tile.columns), minimum(l1_k, leaving_room), l1_k)
 
 
+def _base_k(product: Product, fitting_l0: Num) -> Num:
+    """The usual depth of an Mmad, or twice that if it fits and the rows of B are aligned."""
+    width = dtypes.size(product.dtype)
+    deep = _BASE_K_BYTES // width
+    is_aligned = 1 if product.transpose_b else eq(product.n * width % _ALIGNED_ROW_BYTES, 0)
+    return where(every(is_aligned, fitting_l0 >= deep), deep, minimum(deep // 2, fitting_l0))
+
+
 def tiling(product: Product, target: Target, split: bool) -> Mapping[str, Num]:
     """The knobs that the vendor is known to set."""
     facts = target.arch.facts
@@ -145,9 +185,9 @@ def tiling(product: Product, target: Target, split: bool) -> Mapping[str, Num]:
     if facts.register_vector or not facts.split_cores:
         return {}
     cores = target.soc.available_cube_cores
-    tile = _SQUARE.clipped(product) if split else _tile(product, cores)
+    tile = _WIDE.clipped(product) if split else _tile(product, cores)
     tile = Tile(tile.rows, align_up(tile.columns, product.column_unit))
-    splits = maximum(minimum(cores // tile.count_in(product), product.k // _SPLIT_DEPTH), 2)
+    splits = maximum(minimum(cores, ceil_div(product.k, _SPLIT_DEPTH)), 2)  # each core takes all of the result
     return {**tiling_of(product, target, tile), "splits": splits}
 
 
@@ -161,6 +201,6 @@ def tiling_of(product: Product, target: Target, tile: Tile) -> Mapping[str, Num]
         "base_m": tile.rows,
         "base_n": tile.columns,
         "l1_k": l1_k,
-        "base_k": minimum(fitting_l0, l1_k, _BASE_K_BYTES // dtypes.size(product.dtype)),
+        "base_k": minimum(_base_k(product, fitting_l0), l1_k),
         "buffers": 2,
     }

@@ -9,12 +9,12 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from npuplan.expr import Num, align_up, ceil_div, either, eq, minimum
+from npuplan.expr import Num, align_up, ceil_div, either, eq, minimum, negate
 from npuplan.program import View
 from npuplan_ascendc.isa.cube.fractals import square
 from npuplan_ascendc.tiles import copies
 from npuplan_ascendc.tiles.cube import Cube, Panel
-from npuplan_ascendc.tiles.matrices import Area, FractalMatrices, Matrices
+from npuplan_ascendc.tiles.matrices import Area, ConvertedMatrices, FractalMatrices, Matrices
 from npuplan_ascendc.tiles.streams import Stream
 
 POSITIONS = {"a": "A1", "b": "B1"}
@@ -43,7 +43,12 @@ class Factor:
 
 def copy_panel(cube: Cube, panel: View, matrices: Matrices | FractalMatrices, stored: Area, pitch: Num) -> None:
     """An area of a matrix in GM to strips of `pitch` rows in L1."""
-    if isinstance(matrices, FractalMatrices):
+    if isinstance(matrices, ConvertedMatrices):
+        with cube.k.when(matrices.is_converted):
+            copy_panel(cube, panel, matrices.fractals, stored, pitch)
+        with cube.k.when(negate(matrices.is_converted)):
+            cube.fetch(panel, matrices.part(stored), pitch)
+    elif isinstance(matrices, FractalMatrices):
         copies.copy_blocks(cube.k, panel, matrices.strips(stored), pitch * copies.block(panel.dtype))
     else:
         cube.fetch(panel, matrices.part(stored), pitch)

@@ -98,3 +98,11 @@ class FractalMatrices:
         matrix = self.batches.index(area.batch) * self.elements(self.view.dtype, self.rows, self.columns)
         start = self.view[matrix + area.left * height + area.top * width]
         return Strided(start, area.rows * width, ceil_div(area.columns, width), height * width)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertedMatrices(Matrices):
+    """Matrices of which the kernel makes a copy in FRACTAL_NZ, if their sizes call for one."""
+
+    fractals: FractalMatrices
+    is_converted: Num

@@ -218,7 +218,7 @@ def lines_price(call: Call, pricing: Pricing, lines: Num, length: Num) -> Price:
     if dst.buffer.memory != "GM":
         return Price(busy, issue=chip["issue_cycles"], streams=streams)
     size = elements * dtypes.size(dst.dtype)
-    splitting = cube_copies.split_store_cycles(pricing, dst.dtype, lines, length, args["dst_pitch"])
+    splitting = cube_copies.split_store_cycles(pricing, dst.dtype, size, length, args["dst_pitch"])
     busy = maximum(busy, size / chip["fixpipe_store_bytes_per_cycle"] + splitting)
     moved = Transfer(dst.buffer, write=True, bytes=size)
     return Price(busy, chip["store_latency_cycles"], chip["issue_cycles"], (moved,), streams=streams)

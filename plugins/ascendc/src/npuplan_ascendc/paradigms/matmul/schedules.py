@@ -1,6 +1,7 @@
 """The schedules. In "tiles" a core sums all of k for a tile; in "split_k" cores share k, and a second phase adds.
 
 Quantised weights have "dequantise" and "digits". Those that keep a factor in L1 are in `resident`.
+Factors with unaligned rows have "converted".
 """
 
 from __future__ import annotations
@@ -11,12 +12,12 @@ from dataclasses import replace
 from npuplan import Target, dtypes
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
-from npuplan.expr import Num, eq, minimum, negate
+from npuplan.expr import Num, either, eq, minimum, negate
 from npuplan.formats import ND
 from npuplan.program import Kernel
 from npuplan_ascendc import tiles
 from npuplan_ascendc.isa.cube.loads import transposes
-from npuplan_ascendc.paradigms.matmul import digits, resident
+from npuplan_ascendc.paradigms.matmul import converted, digits, resident
 from npuplan_ascendc.paradigms.matmul.parts import Parts
 from npuplan_ascendc.paradigms.matmul.product import Product
 from npuplan_ascendc.paradigms.matmul.shape_class import ShapeClass
@@ -68,7 +69,8 @@ def _whole_k(shape_class: ShapeClass, target: Target) -> Kernel:
     with drain.running(), product.each_tile() as (wave, area), drain.tile(wave, area) as bias:
         product.accumulate(area, Piece(0, tensors.depth), bias)
     vendor_splits = stock.splits_k(tensors.as_stock(), target) if _can_split_k(target) else 0
-    return tiles.finish(k, stock=negate(vendor_splits))
+    vendor_converts = converted.applies(tensors) if converted.can_serve(shape_class, target) else 0
+    return tiles.finish(k, stock=negate(either(vendor_splits, vendor_converts)))
 
 
 def _split_k(shape_class: ShapeClass, target: Target) -> Kernel:
@@ -158,4 +160,5 @@ def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
     if not _can_split_k(target):
         return [_whole_k(shape_class, target)]
     keeping = resident.kernels(shape_class, target) if _is_plain(shape_class, target) else []
-    return [_whole_k(shape_class, target), _split_k(shape_class, target), *keeping]
+    converting = [converted.kernel(shape_class, target)] if converted.can_serve(shape_class, target) else []
+    return [_whole_k(shape_class, target), _split_k(shape_class, target), *keeping, *converting]

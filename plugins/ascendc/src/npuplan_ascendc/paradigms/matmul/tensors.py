@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from npuplan import dtypes
 from npuplan.builder import Builder
 from npuplan.expr import Num, ceil_div
 from npuplan.formats import FRACTAL_NZ, ND, strip_width
@@ -56,6 +57,13 @@ def _factor_use(factor: Factor, rows: Num, columns: Num) -> _Use:
     return _Use(factor.input, factor.batches, rows, columns, factor.format, factor.interleaved)
 
 
+def _b_is_weight(shape_class: ShapeClass) -> bool:
+    """Frameworks hold a layer's weight n by k, in FRACTAL_NZ or quantised. A plain k by n matrix is taken for data."""
+    b = shape_class.b
+    is_quantised = dtypes.BITS[shape_class.epilogue.steps[b.input].dtype] <= 8
+    return b.transposed or b.format == FRACTAL_NZ or is_quantised
+
+
 def _declare_inputs(k: Builder, steps: Sequence[Step], uses: Sequence[_Use], extents: tuple[Num, ...]) -> list[View]:
     by_input = {use.input: use for use in uses}
     views = []
@@ -81,7 +89,7 @@ class Tensors:
         graph = shape_class.epilogue
 
         # Each use of an input, with the rows and columns of its matrices.
-        weight = _factor_use(shape_class.b, self.depth, self.n)._replace(is_weight=True)
+        weight = _factor_use(shape_class.b, self.depth, self.n)._replace(is_weight=_b_is_weight(shape_class))
         uses = [_factor_use(shape_class.a, self.m, self.depth), weight]
         for operand in graph.operands:
             height = self.m if Varies.BY_ROW in operand.varies else 1
