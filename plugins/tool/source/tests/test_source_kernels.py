@@ -300,6 +300,17 @@ def test_the_tiling_key_chooses_the_struct_and_the_task_type(run):
     assert run(text, "count", "out:int32:1", tiling={"n": 5}, defines="TILING_KEY_VAR=2").outputs["y"] == 5
 
 
+def test_a_tiling_struct_with_no_fields_takes_no_argument(run):
+    text = """#include "kernel_operator.h"
+    struct Empty {};
+    __global__ __aicore__ void seven(GM_ADDR y, GM_ADDR workspace, GM_ADDR tiling)
+    {
+        GET_TILING_DATA_WITH_STRUCT(Empty, data, tiling);
+        *(int32_t*)y = 7;
+    }"""
+    assert run(text, "seven", "out:int32:1").outputs["y"] == 7
+
+
 @given(st.text("outinscrach:float16x2e-.,0nul ", max_size=24))
 def test_any_argument_is_taken_or_refused(text):
     try:

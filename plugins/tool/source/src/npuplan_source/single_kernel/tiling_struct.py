@@ -132,4 +132,8 @@ def find(
         if fitting:
             listed = ", ".join(each.removeprefix("::") for each in fitting)
             raise InputError(f"{parameter} may point to any of {listed:.400}; name one with --tiling-struct")
+    # A kernel whose sizes are all constants still reads a struct, which has no fields.
+    read_types = {_spelt(read["type"], kernel, outline) for read in _READ.finditer(kernel.body)}
+    if len(read_types) == 1 and read_types <= {each.qualified_name for each in outline.structs}:
+        return TilingPointer(parameter, read_types.pop())
     return None
