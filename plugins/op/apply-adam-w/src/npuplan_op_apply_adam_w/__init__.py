@@ -30,8 +30,10 @@ def golden(var: Any, m: Any, v: Any, grad: Any, *, maximize: bool, step: int, **
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:
     """Before the gradient, the first version has seven slots of hyperparameters. The second has the step later."""
-    grad = optional_slot(inputs, 10) or slot(inputs, 3)
-    return [*inputs[:3], grad], {}
+    grad_slot, peak_slot = (10, 11) if optional_slot(inputs, 10) else (3, 5)
+    if optional_slot(inputs, peak_slot):
+        raise InputError("the row has max_grad_norm, the state of AMSGrad, which npuplan does not plan")
+    return [*inputs[:3], slot(inputs, grad_slot)], {}
 
 
 @hookimpl

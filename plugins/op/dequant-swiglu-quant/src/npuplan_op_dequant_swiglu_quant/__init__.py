@@ -4,8 +4,8 @@ import numpy as np
 
 from npuplan import InputError, Operator, Tensor, hookimpl
 from npuplan.graph import Value, dequantised_halves, dynamic_quant, per_column, swiglu
-from npuplan.operator import Row, Slots
-from npuplan.profile_rows import optional_slot
+from npuplan.operator import Reading, Slots
+from npuplan.profile_rows import optional_slots
 
 
 def build(x: Value, *scales: Value | None, activate_left: bool) -> tuple[Value, Value]:
@@ -25,13 +25,14 @@ def golden(x: Any, *scales: Any, activate_left: bool) -> Any:
     return np.rint(gated / np.where(scale > 0, scale, 1)[..., None]), scale
 
 
-def read_row(inputs: Slots, outputs: Slots) -> Row:
-    """With a table of scales, one for each expert, a row uses one."""
-    x, weight, activation, _bias, quant = (optional_slot(inputs, index) for index in range(5))
-    if x is None:
-        raise InputError("the row has no shape for x")
+def read_row(inputs: Slots, outputs: Slots) -> Reading:
+    """With a table of scales, one for each expert, a row uses one. `group_index` may leave rows unused."""
+    x, weight, activation, bias, quant, offset, groups = optional_slots(inputs, range(7))
+    if x is None or bias or offset:
+        raise InputError("npuplan plans only rows with a shape for x, no bias and no quant_offset (static mode)")
     weight, quant = (each and Tensor(each.dtype, each.shape[-1:]) for each in (weight, quant))
-    return [x, weight, activation and Tensor(activation.dtype, x.shape[:-1]), quant], {}
+    activation = activation and Tensor(activation.dtype, x.shape[:-1])
+    return Reading([x, weight, activation, quant], {}, unknown=("group_index",) if groups else ())
 
 
 @hookimpl

@@ -3,11 +3,13 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, dtypes, graph, hookimpl
+from npuplan import InputError, Operator, dtypes, graph, hookimpl
 from npuplan.graph import Value
 
 
 def build(x1: Value, x2: Value) -> Value:
+    if not (dtypes.is_float(x1.dtype) or dtypes.is_float(x2.dtype)):
+        raise InputError("a power of two integer tensors is not supported; cast one of them to float32")
     base = x1.astype("float32")
     exponent = x2.astype("float32")
     # 0 * log(0) and inf * log(1) are NaN, but those powers are 1.
