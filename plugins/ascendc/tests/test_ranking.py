@@ -58,6 +58,25 @@ def test_ties_nan_and_infinities(soc, op, spec, attrs, tiling):
 
 
 @pytest.mark.parametrize("soc", SOCS)
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize(
+    ("op", "shape", "attrs", "tiling"),
+    [
+        ("Sort", (2, 70), {}, {}),
+        ("TopK", (150, 2), {"k": 9, "axis": 0, "largest": False}, {"tile": 64}),
+        ("ArgMax", (5, 77), {}, {"cores": 2}),
+        ("ArgMaxWithValue", (3, 77), {}, {}),
+        ("ArgMaxWithValue", (70, 3), {"axis": 0}, {}),
+    ],
+)
+def test_integers_that_float32_would_take_as_equal(soc, dtype, op, shape, attrs, tiling):
+    rng = np.random.default_rng(0)
+    limits = np.iinfo(dtype)
+    starts = np.array([limits.min, -(2**31), -20, 2**15 - 20, 2**31 - 41, limits.max - 40], dtype)
+    check(op, [rng.choice(starts, shape) + rng.integers(0, 41, shape, dtype)], soc, attrs, tiling)
+
+
+@pytest.mark.parametrize("soc", SOCS)
 @pytest.mark.parametrize(
     "attrs", [{"k": 9, "renorm": 1}, {**GROUPS, "norm_type": 1, "group_select_mode": 1, "out_flag": True}, GROUPS]
 )

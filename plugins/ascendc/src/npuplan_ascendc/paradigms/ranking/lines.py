@@ -146,9 +146,9 @@ class Reader:
 
     @contextlib.contextmanager
     def reading(self, which: Piece, part: Piece) -> Iterator[View]:
-        """For values that are only looked at, so that float32 needs no copy."""
+        """For values that are only looked at, so that they need no copy if they are keys already."""
         with self._loaded(which, part) as tile:
-            if tile.dtype == "float32":
+            if tile.dtype == self.lines.shape_class.key_dtype:
                 yield tile
                 return
             values = self.keys.scratch.take("float32")

@@ -3,7 +3,7 @@
 ReduceMax gives a pair: the largest value, or the first NaN, and then its first position.
 """
 
-from npuplan import Target
+from npuplan import Target, dtypes
 from npuplan.builder import Builder
 from npuplan.expr import Num, ceil_div
 from npuplan.program import Kernel, View
@@ -16,7 +16,15 @@ from npuplan_ascendc.paradigms.ranking.shape_class import Role, ShapeClass
 from npuplan_ascendc.stock import ranking as stock
 from npuplan_ascendc.tiles import Axis, InStream, OutStream, Piece, Strided, knobs
 from npuplan_ascendc.tiles.row_calls import BLOCK_LANES
-from npuplan_ascendc.tiles.sorting import EVEN_LANES, MAX_REPEATS, ODD_LANES, pitch_of, room
+from npuplan_ascendc.tiles.sorting import (
+    EVEN_LANES,
+    MAX_REPEATS,
+    ODD_LANES,
+    THIRD_OF_FOUR_LANES,
+    WORD_BYTES,
+    pitch_of,
+    room,
+)
 
 _PAIR = 2  # words
 _MAX_REDUCED = MAX_REPEATS * LANES  # values of one ReduceMax
@@ -24,7 +32,7 @@ _REDUCE_SCRATCH = _PAIR * (MAX_REPEATS + LANES)  # words: a pair for each repeat
 _TILES = (1024, 2048, 4096, 8192, 12288)  # values of a piece of one line; our own choice
 
 
-def _whole_rows(shape_class: ShapeClass, target: Target) -> Kernel:
+def whole_rows(shape_class: ShapeClass, target: Target) -> Kernel:
     k = Builder("max_rows", target)
     lines = Lines.declare(k, shape_class)
     k.block_dim, buffers = knobs.cores_and_buffers(k, CORE_STEPS, lines.count, stock.maximum_cores(target, lines.count))
@@ -34,15 +42,18 @@ def _whole_rows(shape_class: ShapeClass, target: Target) -> Kernel:
     keys = Keys(k, rows * pitch, descending=True)
     reader = Reader(k, lines, keys, rows, pitch, buffers)
     results = Results(k, lines, keys, rows)
-    pairs = k.buf("pairs", "float32", _PAIR * rows)
-    scratch = k.buf("reduce_scratch", "float32", _REDUCE_SCRATCH)
+    key_dtype = shape_class.key_dtype
+    pair_words = _PAIR * dtypes.size(key_dtype) // WORD_BYTES
+    index_lanes = ODD_LANES if pair_words == _PAIR else THIRD_OF_FOUR_LANES
+    pairs = k.buf("pairs", key_dtype, _PAIR * rows)
+    scratch = k.buf("reduce_scratch", key_dtype, _REDUCE_SCRATCH)
     words = k.buf("words", "float32", room(rows))
     with lines.tiles_of(k, rows) as which:
         with reader.reading(which, Piece(0, lines.length)) as values, k.loop("line", which.count) as line:
             k.ReduceMax(pairs[line * _PAIR], values[line * pitch], scratch, lines.length, with_index=True)
         for role in results.streams:
-            dtype, lanes = ("float32", EVEN_LANES) if role is Role.VALUES else ("int32", ODD_LANES)
-            k.GatherPattern(words.reinterpret(dtype), pairs.reinterpret(dtype), lanes, 1, which.count * _PAIR)
+            dtype, lanes = (key_dtype, EVEN_LANES) if role is Role.VALUES else ("int32", index_lanes)
+            k.GatherPattern(words.reinterpret(dtype), pairs.reinterpret(dtype), lanes, 1, which.count * pair_words)
             results.write(role, words.reinterpret(dtype), which.start, which.count)
     return tiles.finish(k, applies=pitch <= _MAX_REDUCED, stock=lines.length <= stock.MAXIMUM_TILE)
 
@@ -122,4 +133,4 @@ def _shared(shape_class: ShapeClass, target: Target) -> Kernel:
 
 
 def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
-    return [schedule(shape_class, target) for schedule in (_whole_rows, _streamed, _shared)]
+    return [schedule(shape_class, target) for schedule in (whole_rows, _streamed, _shared)]

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from npuplan.ranking import GroupAttrs
 from npuplan_ascendc.tiles import Dataflow
 
+WIDE_INTEGERS = ("int32", "int64")
+
 
 class Role(enum.Enum):
     """What an output holds."""
@@ -50,6 +52,11 @@ class ShapeClass:
     @property
     def dtype(self) -> str:
         return self.inputs.steps[0].dtype
+
+    @property
+    def key_dtype(self) -> str:
+        """The dtype in which values are compared: float32, if that holds them all."""
+        return self.dtype if self.dtype in WIDE_INTEGERS else "float32"
 
     def has(self, role: Role) -> bool:
         return any(output.role is role for output in self.outputs)
