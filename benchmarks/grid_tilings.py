@@ -175,8 +175,8 @@ def call(row):
     tiling = released
     if "tilingEnable" in given:
         tiling = mat_mul_v3(given, problem_of(row, attrs), released)
-        if tiling and tiling["schedule"] == "tiles" and converts_first(row, attrs):
-            tiling |= {"schedule": "converted"}
+        if tiling and converts_first(row, attrs):  # we convert only before the base kernel
+            tiling = tiling | {"schedule": "converted"} if tiling["schedule"] == "tiles" else None
     elif "L1TileShape" in given and "swizzle" not in given:  # its swizzles by columns are not among ours
         tiling = catlass(given, problem_of(row, attrs)) | released
     return Call(attrs, tiling) if tiling else None

@@ -33,6 +33,7 @@ class Price:
     transfers: tuple[Transfer, ...] = ()
     barrier: bool = False  # nothing overlaps across this call
     streams: bool = False  # it takes its operands over piece by piece, so it holds no buffer
+    stall: Num = 0  # of `busy`, in a call that streams: what the calls before and after it cannot hide
 
 
 STAND_IN = 1  # for a number that only the data gives, where a tiling must be chosen all the same

@@ -186,6 +186,8 @@ def chip_time(target: Target, shape: Shape, core: CoreTime, traffic: Traffic, st
     memory += flushed * (1 + traffic.write_waste / (written + 1)) / (peak * chip["write_efficiency"])
     # Few cores cannot keep the memory full, and just enough of them still leave gaps.
     requested = asked / chip["core_fetch_bytes_per_cycle"] / shape.fetching
+    if shape.core != "vector":
+        requested /= chip["cube_fetch_factor"]
     slower = maximum(memory, requested)
     faster = minimum(memory, requested)
     memory = (slower + chip["knee_share"] * faster * faster / (slower + 1)) * (1 + stock.get("memory_extra", 0))

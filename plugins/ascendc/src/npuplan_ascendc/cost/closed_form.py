@@ -39,6 +39,7 @@ class Span:
     barrier: bool = False
     waste: Mapping[bool, Num] = field(default_factory=dict)  # bytes as the traffic, by whether they are written
     drain: Num = 0  # what is left to do once the last bytes have arrived from GM
+    stall: Num = 0  # of a call that streams: the time for which it holds up the statements around it
     loaded_at: str | None = None  # of a whole kernel: the file:line of a load whose value its time depends on
 
     @property
@@ -80,6 +81,7 @@ def _call(call: Call, pricing: Pricing, prefix: str) -> Span | None:
         barrier=price.barrier,
         waste=_summed({each.write: each.waste} for each in price.transfers),
         drain=0 if any(not each.write for each in price.transfers) else busy,
+        stall=price.stall,
     )
 
 
@@ -99,7 +101,8 @@ def _repeated(span: Span, busiest: Num, mean: Num, slack: Num) -> Span:
     drain = span.drain * (slack if traffic else busiest)
     period = busiest * span.period
     waste = {write: mean * size for write, size in span.waste.items()}
-    return replace(span, period=period, busy=busy, traffic=traffic, slack=slacks, waste=waste, drain=drain)
+    scaled = replace(span, period=period, busy=busy, traffic=traffic, slack=slacks, waste=waste, drain=drain)
+    return replace(scaled, stall=busiest * span.stall)
 
 
 def _share(branch: When, pricing: Pricing) -> Num:
@@ -190,6 +193,7 @@ def _sequence(spans: list[Span], looped: bool) -> Span:
         slack = {}
     elif len(pipes) > 1:
         on_several_pipes = _longest_chain([span for span in spans if len(span.pipes) > 1])
+        on_several_pipes += total(span.stall for span in spans)
         period = _longest([*busy.values(), on_several_pipes, *_buffer_limits(spans, touches)])
         # In a loop's body the cube and vector cores are stages of one pipeline, so its first pass takes them in series.
         first_pass = total(span.period for span in spans) if looped else chain

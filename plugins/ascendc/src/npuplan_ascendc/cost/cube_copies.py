@@ -44,6 +44,11 @@ def _whole_requests(target: Target, row_bytes: Num) -> Num:
     return maximum(row_bytes / target.arch.facts.cache_line, 1)
 
 
+def _is_one_run(row_bytes: Num, pitch_bytes: Num) -> Num:
+    """Rows of whole blocks that lie end to end share their requests, so MatMulV3 does not convert short ones."""
+    return every(eq(row_bytes, pitch_bytes), eq(row_bytes % BLOCK_BYTES, 0))
+
+
 def rows_to_l1(pricing: Pricing, tensor: View, rows: Num, columns: Num, pitch: Num, calls: Num) -> Price:
     """Runs of a tensor in GM, which `calls` instructions copy to L1."""
     target = pricing.target
@@ -52,8 +57,9 @@ def rows_to_l1(pricing: Pricing, tensor: View, rows: Num, columns: Num, pitch: N
     rows = pricing.mean(rows)
     row_bytes = pricing.mean(columns) * width
     size = rows * row_bytes
-    split = split_requests(target, pricing.most(columns) * width, pricing.most(pitch) * width)
-    requests = rows * (_whole_requests(target, row_bytes) + split * chip["l1_split_factor"])
+    longest, step = pricing.most(columns) * width, pricing.most(pitch) * width
+    by_row = _whole_requests(target, row_bytes) + split_requests(target, longest, step) * chip["l1_split_factor"]
+    requests = where(_is_one_run(longest, step), size / target.arch.facts.cache_line, rows * by_row)
     busy = maximum(size / chip["l1_load_bytes_per_cycle"], requests * chip["l1_row_cycles"])
     busy += calls * chip["l1_copy_cycles"] + pricing.overheads.get("copy_cycles", 0)
     unfilled = requests * target.arch.facts.cache_line - size
@@ -65,7 +71,8 @@ def split_store_cycles(pricing: Pricing, dtype: str, size: Num, columns: Num, pi
     """What Fixpipe takes beyond its rate to store `size` bytes in unaligned rows. It then writes lines in pieces."""
     target = pricing.target
     width = dtypes.size(dtype)
-    split = split_requests(target, pricing.most(columns) * width, pricing.most(pitch) * width)
+    longest, step = pricing.most(columns) * width, pricing.most(pitch) * width
+    split = where(_is_one_run(longest, step), 0, split_requests(target, longest, step))
     lines = size / target.arch.facts.cache_line
     cycles: Num = lines * minimum(split, 1) * target.params.chip["fixpipe_split_cycles"]
     return cycles

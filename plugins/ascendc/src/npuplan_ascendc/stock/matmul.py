@@ -17,7 +17,7 @@ _SHORT_SIDE = 128  # elements, of the usual tile
 _LONG_SIDE = 256
 _SMALLEST_SIDE = 64
 _SPLIT_DEPTH = 384  # elements of k for each core, from which k is split
-_SPLIT_DEPTH_TRANSPOSE_B = 27392  # elements of k in all, when only B is transposed
+_GREAT_DEPTH = 27392  # elements of k in all, from which it is always cut
 _GRADIENT_DEPTH = 1000  # elements of k, from which a small weight gradient is split
 _BALANCED_CORES = 24  # the last wave is balanced only on so many cores
 _BALANCED_WAVES = 4  # and under so many waves
@@ -94,7 +94,7 @@ def splits_k(product: Product, target: Target) -> Num:
         return every(can_split, _streams_k(product, cores))
     few_tiles = _SQUARE.count_in(product) < cores // 2
     only_b_transposed = product.transpose_b and not product.transpose_a
-    deep = product.k >= (_SPLIT_DEPTH_TRANSPOSE_B if only_b_transposed else cores * _SPLIT_DEPTH)
+    deep = product.k >= (_GREAT_DEPTH if only_b_transposed else cores * _SPLIT_DEPTH)
     weight_gradient = every(
         product.transpose_a,
         not product.transpose_b,
@@ -102,9 +102,21 @@ def splits_k(product: Product, target: Target) -> Num:
         product.m <= _LONG_SIDE,
         product.n <= _LONG_SIDE,
     )
-    # From that depth on it splits any result that is too small to be cut along m and n alone.
-    very_deep = every(product.k >= _SPLIT_DEPTH_TRANSPOSE_B, _SQUARE.count_in(product) <= cores)
+    # From that depth on it also splits a result that is too small to be cut along m and n alone.
+    very_deep = every(product.k >= _GREAT_DEPTH, _SQUARE.count_in(product) <= cores)
     return every(can_split, either(every(few_tiles, deep), very_deep, weight_gradient))
+
+
+def takes_passes(product: Product, target: Target) -> Num:
+    """Whether a core adds up a deep product in passes over k, because the result is too large for `splits_k`."""
+    if target.arch.facts.register_vector or not dtypes.is_float(product.dtype):
+        return 0
+    return every(eq(product.batch, 1), product.k >= _GREAT_DEPTH, negate(splits_k(product, target)))
+
+
+def sums_whole_k(product: Product, target: Target) -> Num:
+    """Whether one core sums all of k for a tile at once."""
+    return negate(either(splits_k(product, target), takes_passes(product, target)))
 
 
 def _cut_for_cores(product: Product, tile: Tile, cores: Num) -> Tile:

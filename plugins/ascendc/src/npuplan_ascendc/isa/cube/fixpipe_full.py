@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npuplan import Target, dtypes
-from npuplan.expr import Num, maximum
+from npuplan.expr import Num, maximum, where
 from npuplan.instruction import Array, Instruction, Machine, Operand, Printer
 from npuplan.pricing import Price, Pricing, Transfer
 from npuplan.program import Call
@@ -34,6 +34,7 @@ LAYOUTS = ("ROW_MAJOR", "COLUMN_MAJOR", "NZ")  # the vendor's CO2Layout
 WHOLE = 0
 HALVE_ROWS = 1
 HALVE_COLUMNS = 2
+_HIDDEN_ELEMENTS_PER_CYCLE = 32  # sums of L0C for each cycle of two Mmads of the usual depth, 128 bytes
 
 
 class Fixpipe(NamedTuple):
@@ -221,7 +222,9 @@ def lines_price(call: Call, pricing: Pricing, lines: Num, length: Num) -> Price:
     splitting = cube_copies.split_store_cycles(pricing, dst.dtype, size, length, args["dst_pitch"])
     busy = maximum(busy, size / chip["fixpipe_store_bytes_per_cycle"] + splitting)
     moved = Transfer(dst.buffer, write=True, bytes=size)
-    return Price(busy, chip["store_latency_cycles"], chip["issue_cycles"], (moved,), streams=streams)
+    # With unit flags, it runs beside the last Mmad of its own tile and the first of the next, and no longer.
+    stall = where(streams, maximum(busy - elements / _HIDDEN_ELEMENTS_PER_CYCLE, 0), 0)
+    return Price(busy, chip["store_latency_cycles"], chip["issue_cycles"], (moved,), streams=streams, stall=stall)
 
 
 def _price(call: Call, pricing: Pricing) -> Price:

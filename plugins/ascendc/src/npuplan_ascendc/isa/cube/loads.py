@@ -166,7 +166,7 @@ def to_l0_price(pricing: Pricing, dst: View, src: View, size: Num) -> Price:
         moved = Transfer(src.buffer, write=False, bytes=size)
         return Price(busy + chip["l0_load_cycles"], chip["load_latency_cycles"], chip["issue_cycles"], (moved,))
     rate = chip["l0a_bytes_per_cycle" if dst.buffer.memory == "L0A" else "l0b_bytes_per_cycle"]
-    return Price(size / rate + chip["l0_load_cycles"], chip["l0_latency_cycles"], chip["issue_cycles"])
+    return Price(size / rate + chip["l0_load_cycles"], issue=chip["issue_cycles"])
 
 
 def _load_price(call: Call, pricing: Pricing) -> Price:

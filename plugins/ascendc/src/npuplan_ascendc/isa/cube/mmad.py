@@ -180,7 +180,8 @@ def _price(call: Call, pricing: Pricing, depth_share: float = 1) -> Price:
     per_cycle = pricing.target.soc.cube_shape(dtype) or (SIDE, block_elements(dtype), SIDE)
     for name, unit in zip(("m", "k", "n"), per_cycle, strict=True):
         busy *= padded_mean(pricing, call.args[name], unit) / unit
-    return Price(busy + chip["mmad_cycles"], issue=chip["issue_cycles"] + pricing.overheads.get("mmad_issue_cycles", 0))
+    issue = chip["issue_cycles"] + pricing.overheads.get("mmad_issue_cycles", 0)
+    return Price(busy + chip["mmad_cycles"], chip["l0_latency_cycles"], issue)
 
 
 def _pads_floats(cpp: Printer, product: _Product) -> bool:

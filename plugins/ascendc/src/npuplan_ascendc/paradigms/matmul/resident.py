@@ -21,6 +21,7 @@ from npuplan_ascendc.paradigms.matmul.product import plain_cube
 from npuplan_ascendc.paradigms.matmul.resident_tiling import ResidentTiling, Side
 from npuplan_ascendc.paradigms.matmul.shape_class import ShapeClass
 from npuplan_ascendc.paradigms.matmul.tensors import Factors, Tensors
+from npuplan_ascendc.stock import matmul as stock
 from npuplan_ascendc.tiles import Axis, Piece, drains, waves
 from npuplan_ascendc.tiles.cube import Panel
 from npuplan_ascendc.tiles.factors import KeptFactor, Panels, Stay
@@ -195,7 +196,7 @@ def _passes(shape_class: ShapeClass, target: Target) -> Kernel:
     with k.section("vector"), waves.deal(k, "result_tile", tiles.tasks(axes), walk.blocks) as (_, tile):
         batch, rows, columns = tiles.locate(k, axes, tile)
         partial.finish(_area(batch.start, rows, columns), tiling.splits)
-    return tiles.finish(k, chosen.applies, stock=0)
+    return tiles.finish(k, chosen.applies, stock.takes_passes(tensors.as_stock(), target))
 
 
 def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from npuplan import Target, dtypes
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
-from npuplan.expr import Num, either, eq, minimum, negate
+from npuplan.expr import Num, eq, every, minimum, negate
 from npuplan.formats import ND
 from npuplan.program import Kernel
 from npuplan_ascendc import tiles
@@ -68,9 +68,9 @@ def _whole_k(shape_class: ShapeClass, target: Target) -> Kernel:
     drain = drain_type(product.cube, tensors.epilogue, chosen.base_m, chosen.base_n)
     with drain.running(), product.each_tile() as (wave, area), drain.tile(wave, area) as bias:
         product.accumulate(area, Piece(0, tensors.depth), bias)
-    vendor_splits = stock.splits_k(tensors.as_stock(), target) if _can_split_k(target) else 0
+    vendor_sums_whole_k = stock.sums_whole_k(tensors.as_stock(), target) if _can_split_k(target) else 1
     vendor_converts = converted.applies(tensors) if converted.can_serve(shape_class, target) else 0
-    return tiles.finish(k, stock=negate(either(vendor_splits, vendor_converts)))
+    return tiles.finish(k, stock=every(vendor_sums_whole_k, negate(vendor_converts)))
 
 
 def _split_k(shape_class: ShapeClass, target: Target) -> Kernel:
