@@ -34,6 +34,8 @@ CASES = [
     ("BatchMatMul", ["float32:8x{0}x{1}", "float32:8x{1}x{2}"], {}, PRODUCTS),
     ("QuantBatchMatmul", ["int8:{0}x{1}", "int8:{1}x{2}", "float32:{2}"], {}, PRODUCTS),
     ("GroupedMatmul", ["bfloat16:{0}x{1}", "bfloat16:16x{1}x{2}", "int64:16"], {}, PRODUCTS),
+    ("WeightQuantBatchMatmul", ["float16:{0}x{1}", "int8:{1}x{2}", "float16:{2}"], {}, PRODUCTS),
+    ("GroupedMatmul", ["int8:{0}x{1}", "int8:16x{1}x{2}", "int64:16", None, "float32:16x{2}"], {}, PRODUCTS),
     ("FlashAttention", ["float16:{0}x{1}x32x128", *["float16:{0}x{2}x8x128"] * 2], {"causal": True}, SEQUENCES),
     ("LayerNorm", ["float16:{0}x{1}", "float16:{1}", "float16:{1}"], {}, GRID),
     ("AddRmsNorm", ["float16:{0}x{1}", "float16:{0}x{1}", "float16:{1}"], {}, GRID),
@@ -80,7 +82,7 @@ int main()
 def seconds(op, inputs, attrs, shapes, soc):
     """Of one call, for each shape."""
     with tempfile.TemporaryDirectory() as folder:
-        unknown = [re.sub(r"\{\d\}", "-1", each) for each in inputs]
+        unknown = [each and re.sub(r"\{\d\}", "-1", each) for each in inputs]
         package = codegen.emit(op, unknown, folder, soc=soc, attrs=attrs, name="Timed")
         search = next(name for name in package.files if name.endswith("_search.h"))
         listed = ", ".join("{" + ", ".join(map(str, shape)) + "}" for shape in shapes)
@@ -95,7 +97,7 @@ def figures(cases=None, socs=SOCS[:1]):
         return
     for (op, inputs, attrs, shapes), soc in itertools.product(cases, socs):
         slowest, shape = max(zip(seconds(op, inputs, attrs, shapes, soc), shapes, strict=True))
-        tensors = [each.format(*shape) for each in inputs]
+        tensors = [each and each.format(*shape) for each in inputs]
         planned = timing.best(lambda: npuplan.plan(op, tensors, soc=soc, attrs=attrs))  # noqa: B023
         name = f"emitted host tiling, slowest of {len(shapes)} shapes: {op} {tensors[0]} on {soc}"
         yield timing.Figure(name, slowest, "`npuplan.plan`, warm", planned, most=MAX_SECONDS)

@@ -2,6 +2,7 @@
 
 from npuplan.api import find_operator
 from npuplan.search import error_bands
+from npuplan.search.conventions import handicap
 from npuplan.search.evidence import weakest
 from npuplan.search.gain import tiling_gain
 from npuplan.search.planner import Job
@@ -27,6 +28,7 @@ __all__ = [
     "explain_bound",
     "find_operator",
     "floors",
+    "handicap",
     "in_range",
     "least_cycles",
     "may_be_legal",

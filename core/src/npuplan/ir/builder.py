@@ -57,6 +57,7 @@ class Builder:
         self._buffers: list[Buffer] = []
         self._knobs: list[Knob] = []
         self._requires: list[tuple[Num, str]] = []
+        self._conventions: list[tuple[Num, str]] = []
         self._sweeps: list[tuple[Buffer, Num, Num]] = []
         self._block: list[Statement] = []
         self._names = {"block_idx", "sub_block_idx", "block_dim"}
@@ -108,6 +109,10 @@ class Builder:
     def require(self, condition: Num, meaning: str) -> None:
         """Tilings that break `condition` are illegal; `meaning` says what it asks for."""
         self._requires.append((condition, meaning))
+
+    def prefer(self, condition: Num, meaning: str) -> None:
+        """A tiling that breaks `condition` is chosen only if it is predicted to be measurably faster."""
+        self._conventions.append((condition, meaning))
 
     def sweeps(self, tensor: View, times: Num, distance: Num) -> None:
         """The chip reads through `tensor` this many times, `distance` bytes apart; other rereads hit L2."""
@@ -293,6 +298,7 @@ class Builder:
             applies=applies,
             stock=stock,
             sweeps=tuple(self._sweeps),
+            conventions=tuple(self._conventions),
         )
         guards = field_guards(kernel, self.target, self._guards_worst_case)
         return replace(kernel, requires=kernel.requires + guards)

@@ -193,6 +193,7 @@ class Kernel:
     # (input, condition on the sizes): an output of its shape may be written over it, as no element is read after that
     overwritable: tuple[tuple[Buffer, Num], ...] = ()
     scalars: tuple[ScalarParameter, ...] = ()
+    conventions: tuple[tuple[Num, str], ...] = ()  # conditions that decide between tilings of about equal cost
     stock_reads_tiling: bool = (
         True  # whether the vendor's kernel starts by reading more than a few words of tiling data
     )

@@ -47,7 +47,7 @@ def _lists(tiling: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 
 def ranked(search: Callable[[Mapping[str, Any], int], list[Plan]], tiling: Mapping[str, Any], count: int) -> list[Plan]:
-    """The best plan of each legal combination, the fastest first. `search` gives the best plans that keep some pins."""
+    """The best plan of each legal combination, the lowest score first. `search` gives the best plans that keep some pins."""
     lists = _lists(tiling)
     if not lists:
         return search(tiling, count)
@@ -63,7 +63,7 @@ def ranked(search: Callable[[Mapping[str, Any], int], list[Plan]], tiling: Mappi
             legal.append((plan, pins))
     if not legal:
         raise _none_is_legal(illegal)
-    legal.sort(key=lambda pair: math.inf if pair[0].why_untimed else pair[0].cycles)
+    legal.sort(key=lambda pair: math.inf if pair[0].why_untimed else pair[0].score)
     candidates = (*(_entry(plan, pins) for plan, pins in legal), *illegal)
     return [replace(plan, candidates=candidates) for plan, _ in legal[:count]]
 

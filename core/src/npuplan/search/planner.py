@@ -11,12 +11,13 @@ from typing import Any
 from npuplan.errors import InputError, UnsupportedError, unknown
 from npuplan.hardware.coverage import KernelSize
 from npuplan.ir import dtypes
+from npuplan.ir.evaluate import compile_exprs
 from npuplan.ir.graph import Graph
 from npuplan.ir.kernel import Kernel
 from npuplan.ir.scalars import NeedsNumberError
 from npuplan.ir.tensor import Tensor
 from npuplan.plugins.blame import Blame
-from npuplan.search import routing, run_time, selection
+from npuplan.search import conventions, routing, run_time, selection
 from npuplan.search.evidence import NONE, Evidence, evidence
 from npuplan.search.operator import HAND_WRITTEN, Operator
 from npuplan.search.paradigm import Paradigm, Problem
@@ -134,8 +135,16 @@ class Job:
             lambda: Space(kernel, self.target.soc, self.estimate(kernel, warm).cycles, pinned, stock),
         )
 
+    def handicap(self, kernel: Kernel, knobs: Mapping[str, int]) -> float:
+        """What a tiling's cycles are multiplied by when it is ranked."""
+        if not kernel.conventions:
+            return 1
+        function = self.traces.once(("handicap", kernel), lambda: compile_exprs([conventions.handicap(kernel)]))
+        (factor,) = function({**self.problem.sizes, **knobs})
+        return float(factor)
+
     def plans(self, tiling: Mapping[str, Any], cache: str = "cold", stock: bool = False, count: int = 1) -> list[Plan]:
-        """Up to `count` distinct plans, the fastest first. One whose time depends on loaded values has no time."""
+        """Up to `count` distinct plans, the best first. One whose time depends on loaded values has no time."""
         if cache not in ("cold", "warm"):
             raise InputError(unknown("cache state", cache, ("cold", "warm")))
         if self.run_time.variables:

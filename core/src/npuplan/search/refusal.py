@@ -26,7 +26,7 @@ def refusal(kernel: Kernel, soc: Soc, sizes: Mapping[str, Num], pins: Mapping[st
             return TilingError(f"{knob.name}={pins[knob.name]} is not legal; it must be from {low} to {high}{step}")
     distance = sum(where(met, 0, _BROKEN_RULE_BYTES) for met, _ in kernel.requires) + sum(used.values())
     space = Space(kernel, soc, distance, pins)
-    space.legal = 1
+    space.legal = space.handicap = 1
     nearest = [{**given, **knobs} for _, knobs in space.best(given)]
     broken = (what for values in nearest for met, what in conditions(kernel, soc) if not substitute(met, values))
     failed = next(broken, "other values of its choices")

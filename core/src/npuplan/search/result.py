@@ -73,6 +73,13 @@ class Plan:
         return {**self.job.problem.sizes, **{name: int(value) for name, value in self.tiling.items()}}
 
     @property
+    def score(self) -> float:
+        """What plans are ranked by: the cycles, and up to 4% more if the tiling breaks its schedule's conventions."""
+        if self.kernels:
+            return sum(each.score for each in self.kernels)
+        return self.cycles * self.job.handicap(self.kernel, self.tiling)
+
+    @property
     def why_untimed(self) -> str | None:
         """Why this plan has a tiling and no time, if that is so."""
         if self.scheduled:

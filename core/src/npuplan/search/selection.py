@@ -1,4 +1,4 @@
-"""The choice among a problem's schedules: each one that may be legal is searched, and the fastest tilings win.
+"""The choice among a problem's schedules: each one that may be legal is searched, and the lowest scores win.
 
 A schedule that no tiling can make legal is skipped before its cost is traced. Bounds on the cycles are left to the
 emitted search, which prices one candidate at a time: here, pricing all of a schedule's candidates at once takes about
@@ -29,15 +29,15 @@ _CANDIDATES_PER_PLAN = 64
 
 @dataclass(frozen=True)
 class Choice:
-    """A schedule, a value for each of its knobs, and the cycles that they are predicted to take."""
+    """A schedule, a value for each of its knobs, and their score: see `conventions`."""
 
     kernel: Kernel
     knobs: Mapping[str, int]
-    cycles: float
+    score: float
 
 
 def select(job: Job, tiling: Mapping[str, Any], warm: bool, stock: bool, count: int) -> list[Choice]:
-    """Up to `count` distinct choices that keep what `tiling` pins, the fastest first."""
+    """Up to `count` distinct choices that keep what `tiling` pins, the lowest score first."""
     kernels, pins = _pinned(job.kernels, tiling)
     search = _Search(job, pins, warm, candidates=1 if count == 1 else _CANDIDATES_PER_PLAN * count)
 
@@ -66,7 +66,7 @@ def may_be_legal(job: Job, kernel: Kernel) -> bool:
 
 @dataclass(frozen=True)
 class _Search:
-    """One call's search. It keeps the fastest `candidates` tilings of each schedule."""
+    """One call's search. It keeps the best `candidates` tilings of each schedule."""
 
     job: Job
     pins: Mapping[str, int]
@@ -106,7 +106,11 @@ class _Search:
     def _tilings(self, kernel: Kernel, only_stock: bool = False) -> list[Choice]:
         space = self.job.space(kernel, self.warm, frozenset(self.pins), only_stock)
         best = space.best({**self.job.problem.sizes, **self.pins}, self.candidates)
-        return [Choice(kernel, {**each.knobs, **self.pins}, each.cycles) for each in best]
+        choices = []
+        for cycles, free_knobs in best:
+            knobs = {**free_knobs, **self.pins}
+            choices.append(Choice(kernel, knobs, cycles * self.job.handicap(kernel, knobs)))
+        return choices
 
     def _applies(self, kernel: Kernel) -> bool:
         return self._holds(kernel.applies)
@@ -123,15 +127,15 @@ class _Search:
 
 
 def _distinct(choices: Sequence[Choice]) -> list[Choice]:
-    """The fastest first, with one choice for the tilings of a schedule that cost the same to the cycle.
+    """The best first, with one choice for the tilings of a schedule that score the same to the cycle.
 
     Those differ only in name, such as a tile larger than the tensor. Of schedules that tie, the later one comes first,
     as in the emitted search.
     """
     places = {kernel: place for place, kernel in enumerate(dict.fromkeys(each.kernel for each in choices))}
     kept: dict[tuple[Kernel, int], Choice] = {}
-    for choice in sorted(choices, key=lambda each: (each.cycles, -places[each.kernel])):
-        kept.setdefault((choice.kernel, round(choice.cycles)), choice)
+    for choice in sorted(choices, key=lambda each: (each.score, -places[each.kernel])):
+        kept.setdefault((choice.kernel, round(choice.score)), choice)
     return list(kept.values())
 
 

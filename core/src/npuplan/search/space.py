@@ -12,6 +12,7 @@ import numpy as np
 from npuplan.ir.evaluate import Function, compile_exprs
 from npuplan.ir.expr import Num, eq, every, substitute, var, variables, where
 from npuplan.ir.kernel import Kernel, Knob
+from npuplan.search.conventions import handicap
 from npuplan.search.pricing import Estimate
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def conditions(kernel: Kernel, soc: Soc) -> list[tuple[Num, str]]:
 class Space:
     """The candidates of one kernel: a grid over the knobs' steps, and the stock tiling beside it.
 
-    `tiling`, `legal` and `cycles` are expressions of the sizes, the pinned knobs, the steps and `IS_STOCK`.
+    `tiling`, `legal`, `cycles` and `handicap` are expressions of the sizes, the pinned knobs, the steps and `IS_STOCK`.
     `grids` has the grid for each value of `IS_STOCK` that is searched. With `stock`, that is only 1.
     """
 
@@ -69,6 +70,7 @@ class Space:
         substituted: dict[Any, Num] = {}  # the conditions and the cycles have much in common
         self.legal = substitute(every(*required), self.tiling, substituted)
         self.cycles = substitute(cycles, self.tiling, substituted)
+        self.handicap = substitute(handicap(kernel), self.tiling, substituted)
 
         # A free knob's candidates may be counted by the steps of a pinned one.
         used_steps = variables(*self.tiling.values())
@@ -102,24 +104,29 @@ class Space:
     @functools.cached_property
     def _price(self) -> Function:
         arrays = [name for name, steps in self._steps.items() if isinstance(steps, np.ndarray)]
-        return compile_exprs([where(self.legal, self.cycles, math.inf), *self.tiling.values()], arrays, self._steps)
+        figures = [self.handicap, where(self.legal, self.cycles, math.inf), *self.tiling.values()]
+        return compile_exprs(figures, arrays, self._steps)
 
     def price(self, values: Values) -> tuple[Any, ...]:
         """Cycles of every candidate (infinite where illegal), then each free knob's values."""
+        return self._with_handicaps(values)[1:]
+
+    def _with_handicaps(self, values: Values) -> tuple[Any, ...]:
         try:
             with np.errstate(all="ignore"):
                 return self._price(values)
         except (ZeroDivisionError, ValueError):  # only a choice below its range divides by zero, or takes its log
-            return (math.inf,)
+            return 1, math.inf
 
     def best(self, values: Values, count: int = 1) -> list[Candidate]:
-        """Up to `count` legal candidates, the fastest first."""
-        cycles, *knobs = self.price(values)
+        """Up to `count` legal candidates, the lowest score first."""
+        handicaps, cycles, *knobs = self._with_handicaps(values)
+        scores = np.ravel(cycles * handicaps)
         cycles = np.ravel(cycles)
-        fastest = [int(cycles.argmin())] if count == 1 else cycles.argsort(kind="stable")[:count].tolist()
+        lowest = [int(scores.argmin())] if count == 1 else scores.argsort(kind="stable")[:count].tolist()
         return [
             Candidate(cycles.item(i), {name: _at(knob, i) for name, knob in zip(self.tiling, knobs, strict=True)})
-            for i in fastest
+            for i in lowest
             if cycles[i] < math.inf
         ]
 

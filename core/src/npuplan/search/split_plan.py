@@ -123,7 +123,7 @@ def split_plans(
         except TilingError as error:
             raise TilingError(f"kernel {number}: {error}") from None
         longer = [(*earlier, plan) for earlier in fastest for plan in plans]
-        fastest = sorted(longer, key=lambda kernels: sum(each.cycles for each in kernels))[:count]
+        fastest = sorted(longer, key=lambda kernels: sum(each.score for each in kernels))[:count]
     inputs = tuple(each.tensor for each in sequence.inputs)
     job = Job(operator, inputs, Frozen(), graph, _PARADIGM, Problem((), {}), target, Traces())
     return [_total(job, sequence, kernels, cache) for kernels in fastest]

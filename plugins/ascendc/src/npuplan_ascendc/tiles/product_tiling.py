@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_down, align_up, ceil, ceil_div, floor, maximum, minimum, power, var, where
+from npuplan.expr import Num, align_down, align_up, ceil, ceil_div, either, eq, floor, maximum, minimum, power, var, where
 from npuplan_ascendc.isa.cube.fractals import SIDE, square
 from npuplan_ascendc.tiles import waves
 from npuplan_ascendc.tiles.cube import BlockSizes, largest_base_k
@@ -19,7 +19,8 @@ from npuplan_ascendc.tiles.factors import Panels
 MAX_L1_K = 4096  # elements
 LONG_SIDE = 512  # elements: the longest side of a candidate tile, whose other side is then short
 LONGEST_SIDE = 1024  # elements: two blocks of so many rows and the least depth fill L0A or L0B
-_TILE_STEPS = (MAX_SIDE // SIDE) ** 2  # one for each size of tile
+_LONG_ROWS = 2  # more candidates for base_n: LONG_SIDE and LONGEST_SIDE, which write the result in long rows
+_TILE_STEPS = (MAX_SIDE // SIDE) * (MAX_SIDE // SIDE + _LONG_ROWS)  # one for each size of tile
 _SPLIT_SIDES = 8  # candidates for each side of the tile when k is split
 _L1_K_STEPS = 5
 _LEAST_PANEL_BYTES = 256  # of k in each row of a candidate panel; shorter rows copy slowly
@@ -92,19 +93,25 @@ class _Steps:
         return digit
 
 
-def _side(whole: Num, other: Num, unit: int, most: int, steps: _Steps, split: bool) -> tuple[Num, Num]:
-    """The largest side of a tile, and a candidate: any multiple of `unit`, or a few in equal ratios if k is split.
+def _few_sides(high: Num, unit: int, steps: _Steps) -> Num:
+    """A candidate side when k is split: a few multiples of `unit`, in about equal ratios."""
+    longest = minimum(high, MAX_SIDE)
+    choices = minimum(longest // unit, _SPLIT_SIDES)
+    units = steps.take(choices) + 1
+    return maximum(units, floor(power(longest / unit, units / choices) + 0.5)) * unit
 
-    Sides over MAX_SIDE are tried where the result's `other` extent is short, which leaves both L0C and steps for them.
+
+def _any_side(high: Num, other: Num, unit: int, steps: _Steps, long_choices: int = 0) -> Num:
+    """A candidate side: any multiple of `unit`, and then so many long ones.
+
+    The multiples pass MAX_SIDE where the result's `other` extent is short, which leaves both L0C and steps for them.
     """
-    high = minimum(align_up(whole, unit), most)
-    if split:
-        longest = minimum(high, MAX_SIDE)
-        choices = minimum(longest // unit, _SPLIT_SIDES)
-        units = steps.take(choices) + 1
-        return high, maximum(units, floor(power(longest / unit, units / choices) + 0.5)) * unit
     room = maximum(MAX_SIDE**2 // align_up(other, SIDE), MAX_SIDE)
-    return high, (steps.take(minimum(high, room, LONG_SIDE) // unit) + 1) * unit
+    multiples = minimum(high, room, LONG_SIDE) // unit
+    if not long_choices:
+        return (steps.take(multiples) + 1) * unit
+    choice = steps.take(minimum(multiples + long_choices, high // unit)) + 1
+    return where(choice <= multiples, choice * unit, minimum((choice - multiples) * LONG_SIDE, high))
 
 
 def _splits(k: Builder, tiles: Num, depth: Num, steps: _Steps, vendor: Mapping[str, Num], least: int) -> Num:
@@ -143,6 +150,16 @@ def _swizzle(k: Builder, extents: Extents, base_m: Num) -> Num:
     return k.knob("swizzle", 1, down, [waves.even_size(down, band)], help="rows of tiles that are walked together")
 
 
+def prefer_usual(k: Builder, extents: Extents, tiling: Tiling) -> None:
+    """The conventions of hand-tuned kernels. Most measured tilings keep them, so the model is surest there."""
+    for side, whole, name in ((tiling.base_m, extents.m, "rows"), (tiling.base_n, extents.n, "columns")):
+        k.prefer(either(eq(MAX_SIDE % side, 0), side >= whole), f"{name} of a tile: all, or a power of two to {MAX_SIDE}")
+    row = _LEAST_PANEL_BYTES // dtypes.size(extents.dtype)
+    is_in_rows = either(eq(tiling.l1_k % row, 0), tiling.l1_k >= tiling.split_depth)
+    k.prefer(is_in_rows, f"panels of all k, or of a multiple of {_LEAST_PANEL_BYTES} bytes of it")
+    k.prefer(eq(tiling.tail_parts, 1), "whole tiles in the last wave")
+
+
 def _spans(
     k: Builder, depth: Num, l1_k: Num, steps_bytes: tuple[Num, Num], l1_bytes: Num, vendor: Mapping[str, Num]
 ) -> tuple[Num, Num]:
@@ -161,7 +178,9 @@ def _spans(
         return k.knob(knob, 1, most, [where(is_full, deepest, 1)], stock=vendor.get(knob), help=meaning)
 
     a_span = span("a", a_bytes, b_bytes)
-    return a_span, span("b", b_bytes, a_bytes * a_span)
+    b_span = span("b", b_bytes, a_bytes)
+    k.require(either(eq(a_span, 1), eq(b_span, 1)), "a_span or b_span to be 1, so that l1_k is the shallower depth")
+    return a_span, b_span
 
 
 def _tail_parts(k: Builder, tiles: Num, cores: Num, base_m: Num, vendor: Mapping[str, Num]) -> Num:
@@ -198,11 +217,16 @@ def choose(
         return k.knob(name, low, high, candidates, multiple=low, stock=vendor.get(name), help=meaning)
 
     steps = _Steps(var("base_m_step"), _TILE_STEPS)
-    rows = _side(extents.m, extents.n, SIDE, extents.tallest, steps, split)
-    base_m = knob("base_m", SIDE, *rows, "rows of a tile in L0C", _TILE_STEPS)
+    tallest = minimum(align_up(extents.m, SIDE), extents.tallest)
+    rows = _few_sides(tallest, SIDE, steps) if split else _any_side(tallest, extents.n, SIDE, steps)
+    base_m = knob("base_m", SIDE, tallest, rows, "rows of a tile in L0C", _TILE_STEPS)
     column_unit = extents.column_unit
-    columns = _side(extents.n, extents.m, column_unit, extents.widest, steps, split)
-    base_n = knob("base_n", column_unit, *columns, "columns of a tile in L0C")
+    widest = minimum(align_up(extents.n, column_unit), extents.widest)
+    if split:
+        columns = _few_sides(widest, column_unit, steps)
+    else:
+        columns = _any_side(widest, extents.m, column_unit, steps, _LONG_ROWS)
+    base_n = knob("base_n", column_unit, widest, columns, "columns of a tile in L0C")
     tiles = extents.row_tiles(base_m) * ceil_div(extents.n, base_n)
 
     splits: Num = 1
@@ -230,4 +254,6 @@ def choose(
     if extents.cuts_last_wave:
         tail_parts = _tail_parts(k, tiles, cores, base_m, vendor)
         k.block_dim = where(tail_parts > 1, minimum(cores, tiles * tail_parts), k.block_dim)
-    return Tiling(base_m, base_n, splits, split_depth, l1_k, base_k, buffers, swizzle, *spans, tail_parts)
+    tiling = Tiling(base_m, base_n, splits, split_depth, l1_k, base_k, buffers, swizzle, *spans, tail_parts)
+    prefer_usual(k, extents, tiling)
+    return tiling

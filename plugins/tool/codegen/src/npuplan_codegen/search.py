@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from npuplan.expr import Expr, Num, nodes, substitute, variables, where
-from npuplan.planning import IS_STOCK, Job, conditions, floors, in_range, least_cycles, may_be_legal, step_name
+from npuplan.planning import IS_STOCK, Job, conditions, floors, handicap, in_range, least_cycles, may_be_legal, step_name
 from npuplan.pricing import Estimate
 from npuplan.program import Kernel, Knob, Let, Loop, walk
 from npuplan_codegen import launch
@@ -78,6 +78,7 @@ class _Loops(Statements):
         self.soc = job.target.soc
         self.pins = pins
         self.estimate = estimate
+        self.handicap = handicap(kernel)
         self.free = kernel.free_knobs(pins)
         self.stock = kernel.stock != 0 and any(knob.stock is not None for knob in self.free)
         self.titles = _titles(kernel, estimate)
@@ -104,15 +105,16 @@ class _Loops(Statements):
         innermost = len(self.loops)
         uses = [(each, 0) for each in (*self.choices.values(), *self.checks)]
         uses += [(each, level) for level, bounds in self.bounds.items() for each in bounds]
-        uses += [(self.estimate.cycles, innermost), *((each.value, innermost) for each in results)]
+        uses += [(self.handicap, innermost), (self.estimate.cycles, innermost), *((each.value, innermost) for each in results)]
         uses += [(each, 0) for loop in self.loops for each in (loop.counter.count, loop.counter.left)]
         self.share(uses)
 
         before_loop = [self._write_level(level) for level in range(len(self.lines))]
         openings = [self._opening(loop) for loop in self.loops]
         cost = self.initialiser(self.estimate.cycles)
+        score = "cycles" if self.handicap == 1 else f"cycles * {self.operand(self.handicap).within(ATOM)}"
         record = self._record(results)
-        body = [*self.lines[innermost], f"const double cycles = {cost};", *record]
+        body = [*self.lines[innermost], f"const double cycles = {cost};", f"const double score = {score};", *record]
         for level in range(innermost, 0, -1):
             body = [*before_loop[level], *openings[level - 1], *indented(body), "}"]
             if level == 1 and self.strided:
@@ -179,7 +181,7 @@ class _Loops(Statements):
             self._check(level, met, what)
         for bound in self.bounds.get(level, ()):
             code = self.operand(bound).within(SUM)
-            lines += [f"if ({code} > best.cycles) {{", f"    {_skip(level)};  // too slow already", "}"]
+            lines += [f"if ({code} > best.score) {{", f"    {_skip(level)};  // too slow already", "}"]
         return before_loop
 
     def _check(self, level: int, met: Num, what: str) -> None:
@@ -246,14 +248,14 @@ class _Loops(Statements):
         ]
 
     def _record(self, results: Sequence[Result]) -> list[str]:
-        """Keep a tiling that is as fast as the best so far, if the tiling data can hold it."""
-        lines = ["best = Tiling{};", "best.cycles = cycles;"]
+        """Keep a tiling that scores as well as the best so far, if the tiling data can hold it."""
+        lines = ["best = Tiling{};", "best.cycles = cycles;", "best.score = score;"]
         for each in results:
             code = self.operand(each.value).code
             if isinstance(each.value, Expr):
                 code = f"static_cast<{each.cpp_type}>({code})"
             lines.append(f"best.{each.member} = {code};")
-        condition = "cycles <= best.cycles"
+        condition = "score <= best.score"
         integers = [self.operand(each.value).code for each in results if each.cpp_type == "int64_t"]
         if integers:
             condition += f" && AreExact({{{', '.join(integers)}}})"

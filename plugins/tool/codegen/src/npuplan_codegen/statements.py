@@ -21,7 +21,7 @@ class Statements(HostPrinter):
 
     def __init__(self) -> None:
         super().__init__(self._name)
-        self.names = Names(("sizes", "extents", "best", "cycles"))
+        self.names = Names(("sizes", "extents", "best", "cycles", "score"))
         self.depths: dict[str, int] = {}
         self.titles: dict[Num, str] = {}
         self.lines: list[list[str]] = [[]]

@@ -13,7 +13,7 @@ from npuplan_ascendc.isa.cube.fractals import SIDE, square
 from npuplan_ascendc.tiles import waves
 from npuplan_ascendc.tiles.cube import largest_base_k
 from npuplan_ascendc.tiles.epilogue import MAX_SIDE
-from npuplan_ascendc.tiles.product_tiling import LONGEST_SIDE, MAX_L1_K, Extents, Tiling, l1_k_knob
+from npuplan_ascendc.tiles.product_tiling import LONGEST_SIDE, MAX_L1_K, Extents, Tiling, l1_k_knob, prefer_usual
 
 # The vendor's MatMulV3 takes passes from this depth on, with these tiles and blocks (hicann/ops-nn).
 _PASSES_FROM = 27392  # elements of k
@@ -97,7 +97,10 @@ def _streaming(k: Builder, extents: Extents, held: Side, base: Num, pass_k: Num,
     base_k = k.knob(
         "base_k", unit, l1_k, [align_up(ceil_div(l1_k, mmads), unit)], multiple=unit, help="depth of one Mmad"
     )
-    return Tiling(base_m, base_n, 1, extents.depth, l1_k, base_k, buffers, swizzle=1)
+    tiling = Tiling(base_m, base_n, 1, pass_k, l1_k, base_k, buffers, swizzle=1)
+    prefer_usual(k, extents, tiling)
+    k.prefer(0, "a schedule that streams both factors")
+    return tiling
 
 
 def whole_depth(k: Builder, extents: Extents, name: str, reserved_l1_bytes: Num) -> ResidentTiling:
