@@ -8,7 +8,7 @@ from npuplan.ir.evaluate import compile_exprs
 
 
 def every_tiling(job, kernel, cache, most):
-    """Cycles and knobs of each legal tiling of one kernel; a knob with no real upper end stops at `most[name]`."""
+    """The score and the knobs of each legal tiling of one kernel; a knob with no real upper end stops at `most[name]`."""
     names = [knob.name for knob in kernel.knobs]
     space = job.space(kernel, cache == "warm", frozenset(names))
     sizes, columns = dict(job.problem.sizes), {}
@@ -21,7 +21,7 @@ def every_tiling(job, kernel, cache, most):
         assert rows * len(values) <= 2e7, f"too many tilings for brute force; bound {knob.name} with most="
         columns = {name: np.repeat(column, len(values)) for name, column in columns.items()}
         columns[knob.name], rows = np.tile(values, rows), rows * len(values)
-    price = compile_exprs([where(space.legal, space.cycles, math.inf)], names)
+    price = compile_exprs([where(space.legal, space.cycles * space.handicap, math.inf)], names)
     for start in range(0, rows, 8192):
         part = {name: column[start : start + 8192] for name, column in columns.items()}
         with np.errstate(all="ignore"):
@@ -30,7 +30,7 @@ def every_tiling(job, kernel, cache, most):
 
 @pytest.fixture(scope="session")
 def brute_force():
-    """brute_force(plan, most={}) -> (cycles, tiling): the best of every legal tiling of every schedule."""
+    """brute_force(plan, most={}) -> (score, tiling): the best of every legal tiling of every schedule."""
 
     def search(plan, most=None, schedules=None):
         job, best = plan.job, (math.inf, {})

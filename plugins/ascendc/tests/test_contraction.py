@@ -203,8 +203,8 @@ def test_search_is_within_half_a_percent_of_brute_force(brute_force, soc, dtype,
     inputs, attrs = factors(dtype, m, n, k, transpose_b=m == 1)
     plan = npuplan.plan("MatMul", inputs, soc=soc, attrs=attrs)
     most = {"splits": 6 if k < 500 else 24, "swizzle": 2, "a_span": 1, "b_span": 1, "tail_parts": 1}
-    cycles, tiling = brute_force(plan, most, schedules=("tiles", "split_k"))
-    assert plan.cycles <= 1.005 * cycles, (dict(plan.tiling), tiling)
+    score, tiling = brute_force(plan, most, schedules=("tiles", "split_k"))
+    assert plan.score <= 1.005 * score, (dict(plan.tiling), tiling)
 
 
 @pytest.mark.parametrize("soc", [A2, A5, "Ascend910B4"])

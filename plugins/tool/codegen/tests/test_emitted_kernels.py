@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pytest
 from emitted_cases import REGISTRY, SOCS, Case, arrays_for, emit_dynamic, emit_static, examples_of, mismatches
 
+import npuplan
 from npuplan import UnsupportedError
 from npuplan.expr import substitute
 from npuplan_codegen.names import camel
@@ -65,6 +66,15 @@ NARROW_FLOAT_KERNELS = [
         {"transpose_a": True},
     ),
     Case("QuantBatchMatmul", ["float8_e5m2:19x70", "float8_e4m3fn:70x40", "float32:40"]),
+]
+# Tilings of a product that no small example's search reaches.
+SMALL_TILES = {"base_m": 32, "base_n": 64, "l1_k": 32, "cores": 3}
+PRODUCT_TILINGS = [
+    {"schedule": "tiles", "base_m": 16, "base_n": 320, "l1_k": 32, "a_span": 3},
+    SMALL_TILES | {"base_m": 64, "cores": 5, "b_span": 2, "tail_parts": 2},
+    SMALL_TILES | {"schedule": "resident_a", "held_tiles": 2, "run_tiles": 4},
+    {"schedule": "resident_b", "base_m": 32, "base_n": 96, "held_tiles": 3, "run_tiles": 2, "cores": 3},
+    SMALL_TILES | {"pass_k": 64, "l1_k": 64, "k_parts": 2, "held_tiles": 2, "run_tiles": 4},
 ]
 
 
@@ -171,6 +181,15 @@ def test_other_dtypes_shapes_and_formulas(build, soc):
     static = emitted(emit_static, installed_plans(OTHER_KERNELS + OTHER_STATIC_KERNELS, soc))
     dynamic = emitted(emit_dynamic, installed_plans(OTHER_KERNELS + EACH_PARADIGM, soc))
     check(build, static + dynamic)
+
+
+@pytest.mark.emitted
+@pytest.mark.skipif(not REGISTRY.has("op.QuantBatchMatmul"), reason="needs QuantBatchMatmul")
+@pytest.mark.parametrize("soc", SOCS)
+def test_deep_panels_cut_tiles_and_resident_factors(build, soc):
+    inputs = ["int8:75x203", "int8:203x341", "float32:341"]
+    plans = [npuplan.plan("QuantBatchMatmul", inputs, soc=soc, tiling=tiling) for tiling in PRODUCT_TILINGS]
+    check(build, emitted(emit_static, plans))
 
 
 @pytest.mark.emitted

@@ -53,17 +53,17 @@ def need(*operators):
         pytest.skip(f"needs {', '.join(operators)} and an architecture that emit supports")
 
 
-def cycles_of(plan, answer):
+def score_of(plan, answer):
     """What the planner says of the host's tiling, which it refuses if that is not legal."""
     kernel = plan.job.kernels[answer.key]
     knobs = {knob.name: answer.data.get(camel(knob.name), plan.tiling.get(knob.name)) for knob in kernel.knobs}
     if (answer.key, knobs) == (plan.tiling_key, dict(plan.tiling)):
         assert (answer.block_dim, answer.workspace) == (plan.block_dim, plan.workspace_bytes)
-        return plan.cycles
+        return plan.score
     values = {**plan.job.problem.sizes, **knobs}
     assert answer.block_dim == substitute(kernel.block_dim, values)
     ((cycles, _),) = plan.job.space(kernel, plan.cache == "warm", frozenset(knobs)).best(values)
-    return cycles
+    return cycles * plan.job.handicap(kernel, knobs)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -86,7 +86,7 @@ def test_the_host_finds_the_planned_tiling_or_one_of_equal_cost(build, soc, fami
             assert answer.ok, (plan.inputs, answer.log)
             assert answer.outputs == list(plan.outputs)
             # The planner takes tilings that agree to the cycle as one.
-            assert cycles_of(plan, answer) == pytest.approx(plan.cycles, abs=1), (plan.inputs, plan.tiling, answer)
+            assert score_of(plan, answer) == pytest.approx(plan.score, abs=1), (plan.inputs, plan.tiling, answer)
 
 
 @pytest.mark.parametrize("cores", [8, 40])
@@ -97,7 +97,7 @@ def test_with_fewer_cores_the_host_is_about_as_fast_as_a_plan_for_them(call, cor
         plan = npuplan.plan("Add", [f"float16:{shape}"] * 2, target=target)
         answer = call("Both", *plan.inputs, soc=target.soc)
         assert answer.block_dim <= cores
-        assert cycles_of(plan, answer) == pytest.approx(plan.cycles, rel=0.02)
+        assert score_of(plan, answer) == pytest.approx(plan.score, rel=0.02)
 
 
 PACKAGES = {
