@@ -189,7 +189,11 @@ def test_other_dtypes_shapes_and_formulas(build, soc):
 def test_deep_panels_cut_tiles_and_resident_factors(build, soc):
     inputs = ["int8:75x203", "int8:203x341", "float32:341"]
     plans = [npuplan.plan("QuantBatchMatmul", inputs, soc=soc, tiling=tiling) for tiling in PRODUCT_TILINGS]
-    check(build, emitted(emit_static, plans))
+
+    def emit_pinned(plan, name):
+        return emit_static(plan, name=name, tiling={"schedule": plan.schedule, **plan.tiling})
+
+    check(build, emitted(emit_pinned, plans))
 
 
 @pytest.mark.emitted

@@ -8,7 +8,21 @@ from dataclasses import dataclass
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_down, align_up, ceil, ceil_div, either, eq, floor, maximum, minimum, power, var, where
+from npuplan.expr import (
+    Num,
+    align_down,
+    align_up,
+    ceil,
+    ceil_div,
+    either,
+    eq,
+    floor,
+    maximum,
+    minimum,
+    power,
+    var,
+    where,
+)
 from npuplan_ascendc.isa.cube.fractals import SIDE, square
 from npuplan_ascendc.tiles import waves
 from npuplan_ascendc.tiles.cube import BlockSizes, largest_base_k
@@ -23,6 +37,7 @@ _LONG_ROWS = 2  # more candidates for base_n: LONG_SIDE and LONGEST_SIDE, which 
 _TILE_STEPS = (MAX_SIDE // SIDE) * (MAX_SIDE // SIDE + _LONG_ROWS)  # one for each size of tile
 _SPLIT_SIDES = 8  # candidates for each side of the tile when k is split
 _L1_K_STEPS = 5
+_MMAD_STEPS = 2
 _LEAST_PANEL_BYTES = 256  # of k in each row of a candidate panel; shorter rows copy slowly
 _LEAST_SPLIT_DEPTH = 64  # elements of k in each candidate part
 _L2_SHARE = 0.4  # of L2, for the factor that is to stay there
@@ -153,7 +168,9 @@ def _swizzle(k: Builder, extents: Extents, base_m: Num) -> Num:
 def prefer_usual(k: Builder, extents: Extents, tiling: Tiling) -> None:
     """The conventions of hand-tuned kernels. Most measured tilings keep them, so the model is surest there."""
     for side, whole, name in ((tiling.base_m, extents.m, "rows"), (tiling.base_n, extents.n, "columns")):
-        k.prefer(either(eq(MAX_SIDE % side, 0), side >= whole), f"{name} of a tile: all, or a power of two to {MAX_SIDE}")
+        k.prefer(
+            either(eq(MAX_SIDE % side, 0), side >= whole), f"{name} of a tile: all, or a power of two to {MAX_SIDE}"
+        )
     row = _LEAST_PANEL_BYTES // dtypes.size(extents.dtype)
     is_in_rows = either(eq(tiling.l1_k % row, 0), tiling.l1_k >= tiling.split_depth)
     k.prefer(is_in_rows, f"panels of all k, or of a multiple of {_LEAST_PANEL_BYTES} bytes of it")
@@ -236,6 +253,13 @@ def choose(
         split_depth = align_up(ceil_div(extents.depth, wanted), k_unit)
         splits = ceil_div(extents.depth, split_depth)
 
+    # The waves come before the depths, so that the emitted search can bound a tile's time without them.
+    cores = waves.launch(k, tiles * splits)
+    tail_parts: Num = 1
+    if extents.cuts_last_wave:
+        tail_parts = _tail_parts(k, tiles, cores, base_m, vendor)
+        k.block_dim = where(tail_parts > 1, minimum(cores, tiles * tail_parts), k.block_dim)
+
     buffers = knob("buffers", 1, 2, 2, "copies of each panel in L1")
     l1_bytes = target.soc.memories["L1"] - reserved_l1_bytes
     a_bytes, b_bytes = (align_up(side, unit) * dtypes.size(dtype) * buffers for side in (base_m, base_n))  # for each k
@@ -244,16 +268,12 @@ def choose(
     if extents.has_spans:
         spans = _spans(k, split_depth, l1_k, (a_bytes * l1_k, b_bytes * l1_k), l1_bytes, vendor)
 
-    # The steps that are left try more Mmads to a panel than the fewest.
-    mmads = ceil_div(l1_k, largest_base_k(target, dtype, base_m, base_n, k_unit)) + steps.step
+    # Steps that are left try more Mmads to a panel than the fewest.
+    mmads = ceil_div(l1_k, largest_base_k(target, dtype, base_m, base_n, k_unit))
+    mmads += steps.take(minimum(steps.count, _MMAD_STEPS))
     base_k = knob("base_k", k_unit, l1_k, align_up(ceil_div(l1_k, mmads), k_unit), "depth of one Mmad")
 
     swizzle = _swizzle(k, extents, base_m)
-    cores = waves.launch(k, tiles * splits)
-    tail_parts: Num = 1
-    if extents.cuts_last_wave:
-        tail_parts = _tail_parts(k, tiles, cores, base_m, vendor)
-        k.block_dim = where(tail_parts > 1, minimum(cores, tiles * tail_parts), k.block_dim)
     tiling = Tiling(base_m, base_n, splits, split_depth, l1_k, base_k, buffers, swizzle, *spans, tail_parts)
     prefer_usual(k, extents, tiling)
     return tiling

@@ -10,7 +10,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from npuplan.expr import Expr, Num, nodes, substitute, variables, where
-from npuplan.planning import IS_STOCK, Job, conditions, floors, handicap, in_range, least_cycles, may_be_legal, step_name
+from npuplan.planning import (
+    IS_STOCK,
+    Job,
+    conditions,
+    floors,
+    handicap,
+    in_range,
+    least_cycles,
+    may_be_legal,
+    step_name,
+)
 from npuplan.pricing import Estimate
 from npuplan.program import Kernel, Knob, Let, Loop, walk
 from npuplan_codegen import launch
@@ -105,7 +115,11 @@ class _Loops(Statements):
         innermost = len(self.loops)
         uses = [(each, 0) for each in (*self.choices.values(), *self.checks)]
         uses += [(each, level) for level, bounds in self.bounds.items() for each in bounds]
-        uses += [(self.handicap, innermost), (self.estimate.cycles, innermost), *((each.value, innermost) for each in results)]
+        uses += [
+            (self.handicap, innermost),
+            (self.estimate.cycles, innermost),
+            *((each.value, innermost) for each in results),
+        ]
         uses += [(each, 0) for loop in self.loops for each in (loop.counter.count, loop.counter.left)]
         self.share(uses)
 

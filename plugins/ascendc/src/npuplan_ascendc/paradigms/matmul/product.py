@@ -104,10 +104,11 @@ class Product:
             parts = k.let("parts", where(task < whole_tiles, 1, tail_parts))
             height = k.let("part_height", align_up(ceil_div(area.rows, parts), SIDE))
             skipped = k.let("part_start", in_tail % tail_parts * height, mean=0, most=0)
-            # The slowest core has a part in each wave after the whole ones.
+            # The slowest core has a part in each wave after the whole ones, and all cores together have every row.
             all_waves = ceil_div(tasks, self.blocks)
             part_share = align_up(ceil_div(self.tiling.base_m, tail_parts), SIDE) / self.tiling.base_m
-            mean_rows = area.rows * (part_share + (1 - part_share) * whole_waves / all_waves)
+            slowest_share = (whole_waves + part_share * (all_waves - whole_waves)) / all_waves
+            mean_rows = area.rows * maximum(slowest_share, self.tiles / tasks)
             rows = k.let("part_rows", minimum(height, area.rows - skipped), mean_rows, area.rows)
             with k.when(rows > 0, 1):
                 yield wave, area._replace(top=area.top + skipped, rows=rows)
