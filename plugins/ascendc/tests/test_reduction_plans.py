@@ -57,7 +57,9 @@ def test_the_search_is_within_half_a_percent_of_brute_force(op, inputs, attrs, s
         ("DynamicQuant", "float16:4096x1024", {}, A2, "rows", 48),
         ("DynamicQuant", "float16:4096x1023", {}, A2, "row_by_row", 48),
         ("DynamicQuant", "float16:255x1023", {}, A2, "row_by_row", 48),
-        ("DynamicQuant", "float16:100x1024", {}, A2, "rows", 6),
+        ("DynamicQuant", "float16:100x1024", {}, A2, "rows", 34),
+        ("AddRmsNormDynamicQuant", "float16:96x8192 float16:96x8192 float16:8192", {}, A2, "long_row", 48),
+        ("DequantSwigluQuant", "bfloat16:127x1024", {}, V35, "rows", 4),
         ("Softmax", "float32:9999x67", {}, A2, "padded", 47),
         ("Softmax", "float32:9999x99", {}, A2, "rows", 48),
         ("Softmax", "float32:96x64x192", {"axis": 1}, A2, "columns", 48),
@@ -104,6 +106,21 @@ def test_a_row_whose_output_is_no_reduction_is_refused():
 def test_gamma_must_be_the_last_axes():
     with pytest.raises(npuplan.InputError, match="last axes"):
         plan("RmsNorm", "float16:4x8 float16:4", A2)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attrs", "soc", "least_ratio"),
+    [
+        ("DequantSwigluQuant", "float16:1024x4096", {}, V35, 1.5),
+        ("RmsNormGrad", "bfloat16:8192x128 bfloat16:8192x128 float32:8192x1 bfloat16:128", {}, A2, 1.3),
+        ("MoeGatingTopKSoftmax", "float32:4096x127", {"k": 16}, A2, 1.3),
+    ],
+)
+def test_the_vendors_further_calls_count_only_in_a_stock_plan(op, inputs, attrs, soc, least_ratio):
+    stock = plan(op, inputs, soc, attrs=attrs, stock=True, baseline=True)
+    ours = plan(op, inputs, soc, attrs=attrs, tiling={"schedule": stock.schedule, **stock.tiling}, baseline=True)
+    assert stock.pipes["V"] > least_ratio * ours.pipes["V"]
+    assert stock.overhead_cycles == pytest.approx(stock.cycles - ours.cycles)
 
 
 def test_a_formula_gets_the_generic_stock_rule_whatever_its_steps():

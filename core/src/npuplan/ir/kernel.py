@@ -170,6 +170,14 @@ class Knob:
     refines: str | None = None
 
 
+class StockCall(NamedTuple):
+    """A vector call that the vendor's kernel makes and ours does not. It is priced in a stock plan, and never run."""
+
+    api: str
+    elements: Num  # of float32
+    times: Num = 1
+
+
 class ScalarParameter(NamedTuple):
     """A float that the caller gives. In the program it is the real variable of this name."""
 
@@ -197,6 +205,7 @@ class Kernel:
     stock_reads_tiling: bool = (
         True  # whether the vendor's kernel starts by reading more than a few words of tiling data
     )
+    stock_calls: tuple[StockCall, ...] = ()  # on the busiest core
 
     @property
     def inputs(self) -> tuple[Buffer, ...]:

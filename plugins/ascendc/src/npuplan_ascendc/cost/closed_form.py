@@ -15,6 +15,7 @@ from npuplan.expr import Num, maximum, minimum, total
 from npuplan.pricing import Price, Pricing
 from npuplan.program import Block, Buffer, Call, Kernel, Let, Loop, Section, When
 from npuplan.registry import Blame
+from npuplan_ascendc.cost import stock_calls
 from npuplan_ascendc.cost.chip_level import VECTOR_SIDE
 
 if TYPE_CHECKING:
@@ -51,11 +52,19 @@ def core_span(kernel: Kernel, target: Target, overheads: Mapping[str, Num]) -> S
     """The whole kernel on one core. `overheads` are a stock kernel's; they are empty for our own."""
     pricing = Pricing(kernel, target, overheads, stand_in=False)
     span = _block(kernel.body, pricing, "")
+    if overheads and kernel.stock_calls:
+        span = _with_vector_work(span, stock_calls.vector_cycles(pricing))
     figures = (span.alone, span.drain, *span.busy.values(), *span.traffic.values(), *span.waste.values())
     loaded_at = pricing.loaded_at(*figures)
     if loaded_at is None:
         return span
     return replace(_block(kernel.body, Pricing(kernel, target, overheads), ""), loaded_at=loaded_at)
+
+
+def _with_vector_work(span: Span, cycles: Num) -> Span:
+    """More work for a vector pipe that nothing hides, shared evenly by the tiles."""
+    busy = _summed([span.busy, {"V": cycles}])
+    return replace(span, period=span.period + cycles, busy=busy, drain=span.drain * (1 + cycles / (span.busy["V"] + 1)))
 
 
 def _call(call: Call, pricing: Pricing, prefix: str) -> Span | None:

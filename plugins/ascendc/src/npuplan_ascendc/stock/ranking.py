@@ -7,7 +7,9 @@ of the others for chips that compute from UB to UB, so their rules are our assum
 from collections.abc import Sequence
 
 from npuplan import Target
-from npuplan.expr import Num, align_up, ceil_div, either, eq, every, negate, where
+from npuplan.expr import Num, align_up, ceil_div, either, eq, every, negate, total, where
+from npuplan.program import StockCall
+from npuplan_ascendc.isa.sorting import ENTRY_WORDS, RUN
 
 MAXIMUM_TILE = 8192  # values of a line in UB at a time
 SORT_TILE = 2048
@@ -18,7 +20,8 @@ _RESIDENT_VALUES = 3072  # of a line that is sorted without the workspace
 _STRIDED_RESIDENT_VALUES = 1024
 _STRIDED_RESIDENT_KEPT = 128
 _BLOCK_WORDS = 8  # 32-bit values in a block
-_PRUNED_EXPERTS = 256  # MAX_COL in moe_gating_top_k_softmax_tiling_perf.cpp
+_SORTED_RUNS = (32, 128, 512, 2048)  # entries, after Sort32 and after each merge of four runs
+_PRUNED_EXPERTS = 1024  # MAX_COL in moe_gating_top_k_softmax_tiling_perf.cpp
 
 
 def even_cores(target: Target, lines: Num) -> Num:
@@ -75,6 +78,23 @@ def merge_window(strided: bool) -> int:
 def gating_rows(batched: bool) -> int | None:
     """MoeGatingTopK takes one token at a time, and MoeGatingTopKSoftmax as many as fit."""
     return None if batched else 1
+
+
+def gating_calls(target: Target, batched: bool, experts: Num, kept: Num, tokens: Num) -> tuple[StockCall, ...]:
+    """What the general kernel of MoeGatingTopKSoftmax does beyond ours, for a core's `tokens`.
+
+    It calls asc-devkit's TopK, which sorts one token at a time and copies all its entries after each step.
+    """
+    if not batched or target.arch.facts.register_vector:
+        return ()
+    times = where(gating_prunes(batched, experts, kept), 0, tokens)
+    steps = total(where(experts > run - RUN, 1, 0) for run in _SORTED_RUNS)
+    return (
+        StockCall("Max", 0, times),  # it stands for the start-up of a Sort32 for each token
+        StockCall("Ub2ub", ENTRY_WORDS * experts, times * steps),
+        StockCall("GatherMask", ENTRY_WORDS * kept, 2 * times),  # the values, and the indices
+        StockCall("Adds", kept, times),  # the numbers of its slots
+    )
 
 
 def gating_prunes(batched: bool, experts: Num, kept: Num) -> Num:

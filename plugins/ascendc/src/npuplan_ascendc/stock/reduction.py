@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from npuplan import Target, dtypes
 from npuplan.expr import Num, align_up, ceil_div, eq, every, maximum, minimum, negate, where
 from npuplan.program import BLOCK_BYTES
 from npuplan_ascendc.isa.reducers import LANES, WIDE
 from npuplan_ascendc.isa.rules import MAX_REPEATS, REPEAT
+from npuplan_ascendc.stock import reduction_calls as calls
 
 
 class Family(enum.Enum):
@@ -21,6 +22,7 @@ class Family(enum.Enum):
 
     GENERIC = enum.auto()
     NORM = enum.auto()
+    ADD_NORM = enum.auto()
     NORM_GRAD = enum.auto()
     NORM_QUANT = enum.auto()
     QUANT = enum.auto()
@@ -31,7 +33,7 @@ class Family(enum.Enum):
 
 # By operator. Every other one is GENERIC: sums, means and maxima, formulas, and third parties' operators.
 FAMILIES = {
-    "AddRmsNorm": Family.NORM,
+    "AddRmsNorm": Family.ADD_NORM,
     "AddRmsNormDynamicQuant": Family.NORM_QUANT,
     "CrossEntropyLoss": Family.LOSS,
     "DequantSwigluQuant": Family.SWIGLU_QUANT,
@@ -60,6 +62,10 @@ _NORM_ELEMENT_BYTES = 16
 _NORM_ROW_BYTES = 260  # beside the row's elements
 _NORM_SHORT_ROW_ELEMENTS = 2000
 
+# ops-nn add_rms_norm.
+_ADD_NORM_HALF_ELEMENT_BYTES = 18
+_ADD_NORM_WIDE_ELEMENT_BYTES = 24
+
 # ops-nn rms_norm_grad.
 _GRAD_WHOLE_ROW_ELEMENTS = 5760
 _GRAD_SHORT_ROW_ELEMENTS = 640
@@ -80,6 +86,13 @@ _SWIGLU_INT32_ELEMENT_BYTES = 45
 _SWIGLU_SHORT_ROW_ELEMENTS = 1536
 _SWIGLU_FEW_ROWS = 128
 _SWIGLU_FEW_CORES = 12  # for few short rows
+
+# The same operator's arch35 tiling.
+_SWIGLU_RESERVED_BYTES = 1024
+_SWIGLU_COLUMN_BYTES = 12  # for the scales
+_SWIGLU_INPUT_COPIES = 4  # two halves, with two buffers each
+_SWIGLU_OTHER_ELEMENT_BYTES = 6  # the result twice, and once in float32
+_SWIGLU_ROW_BYTES = 96  # beside the row's elements
 
 # ops-nn dynamic_quant.
 _QUANT_RESERVED_BYTES = 1024
@@ -108,12 +121,16 @@ class Sizes:
     outer_kept: Num  # all the other kept axes
     inner_reduced: Num  # the innermost reduced axis
     reduced: Num  # all the reduced axes
-    input_bytes: int  # of an element of the first input
+    input_dtype: str  # of the first input
     reduced_as: str | None  # the dtype of the reductions; None if nothing is left to reduce
 
     @property
     def kept(self) -> Num:
         return self.outer_kept * self.inner_kept
+
+    @property
+    def input_bytes(self) -> int:
+        return dtypes.size(self.input_dtype)
 
     @property
     def block_elements(self) -> int:
@@ -135,6 +152,7 @@ class Rule:
     tile: Num = UNLIMITED  # a tile's extent along the kept axis
     chunk: Num = UNLIMITED  # and along the reduced axis
     cores: Num = UNLIMITED
+    row_calls: calls.Calls = ()  # what the vendor's kernel does for each row, beyond ours
 
 
 Rules = Mapping[str, Rule]  # by the name of the schedule
@@ -183,8 +201,22 @@ def _norm(sizes: Sizes, target: Target) -> Rules:
     rows = (target.soc.memories["UB"] - _NORM_RESERVED_BYTES) // (_NORM_ELEMENT_BYTES * pitch + _NORM_ROW_BYTES)
     return {
         "rows": Rule(pitch <= _NORM_SHORT_ROW_ELEMENTS, tile=rows),
-        "single_row": Rule(),
+        "single_row": Rule(row_calls=calls.rms_norm(sizes.inner_reduced, sizes.input_dtype)),
+        "long_row": Rule(row_calls=calls.halving_sum(sizes.inner_reduced)),
         "streamed_row": Rule(buffers=2),
+        "streamed_rows": Rule(),
+    }
+
+
+def _add_norm(sizes: Sizes, target: Target) -> Rules:
+    """As a norm, with fewer rows to a tile."""
+    pitch = align_up(sizes.inner_reduced, sizes.block_elements)
+    element_bytes = _ADD_NORM_WIDE_ELEMENT_BYTES if sizes.input_bytes == _WIDE_BYTES else _ADD_NORM_HALF_ELEMENT_BYTES
+    rows = target.soc.memories["UB"] // (element_bytes * pitch + _NORM_ROW_BYTES)
+    return {
+        "rows": Rule(pitch <= _NORM_SHORT_ROW_ELEMENTS, tile=rows),
+        "single_row": Rule(row_calls=calls.add_rms_norm(sizes.inner_reduced, sizes.input_dtype)),
+        "streamed_row": Rule(),
         "streamed_rows": Rule(),
     }
 
@@ -200,14 +232,17 @@ def _norm_on_registers(sizes: Sizes, target: Target) -> Rules:
 
 
 def _norm_grad(sizes: Sizes, target: Target) -> Rules:
-    """Double buffers. Short rows go as many to a tile as fit, and longer ones singly."""
+    """Short rows go as many to a tile as fit, with double buffers.
+
+    Longer ones go singly. Their second buffer is never filled early, since the scalar unit waits for each row's sum.
+    """
     pitch = align_up(sizes.inner_reduced, sizes.block_elements)
     room = target.soc.memories["UB"] - _NORM_RESERVED_BYTES - _GRAD_SHORT_COLUMN_BYTES * pitch
     rows = room // (_GRAD_SHORT_ELEMENT_BYTES * pitch + _GRAD_SHORT_ROW_BYTES)
     chunked = Rule(tile=1, chunk=_GRAD_CHUNK_ELEMENTS)
     return {
-        "rows": Rule(pitch <= _GRAD_SHORT_ROW_ELEMENTS, buffers=2, tile=rows),
-        "single_row": Rule(pitch <= _GRAD_WHOLE_ROW_ELEMENTS, buffers=2),
+        "rows": Rule(pitch <= _GRAD_SHORT_ROW_ELEMENTS, buffers=2, tile=rows, row_calls=calls.norm_grad(pitch)),
+        "single_row": Rule(pitch <= _GRAD_WHOLE_ROW_ELEMENTS),
         "streamed_row": chunked,
         "streamed_rows": chunked,
     }
@@ -218,9 +253,11 @@ def _norm_quant(sizes: Sizes, target: Target) -> Rules:
     pitch = align_up(sizes.inner_reduced, BLOCK_BYTES)
     rows = (target.soc.memories["UB"] - _NORM_QUANT_COLUMN_BYTES * pitch) // (_NORM_QUANT_ELEMENT_BYTES * pitch)
     chunked = Rule(tile=1, chunk=_NORM_QUANT_CHUNK_ELEMENTS)
+    whole_rows = Rule(row_calls=calls.norm_quant(sizes.inner_reduced))
     return {
-        "row_by_row": Rule(rows > 1, tile=minimum(rows, _NORM_QUANT_MOST_ROWS)),
-        "single_row": Rule(),
+        "row_by_row": replace(whole_rows, applies=rows > 1, tile=minimum(rows, _NORM_QUANT_MOST_ROWS)),
+        "single_row": whole_rows,
+        "long_row": whole_rows,
         "streamed_row": chunked,
         "streamed_rows": chunked,
     }
@@ -236,12 +273,25 @@ def _swiglu_quant(sizes: Sizes, target: Target) -> Rules:
     cores = where(is_small, _SWIGLU_FEW_CORES, UNLIMITED)
     overlaps = every(is_int32, row <= _SWIGLU_SHORT_ROW_ELEMENTS, eq(row % sizes.block_elements, 0))
     chunked = Rule(tile=1, chunk=capacity)
+    buffers = where(overlaps, 2, 1)
     return {
+        # Ours makes every call once a row and the vendor's most once a tile, which outweighs its slower ReduceMax.
         "row_by_row": Rule(rows > 1, tile=rows, cores=cores),
-        "single_row": Rule(row <= capacity, buffers=where(overlaps, 2, 1), cores=cores),
+        "single_row": Rule(row <= capacity, buffers, cores=cores, row_calls=calls.swiglu_quant(row)),
         "streamed_row": chunked,
         "streamed_rows": chunked,
     }
+
+
+def _swiglu_quant_on_registers(sizes: Sizes, target: Target) -> Rules:
+    """Double buffers and as many rows as fit. A core is launched only for each tile, so few rows use few cores."""
+    pitch = align_up(sizes.inner_reduced, sizes.block_elements)
+    room = target.soc.memories["UB"] - _SWIGLU_RESERVED_BYTES - _SWIGLU_COLUMN_BYTES * pitch
+    element_bytes = _SWIGLU_INPUT_COPIES * sizes.input_bytes + _SWIGLU_OTHER_ELEMENT_BYTES
+    rows = maximum(room // (element_bytes * pitch + _SWIGLU_ROW_BYTES), 1)
+    row_calls = calls.swiglu_quant_on_registers(sizes.inner_reduced)
+    whole_rows = Rule(buffers=2, tile=rows, cores=ceil_div(sizes.kept, rows), row_calls=row_calls)
+    return {**_fused_on_registers(sizes, target), "rows": whole_rows}
 
 
 def _loss(sizes: Sizes, target: Target) -> Rules:
@@ -253,14 +303,16 @@ def _loss(sizes: Sizes, target: Target) -> Rules:
 
 
 def _quant(sizes: Sizes, target: Target) -> Rules:
-    """Long rows of whole blocks of float32 are computed together, and others one by one."""
+    """Long rows of whole blocks of float32 are computed together, and others one by one.
+
+    The source launches a core only for a whole tile of such rows. The releases that were timed use every core.
+    """
     row = sizes.inner_reduced
     capacity = target.soc.memories["UB"] // _QUANT_ELEMENT_BYTES
     together = every(eq(row % (BLOCK_BYTES // _WIDE_BYTES), 0), row >= _QUANT_LONG_ROW_ELEMENTS)
     rows = maximum(minimum(capacity, MAX_REPEATS * LANES) // row, 1)
-    full_tiles = maximum(sizes.kept // rows, 1)  # a core is launched only for a whole tile
     return {
-        "rows": Rule(together, buffers=2, tile=rows, cores=full_tiles),
+        "rows": Rule(together, buffers=2, tile=rows),
         "single_row": Rule(not sizes.has_kept_axis, buffers=2),
         "row_by_row": Rule(buffers=2, tile=minimum(capacity // row, MAX_REPEATS)),
         "streamed_row": Rule(buffers=2),
@@ -272,7 +324,8 @@ def _quant_on_registers(sizes: Sizes, target: Target) -> Rules:
     """As a norm, but a row that does not fit twice has one buffer."""
     row_bytes = _QUANT_ELEMENT_BYTES * align_up(sizes.inner_reduced, _QUANT_ROW_UNIT_ELEMENTS)
     rows = (target.soc.memories["UB"] - _QUANT_RESERVED_BYTES) // (2 * row_bytes)
-    whole_rows = Rule(buffers=where(rows > 0, 2, 1), tile=minimum(rows, MAX_REPEATS))
+    row_calls = calls.quant_on_registers(sizes.inner_reduced)
+    whole_rows = Rule(buffers=where(rows > 0, 2, 1), tile=minimum(rows, MAX_REPEATS), row_calls=row_calls)
     return {**_norm_on_registers(sizes, target), "rows": whole_rows, "single_row": whole_rows}
 
 
@@ -328,6 +381,11 @@ def _softmax_on_registers(sizes: Sizes, target: Target) -> Rules:
     }
 
 
+def _norm_quant_on_registers(sizes: Sizes, target: Target) -> Rules:
+    whole_rows = Rule(buffers=2, row_calls=calls.quant_on_registers(sizes.inner_reduced))
+    return {**_fused_on_registers(sizes, target), "rows": whole_rows}
+
+
 def _fused_on_registers(sizes: Sizes, target: Target) -> Rules:
     """As a norm. If the last axis is not the reduced one, the generic rule holds."""
     return _norm_on_registers(sizes, target) if sizes.along_rows else _generic(sizes, target)
@@ -337,6 +395,7 @@ _ON_UB = {
     Family.GENERIC: _generic,
     Family.LOSS: _loss,
     Family.NORM: _norm,
+    Family.ADD_NORM: _add_norm,
     Family.NORM_GRAD: _norm_grad,
     Family.NORM_QUANT: _norm_quant,
     Family.QUANT: _quant,
@@ -346,10 +405,11 @@ _ON_UB = {
 _ON_REGISTERS = {
     Family.GENERIC: _generic,
     Family.NORM: _norm_on_registers,
+    Family.ADD_NORM: _norm_on_registers,
     Family.LOSS: _fused_on_registers,
     Family.NORM_GRAD: _fused_on_registers,
-    Family.NORM_QUANT: _fused_on_registers,
-    Family.SWIGLU_QUANT: _fused_on_registers,
+    Family.NORM_QUANT: _norm_quant_on_registers,
+    Family.SWIGLU_QUANT: _swiglu_quant_on_registers,
     Family.QUANT: _quant_on_registers,
     Family.SOFTMAX: _softmax_on_registers,
 }

@@ -6,6 +6,7 @@ In UB, each group of experts starts on a run of the sort. Without groups, all th
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from npuplan import Target
 from npuplan.builder import Builder
@@ -97,6 +98,8 @@ class _Schedule:
         is_wide = self.pitch > _MAX_STRIDE * BLOCK_LANES
         self.rows = lines.tile_knob(k, where(is_wide, 1, MAX_REPEATS), stock=stock.gating_rows(batched))
         prunes = stock.gating_prunes(batched, lines.length, lines.kept)
+        tokens = ceil_div(lines.count, k.block_dim)
+        self.stock_calls = stock.gating_calls(k.target, batched, lines.length, lines.kept, tokens)
         self.ordered = pruned_length(k, self.kept_pitch, self.pitch, prunes)
         self.size = self.rows * self.pitch
         self.kept_size = self.rows * self.kept_pitch
@@ -300,4 +303,4 @@ def kernel(shape_class: ShapeClass, gating: Gating, target: Target) -> Kernel:
             schedule.write_indices(which)
         if shape_class.has(Role.SLOTS):
             schedule.write_slots(which)
-    return tiles.finish(k)
+    return replace(tiles.finish(k), stock_calls=schedule.stock_calls)

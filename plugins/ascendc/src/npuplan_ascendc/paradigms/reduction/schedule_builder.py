@@ -187,4 +187,6 @@ class ScheduleBuilder:
         fits = every(kernel.used()["UB"] <= self.k.target.soc.memories["UB"], *self._size_limits)
         smallest = {knob.name: knob.low for knob in kernel.knobs}
         applies = 1 if self.is_last_resort else substitute(fits, smallest)
-        return replace(kernel, knobs=tuple(with_stock), applies=applies)
+        rows = ceil_div(self.shape_class.elements(self.shape_class.kept), kernel.block_dim)
+        stock_calls = tuple(call._replace(times=call.times * rows) for call in self.rule.row_calls)
+        return replace(kernel, knobs=tuple(with_stock), applies=applies, stock_calls=stock_calls)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from npuplan import Target, dtypes
+from npuplan import Target
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
 from npuplan.expr import Num, align_up, either, every, negate, substitute
@@ -49,7 +49,7 @@ _SPLIT_ROWS = _Candidates(tiles=6, chunks=4)
 _SPLIT_COLUMNS = _Candidates(tiles=6, chunks=7)
 # With several reduced axes the rows are mostly short, so more of the candidates go to the kept axis.
 _STREAMED_SHORT_ROWS = _Candidates(cores=64, tiles=5, chunks=3)
-_SPLIT_SHORT_ROWS = _Candidates(tiles=12, chunks=3)
+_SPLIT_SHORT_ROWS = _Candidates(tiles=24, chunks=3)
 
 
 class _Limits(NamedTuple):
@@ -90,6 +90,14 @@ def _row_by_row(builder: ScheduleBuilder) -> None:
 def _single_row(builder: ScheduleBuilder) -> None:
     partition = builder.partition(_RESIDENT.cores, multiple=1, every_pair=True)
     tile = _whole_rows(builder, builder.kept_group if builder.fused else None, 1, MAX_ROW)
+    resident.whole_tiles(Queues(tile, builder.buffers, knobs.l2_bypass(builder.k)), partition, 1)
+
+
+def _long_row(builder: ScheduleBuilder) -> None:
+    """One row at a time. The weights stay in 16 bits and are cast for each row, which leaves room for a longer one."""
+    partition = builder.partition(_RESIDENT.cores, multiple=1, every_pair=True)
+    tile = _whole_rows(builder, None, 1, MAX_ROW)
+    tile.recasts = True
     resident.whole_tiles(Queues(tile, builder.buffers, knobs.l2_bypass(builder.k)), partition, 1)
 
 
@@ -180,6 +188,7 @@ _SCHEDULES: dict[str, Callable[[ScheduleBuilder], None]] = {
     "rows": _rows,
     "row_by_row": _row_by_row,
     "single_row": _single_row,
+    "long_row": _long_row,
     "streamed_row": lambda builder: _chunked(builder, _STREAMED_ROW, split=False, one_row=True),
     "split_row": lambda builder: _chunked(builder, _SPLIT_ROW, split=True, one_row=True),
     "streamed_rows": _streamed_rows,
@@ -206,13 +215,14 @@ def _schedule_names(shape_class: ShapeClass, target: Target, fused: bool, rules:
         many_rows = shape_class.has_kept_axis
         one_row = not (fused and many_rows)  # in registers, a tile of rows is as good when it has only one
         can_pack = can_be_resident and many_rows and packing.can_pack(shape_class, target.arch)
-        vendor = rules if facts.copy_pad else {}  # two schedules exist only where a stock kernel uses them
+        vendor = rules if facts.copy_pad else {}  # three schedules exist only where a stock kernel uses them
         allowed = {
             "packed": can_pack,
             "padded": can_pack and "padded" in vendor,
             "rows": can_be_resident and many_rows,
             "row_by_row": can_loop_over_rows and many_rows and one_row and "row_by_row" in vendor,
             "single_row": can_be_resident and one_row,
+            "long_row": can_be_resident and "long_row" in vendor and shape_class.has_narrow_weights,
             "streamed_row": one_row,
             "split_row": one_row and can_split,
             "streamed_rows": many_rows,
@@ -249,7 +259,7 @@ def _stock_rules(shape_class: ShapeClass, target: Target) -> stock.Rules:
         outer_kept=shape_class.elements(shape_class.loops_around(shape_class.kept_group)),
         inner_reduced=shape_class.extent(shape_class.reduced_group),
         reduced=shape_class.elements(shape_class.reduced),
-        input_bytes=dtypes.size(shape_class.steps[shape_class.tensors[0]].dtype),
+        input_dtype=shape_class.steps[shape_class.tensors[0]].dtype,
         reduced_as=shape_class.dtype if shape_class.reductions else None,
     )
     return stock.rules(shape_class.stock_family, sizes, target)

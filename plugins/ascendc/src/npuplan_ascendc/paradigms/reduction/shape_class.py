@@ -133,6 +133,19 @@ class ShapeClass:
         spans = (self.spans[i] for i in self.tensors)
         return any(self.reduced_group in span and self.kept_group not in span for span in spans)
 
+    @property
+    def has_narrow_weights(self) -> bool:
+        """Whether a 16-bit input is the same for every tile."""
+        return any(self.widens_input(i) and self.kept.isdisjoint(self.spans[i]) for i in range(len(self.steps)))
+
+    def widens_input(self, step: int) -> bool:
+        """Whether the step casts an input from a 16-bit float to float32."""
+        cast = self.steps[step]
+        if cast.kind != "cast" or cast.dtype != WIDE:
+            return False
+        source = self.steps[cast.inputs[0]]
+        return source.kind == "input" and source.dtype in ("float16", "bfloat16")
+
     def parameter(self, step: int) -> int:
         """The input that a loaded step is read from."""
         return self.parts[step].tensor if step in self.parts else step

@@ -59,6 +59,7 @@ class Tile:
         self.rows = rows
         self.columns = columns
         self.pitch = pitch
+        self.recasts = False  # whether 16-bit weights are cast at each use, to save the room for a wider copy
 
         # Spreading and folding take two calls for each strip of LANES columns, or two a row and one for its tail.
         calls_a_row = where(shape_class.extent(column_group) % LANES > 0, 3, 2)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from npuplan.expr import Num
 from npuplan.program import View
-from npuplan_ascendc.isa.reducers import WIDE
 from npuplan_ascendc.paradigms.reduction import folding, spreading
 from npuplan_ascendc.paradigms.reduction.tile import Tile, ValueShape
 
@@ -63,12 +62,12 @@ class Values:
         return node.shape != self.tile.shape(node.step)
 
     def _is_cheap_cast(self, step: int) -> bool:
-        """Whether the step widens an input in registers, so that doing it again costs less than storing it."""
-        cast = self.steps[step]
-        if cast.kind != "cast" or cast.dtype != WIDE or not self.tile.k.target.arch.facts.register_vector:
+        """Whether the step widens an input, and doing it again costs less than storing it. In registers it does."""
+        if not self.shape_class.widens_input(step):
             return False
-        source = self.steps[cast.inputs[0]]
-        return source.kind == "input" and source.dtype in ("float16", "bfloat16")
+        if self.tile.recasts:
+            return self.shape_class.kept.isdisjoint(self.shape_class.spans[step])
+        return self.tile.k.target.arch.facts.register_vector
 
     def _sources(self, node: Node) -> list[Node]:
         if self._is_spread(node):
@@ -104,7 +103,7 @@ class Values:
         """What `roots` need of the steps that a loop does not change. It can be made once, before the loop."""
 
         def is_hoisted(node: Node) -> bool:
-            # Registers widen a long row as they load it, which saves the room for a wider copy.
+            # Widening a long row at each use saves the room for a wider copy.
             is_long_row = self.tile.is_one_row and self.tile.shape(node.step) == self.tile.widest
             if self.steps[node.step].kind == "total":
                 return False
