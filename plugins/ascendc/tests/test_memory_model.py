@@ -51,7 +51,7 @@ def test_a_working_set_is_lost_soon_after_it_stops_fitting():
 def added_per_block(overhead, op, inputs, **options):
     targets = [npuplan.resolve_target(A2, baseline=True, config=config({overhead: cycles})) for cycles in (0, 100)]
     without, with_overhead = (npuplan.plan(op, inputs, target=each, **options) for each in targets)
-    return (with_overhead.cycles - without.cycles) / without.block_dim
+    return (with_overhead.cycles - without.cycles) / (without.block_dim - 1)
 
 
 def test_a_flat_stock_kernel_reads_no_tiling_data():

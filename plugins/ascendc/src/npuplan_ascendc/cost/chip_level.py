@@ -152,13 +152,14 @@ def _misses(target: Target, shape: Shape, traffic: Traffic, evicted: Num) -> _Mi
     )
 
 
-def _block_start_cycles(target: Target, shape: Shape, stock: Mapping[str, Num]) -> Num:
-    """From the start of one block to that of the next. Cores that read one address are served in turn."""
-    cycles: Num = target.params.chip["block_cycles"]
+def _setup_cycles(shape: Shape, stock: Mapping[str, Num]) -> Num:
+    """What a stock kernel does before its work. Cores that read one address are served in turn."""
+    cycles: Num = stock.get("setup_cycles", 0) + stock.get("block_cycles", 0) * shape.blocks
+    waiting_blocks = maximum(shape.blocks - 1, 0)
     if shape.reads_tiling:
-        cycles += stock.get("tiling_read_cycles", 0)
+        cycles += stock.get("tiling_setup_cycles", 0) + stock.get("tiling_read_cycles", 0) * waiting_blocks
     if shape.warm:  # the other kernels of a model have replaced its code in the cores' caches
-        cycles += stock.get("warm_block_cycles", 0)
+        cycles += stock.get("warm_block_cycles", 0) * waiting_blocks
     return cycles
 
 
@@ -206,11 +207,10 @@ def chip_time(target: Target, shape: Shape, core: CoreTime, traffic: Traffic, st
 
     # Blocks start one after another, and the first ones keep the memory busy meanwhile.
     dispatch = chip["block_cycles"] * shape.blocks
-    starting = _block_start_cycles(target, shape, stock) * shape.blocks
     fixed = chip["launch_cycles"] + (0 if shape.warm else chip["cold_start_cycles"])
-    setup = stock.get("setup_cycles", 0) + stock.get("block_cycles", 0) * shape.blocks
+    setup = _setup_cycles(shape, stock)
     return ChipTime(
-        cycles=fixed + setup + maximum(starting + core.waves, shared) + serial,
+        cycles=fixed + setup + maximum(dispatch + core.waves, shared) + serial,
         parts={"launch": fixed + dispatch, "core": core.waves, "memory": memory, "L2": l2},
         traffic={"read": read, "written": written, "memory": fetched + flushed},
         fetching=fetching,

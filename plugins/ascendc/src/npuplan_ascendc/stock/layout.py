@@ -73,6 +73,7 @@ class Rule:
     rows: Num | None = None  # of a tile; None is taken to be chosen well
     cols: Num | None = None
     tile: Num = _UNLIMITED  # elements
+    reads_tiling: bool = True  # see `Kernel.stock_reads_tiling`
 
 
 # By schedule. The first that holds, in the schedules' order, is the vendor's; one that is not named never holds.
@@ -116,7 +117,7 @@ def slice_rules(dtype: str, elements: Num, width: Num) -> Rules:
     size = dtypes.size(dtype)
     runs = elements // maximum(width, 1)
     cores = maximum(runs, ceil_div(elements * size, _SLICE_CORE_BYTES))
-    return _rules(packed=Rule(width * size < BLOCK_BYTES), runs=Rule(1, cores, buffers=2))
+    return _rules(packed=Rule(width * size < BLOCK_BYTES), runs=Rule(1, cores, buffers=2, reads_tiling=False))
 
 
 def concat_rules(dtype: str, elements: Num, widths: Sequence[Num]) -> Rules:

@@ -3,6 +3,7 @@
 docs/reference/pointwise.md says which rules are inferred.
 """
 
+import enum
 from collections.abc import Sequence
 
 from npuplan import dtypes
@@ -16,8 +17,26 @@ _LONGEST_WHOLE_ROW = 1024  # elements; the limit of the vendor's rotary kernels,
 _LONGEST_SLICE = 2048  # elements; our stand-in for the axis at which the vendor's broadcasting copy cuts a tensor
 
 
-def cores(arch: Arch, tensor_dtypes: Sequence[str], elements: Num) -> Num:
+class Kind(enum.Enum):
+    """Which of the vendor's kernels computes an operator."""
+
+    TEMPLATE = enum.auto()  # the elementwise template, whose tiling data is a few words
+    OWN = enum.auto()  # one written for the operator
+    OWN_BY_LINES = enum.auto()  # the same, with a core for as little as one cache line of the first input
+
+
+# From apply_adam_w_v2_tiling.cpp and ascend_quant_v2_tiling.cpp in hicann/ops-nn.
+_KINDS = {"ApplyAdamW": Kind.OWN, "AscendQuant": Kind.OWN_BY_LINES}
+
+
+def kind(operator: str) -> Kind:
+    return _KINDS.get(operator, Kind.TEMPLATE)
+
+
+def cores(arch: Arch, tensor_dtypes: Sequence[str], elements: Num, kind: Kind = Kind.TEMPLATE) -> Num:
     """A core gets 4 KiB or more: of the narrowest dtype on register-based chips, and in others' traces the widest."""
+    if kind is Kind.OWN_BY_LINES:
+        return ceil_div(elements, arch.facts.cache_line // dtypes.size(tensor_dtypes[0]))
     if arch.facts.register_vector:
         size = min(map(dtypes.size, tensor_dtypes))
     else:

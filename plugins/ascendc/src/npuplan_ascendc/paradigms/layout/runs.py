@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from npuplan import Target, dtypes
 from npuplan.builder import Builder
@@ -162,4 +162,4 @@ def kernel(shape_class: ShapeClass, target: Target, rules: Rules, along_source: 
         if len(parts) > 1:
             k.comment(f"{part.src.name} into its columns of {part.dst.name}.")
         _copy_part(k, part, stream, tile_elements)
-    return finish(k, stock=rule.guard)
+    return replace(finish(k, stock=rule.guard), stock_reads_tiling=rule.reads_tiling)

@@ -69,4 +69,4 @@ def flat(shape_class: ShapeClass, target: Target) -> Kernel:
             values |= {source.step: view for source, view in zip(streamed, loaded, strict=True)}
             builder.compute(scratch, values, results, run.count)
         results.store([Strided(start, run.count) for start in builder.outputs_at([run.start])])
-    return replace(tiles.finish(k), stock_reads_tiling=False)
+    return replace(tiles.finish(k), stock_reads_tiling=shape_class.stock_kind is not stock.Kind.TEMPLATE)

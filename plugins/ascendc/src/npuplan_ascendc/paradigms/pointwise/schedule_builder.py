@@ -70,7 +70,7 @@ class ScheduleBuilder:
     def cores_and_buffers(self, useful_cores: Num) -> tuple[Expr, Expr]:
         tensor_dtypes = [step.dtype for step in self.steps if step.kind == "input"]
         tensor_dtypes += [self.steps[i].dtype for i in self.shape_class.results]
-        stock_cores = stock.cores(self.arch, tensor_dtypes, self.total)
+        stock_cores = stock.cores(self.arch, tensor_dtypes, self.total, self.shape_class.stock_kind)
         return knobs.cores_and_buffers(self.k, _CORE_STEPS, useful_cores, stock_cores)
 
     def declare(self, bypass: Num) -> None:

@@ -10,6 +10,7 @@ from npuplan.graph import Graph, Step
 from npuplan.paradigm import Problem
 from npuplan.primitives import SPLIT
 from npuplan_ascendc.lowering import POINTWISE, needed
+from npuplan_ascendc.stock import pointwise as stock
 from npuplan_ascendc.tiles import Dataflow, input_sizes
 
 Pattern = tuple[bool, ...]  # by merged axis: whether a value varies along it, or is broadcast
@@ -58,6 +59,7 @@ class ShapeClass(NamedTuple):
     part_steps: tuple[Step, ...] = ()
     part_sinks: tuple[Sink, ...] = ()
     size_names: tuple[str, ...] = ()
+    stock_kind: stock.Kind = stock.Kind.TEMPLATE
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -152,4 +154,5 @@ def normalise(graph: Graph) -> Problem | None:
         return None
     extents, sources = axes
     sizes.update(zip(extent_names(len(extents)), extents, strict=True))
-    return Problem(ShapeClass(Dataflow.of(graph), tuple(sources), len(extents)), sizes)
+    shape_class = ShapeClass(Dataflow.of(graph), tuple(sources), len(extents), stock_kind=stock.kind(graph.operator))
+    return Problem(shape_class, sizes)

@@ -28,6 +28,7 @@ _FIXED = ("mmad_float32_cycles", "l0a_bytes_per_cycle", "l0b_bytes_per_cycle", "
 _MOST = {"fused_issue_rate": 3, "l1_load_bytes_per_cycle": 120}
 _STOCK_SPREAD = {
     "setup_cycles": 1500.0,
+    "tiling_setup_cycles": 1500.0,
     "mask_cycles": 1500.0,
     "block_cycles": 50.0,
     "row_cycles": 10.0,
@@ -43,7 +44,7 @@ _SHARE_SPREAD = 0.4  # of any other stock overhead that is a share
 # What may differ between the dtypes of one operator: the arithmetic, and whether the tensor is a weight.
 _BY_DTYPE = ("v_extra", "vector_call_cycles", "evicted_share")
 # The start of a block, which is the same for every operator.
-_OF_THE_CHIP = ("warm_block_cycles", "tiling_read_cycles")
+_OF_THE_CHIP = ("warm_block_cycles", "tiling_setup_cycles", "tiling_read_cycles")
 # All the records of one direction move by one factor on their bandwidth.
 _DMA_MODELS = ("LoadStoreFunc", "LoadUbStride")
 
