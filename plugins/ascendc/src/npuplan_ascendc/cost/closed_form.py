@@ -196,9 +196,13 @@ def _sequence(spans: list[Span], looped: bool) -> Span:
     chain = _longest_chain(spans)
     pipes = frozenset().union(*(span.pipes for span in spans))
     touches = _touches(spans)
+    drain = _drain(spans)
     if any(span.barrier for span in spans):
-        phases = groupby(spans, lambda span: span.barrier)
-        period = total(_longest_chain(list(phase)) for _, phase in phases) + total(slack.values())
+        phases = [list(phase) for _, phase in groupby(spans, lambda span: span.barrier)]
+        period = total(map(_longest_chain, phases)) + total(slack.values())
+        on_cube = [phase for phase in phases if any(span.core == "cube" for span in phase)]
+        if on_cube:  # the cube cores read the bulk of the data, so the memory idles in the other phases
+            drain = maximum(drain, period - total(map(_longest_chain, on_cube)))
         slack = {}
     elif len(pipes) > 1:
         on_several_pipes = _longest_chain([span for span in spans if len(span.pipes) > 1])
@@ -212,7 +216,7 @@ def _sequence(spans: list[Span], looped: bool) -> Span:
         period = _longest([chain, *busy.values()])
     traffic = _summed(span.traffic for span in spans)
     waste = _summed(span.waste for span in spans)
-    return Span(period, busy, slack, touches, traffic, pipes, waste=waste, drain=_drain(spans))
+    return Span(period, busy, slack, touches, traffic, pipes, waste=waste, drain=drain)
 
 
 def _longest(limits: list[Num]) -> Num:

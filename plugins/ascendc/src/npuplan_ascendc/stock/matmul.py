@@ -16,6 +16,7 @@ from npuplan_ascendc.tiles.cube import largest_base_k
 _SHORT_SIDE = 128  # elements, of the usual tile
 _LONG_SIDE = 256
 _SMALLEST_SIDE = 64
+_WIDEST_SHARE = 512  # columns for one core, in QuantBatchMatmulV3 (quant_batch_matmul_v3_basic_tiling.cpp)
 _SPLIT_DEPTH = 384  # elements of k for each core, from which k is split
 _GREAT_DEPTH = 27392  # elements of k in all, from which it is always cut
 _GRADIENT_DEPTH = 1000  # elements of k, from which a small weight gradient is split
@@ -44,6 +45,7 @@ class Product(NamedTuple):
     k: Num
     column_unit: int = SIDE  # a tile's columns start on a multiple of this
     depth_unit: int = SIDE  # and its panels on a multiple of this
+    is_fractal: bool = False  # B is stored in FRACTAL_NZ
 
 
 class Tile(NamedTuple):
@@ -139,7 +141,11 @@ def _small_tile(product: Product, cores: Num) -> Tile:
     def load(tile: Tile) -> Num:
         return (tile.rows + tile.columns) * ceil_div(tile.count_in(product), cores)
 
-    tried = (_SMALLEST, _SQUARE, _WIDE) if product.transpose_b else (_WIDE, _SQUARE)
+    tried = [_WIDE]
+    if product.transpose_b:
+        tried = [_SMALLEST, _SQUARE, _WIDE]
+    elif dtypes.size(product.dtype) > 1:  # the square tile's rows of B would otherwise be a quarter of a cache line
+        tried = [_WIDE, _SQUARE]
     best, *others = (_cut_for_cores(product, tile, cores) for tile in tried)
     least = load(best)
     for tile in others:
@@ -167,6 +173,13 @@ def _tile(product: Product, cores: Num) -> Tile:
         tiles < _BALANCED_WAVES * cores,
     )
     return Tile(where(is_balanced, balanced_rows, tile.rows), tile.columns)
+
+
+def _decoding_tile(product: Product, cores: Num) -> Tile:
+    """For a few rows and int8 weights in FRACTAL_NZ: an equal share of the columns for each core, if that fits."""
+    share = align_up(ceil_div(product.n, cores), square(product.dtype))
+    columns = where(share > _WIDEST_SHARE, _LONG_SIDE, maximum(share, _SMALLEST_SIDE))
+    return Tile(_SMALLEST_SIDE, columns).clipped(product)
 
 
 def _l1_k(product: Product, target: Target, tile: Tile) -> Num:
@@ -198,6 +211,9 @@ def tiling(product: Product, target: Target, split: bool) -> Mapping[str, Num]:
         return {}
     cores = target.soc.available_cube_cores
     tile = _WIDE.clipped(product) if split else _tile(product, cores)
+    if product.is_fractal and product.dtype == "int8" and not split:
+        is_decoding = every(product.m <= _SMALLEST_SIDE, eq(product.batch, 1))
+        tile = _select(is_decoding, _decoding_tile(product, cores), tile)
     tile = Tile(tile.rows, align_up(tile.columns, product.column_unit))
     splits = maximum(minimum(cores, ceil_div(product.k, _SPLIT_DEPTH)), 2)  # each core takes all of the result
     return {**tiling_of(product, target, tile), "splits": splits}

@@ -181,4 +181,5 @@ class Tensors:
             k=self.depth,
             column_unit=self.extents.column_unit,
             depth_unit=self.extents.depth_unit,
+            is_fractal=shape_class.b.format == FRACTAL_NZ,
         )
