@@ -84,7 +84,7 @@ def test_conversion_is_chosen_only_where_it_pays():
 
     assert schedule(2479, 3293, 5501) == schedule(2479, 3293, 5501, stock=True) == "converted"
     assert schedule(33, 65, 127) != "converted"
-    assert schedule(2560, 3328, 5632, stock=True) == "tiles"
+    assert schedule(2560, 3328, 5632, stock=True) == schedule(1024, 512, 6144) == "tiles"
 
 
 @pytest.mark.parametrize("soc", [A2, A5, "Ascend310B1"])

@@ -14,6 +14,8 @@ from npuplan.pricing import Price, Pricing, Transfer
 from npuplan.program import View
 from npuplan_ascendc.cost.records import BLOCK_BYTES
 
+_LONGEST_MERGED_ROW = 384  # bytes: the longest unaligned row that MatMulV3 copies as it is (hicann/ops-nn)
+
 
 def _request_sizes(target: Target) -> list[int]:
     """Bytes, of the requests that are longer than a block, from the shortest."""
@@ -45,8 +47,8 @@ def _whole_requests(target: Target, row_bytes: Num) -> Num:
 
 
 def _is_one_run(row_bytes: Num, pitch_bytes: Num) -> Num:
-    """Rows of whole blocks that lie end to end share their requests, so MatMulV3 does not convert short ones."""
-    return every(eq(row_bytes, pitch_bytes), eq(row_bytes % BLOCK_BYTES, 0))
+    """Short rows of whole blocks that lie end to end share their requests."""
+    return every(eq(row_bytes, pitch_bytes), eq(row_bytes % BLOCK_BYTES, 0), row_bytes <= _LONGEST_MERGED_ROW)
 
 
 def rows_to_l1(pricing: Pricing, tensor: View, rows: Num, columns: Num, pitch: Num, calls: Num) -> Price:
@@ -71,8 +73,7 @@ def split_store_cycles(pricing: Pricing, dtype: str, size: Num, columns: Num, pi
     """What Fixpipe takes beyond its rate to store `size` bytes in unaligned rows. It then writes lines in pieces."""
     target = pricing.target
     width = dtypes.size(dtype)
-    longest, step = pricing.most(columns) * width, pricing.most(pitch) * width
-    split = where(_is_one_run(longest, step), 0, split_requests(target, longest, step))
+    split = split_requests(target, pricing.most(columns) * width, pricing.most(pitch) * width)
     lines = size / target.arch.facts.cache_line
     cycles: Num = lines * minimum(split, 1) * target.params.chip["fixpipe_split_cycles"]
     return cycles

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from npuplan import Target, dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_down, align_up, ceil_div, either, minimum, where
+from npuplan.expr import Num, align_down, align_up, ceil_div, either, every, minimum, where
 from npuplan.formats import FRACTAL_ROWS, ND, strip_width
 from npuplan.program import BLOCK_IDX, SUB_BLOCK_IDX, Kernel
 from npuplan_ascendc import tiles
@@ -115,4 +115,5 @@ def kernel(shape_class: ShapeClass, target: Target) -> Kernel:
     k.SyncAll(mix=True)
     with k.section("cube"), product.each_tile() as (wave, area), drain.tile(wave, area) as bias:
         product.accumulate(area, Piece(0, tensors.depth), bias)
-    return tiles.finish(k, applies(tensors), stock.sums_whole_k(tensors.as_stock(), target))
+    converts = applies(tensors)
+    return tiles.finish(k, converts, every(converts, stock.sums_whole_k(tensors.as_stock(), target)))
