@@ -8,7 +8,7 @@ from npuplan.ir.evaluate import compile_exprs
 
 
 def every_tiling(job, kernel, cache, most):
-    """The score and the knobs of each legal tiling of one kernel; a knob with no real upper end stops at `most[name]`."""
+    """Score and knobs of each legal tiling of one kernel; a knob with no real upper end stops at `most[name]`."""
     names = [knob.name for knob in kernel.knobs]
     space = job.space(kernel, cache == "warm", frozenset(names))
     sizes, columns = dict(job.problem.sizes), {}

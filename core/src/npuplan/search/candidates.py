@@ -47,7 +47,7 @@ def _lists(tiling: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 
 def ranked(search: Callable[[Mapping[str, Any], int], list[Plan]], tiling: Mapping[str, Any], count: int) -> list[Plan]:
-    """The best plan of each legal combination, the lowest score first. `search` gives the best plans that keep some pins."""
+    """The best plan of each legal combination, the best first. `search` gives the best plans that keep some pins."""
     lists = _lists(tiling)
     if not lists:
         return search(tiling, count)

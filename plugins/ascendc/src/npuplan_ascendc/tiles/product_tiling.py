@@ -16,6 +16,7 @@ from npuplan.expr import (
     ceil_div,
     either,
     eq,
+    every,
     floor,
     maximum,
     minimum,
@@ -36,6 +37,9 @@ LONGEST_SIDE = 1024  # elements: two blocks of so many rows and the least depth 
 _LONG_ROWS = 2  # more candidates for base_n: LONG_SIDE and LONGEST_SIDE, which write the result in long rows
 _TILE_STEPS = (MAX_SIDE // SIDE) * (MAX_SIDE // SIDE + _LONG_ROWS)  # one for each size of tile
 _SPLIT_SIDES = 8  # candidates for each side of the tile when k is split
+_LEAST_TILE = 128 * 128  # elements in a candidate tile, unless that leaves fewer than _FEW_WAVES
+_FEW_WAVES = 3
+_MOST_CUT_WAVES = 32  # with more, cutting the last one gains too little to be chosen
 _L1_K_STEPS = 5
 _MMAD_STEPS = 2
 _LEAST_PANEL_BYTES = 256  # of k in each row of a candidate panel; shorter rows copy slowly
@@ -129,6 +133,13 @@ def _any_side(high: Num, other: Num, unit: int, steps: _Steps, long_choices: int
     return where(choice <= multiples, choice * unit, minimum((choice - multiples) * LONG_SIDE, high))
 
 
+def _least_columns(k: Builder, extents: Extents, base_m: Num) -> Num:
+    """A small tile loads more for each sum, so it can win only by giving more cores work."""
+    elements = extents.batch * extents.m * extents.n
+    least = minimum(elements // (_FEW_WAVES * k.target.soc.available_cube_cores), _LEAST_TILE)
+    return align_down(minimum(least // base_m, MAX_SIDE), extents.column_unit)
+
+
 def _splits(k: Builder, tiles: Num, depth: Num, steps: _Steps, vendor: Mapping[str, Num], least: int) -> Num:
     """The knob `splits`, tried downwards from as many parts as fill the cores."""
     cores = k.target.soc.available_cube_cores
@@ -203,7 +214,8 @@ def _spans(
 def _tail_parts(k: Builder, tiles: Num, cores: Num, base_m: Num, vendor: Mapping[str, Num]) -> Num:
     """The knob `tail_parts`: 1, or as many as give the idle cores of the last wave a part each."""
     last_wave = (tiles - 1) % cores + 1
-    filling = where(tiles > cores, minimum(cores // last_wave, base_m // SIDE), 1)
+    has_few_waves = every(tiles > cores, tiles < _MOST_CUT_WAVES * cores)
+    filling = where(has_few_waves, minimum(cores // last_wave, base_m // SIDE), 1)
     return k.knob(
         "tail_parts",
         1,
@@ -243,6 +255,7 @@ def choose(
         columns = _few_sides(widest, column_unit, steps)
     else:
         columns = _any_side(widest, extents.m, column_unit, steps, _LONG_ROWS)
+        columns = maximum(columns, minimum(_least_columns(k, extents, base_m), widest))
     base_n = knob("base_n", column_unit, widest, columns, "columns of a tile in L0C")
     tiles = extents.row_tiles(base_m) * ceil_div(extents.n, base_n)
 
@@ -270,7 +283,7 @@ def choose(
 
     # Steps that are left try more Mmads to a panel than the fewest.
     mmads = ceil_div(l1_k, largest_base_k(target, dtype, base_m, base_n, k_unit))
-    mmads += steps.take(minimum(steps.count, _MMAD_STEPS))
+    mmads += minimum(steps.step, minimum(steps.count, _MMAD_STEPS) - 1)
     base_k = knob("base_k", k_unit, l1_k, align_up(ceil_div(l1_k, mmads), k_unit), "depth of one Mmad")
 
     swizzle = _swizzle(k, extents, base_m)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Expr, Num, align_down, align_up, ceil_div, either, eq, every, maximum, minimum, where
+from npuplan.expr import Expr, Num, align_down, align_up, ceil_div, either, eq, every, maximum, minimum, var, where
 from npuplan_ascendc.isa.cube.fractals import SIDE, square
 from npuplan_ascendc.tiles import waves
 from npuplan_ascendc.tiles.cube import largest_base_k
@@ -21,7 +21,7 @@ _PASS_TILE_SIDE = 128  # elements
 _PASS_BYTES = 1024  # of k, in one row of a block
 _PASS_HELD_TILES = 2
 
-_HELD_BLOCKS = (4, 2, 1)  # that candidates cut the resident factor into; our choice
+_MOST_HELD_BLOCKS = 4  # that candidates cut the resident factor into; our choice
 _STREAMED_BYTES = 131072  # of L1, that a candidate leaves to the other factor; our choice: two 128 by 256 half panels
 
 
@@ -68,10 +68,10 @@ def _base(k: Builder, extents: Extents, name: str, candidates: Sequence[Num]) ->
     return k.knob(knob, unit, high, clipped, multiple=unit, help=f"{meaning} of a tile in L0C")
 
 
-def _held(k: Builder, extents: Extents, name: str, base: Num, wanted: Sequence[Num]) -> Side:
+def _held(k: Builder, extents: Extents, name: str, base: Num, wanted: Num, steps: int = 1) -> Side:
     whole = _extent(extents, name)
     most = ceil_div(whole, base)
-    candidates = [minimum(each, most) for each in wanted]
+    candidates = (steps, lambda _: minimum(wanted, most))
     count = k.knob("held_tiles", 1, most, candidates, help="tiles that one resident block serves")
     unit = square(extents.dtype)
     k.require(either(eq(count, 1), eq(base % unit, 0)), f"the tiles of a block to start on multiples of {unit}")
@@ -116,10 +116,12 @@ def whole_depth(k: Builder, extents: Extents, name: str, reserved_l1_bytes: Num)
     held_unit = max(square(extents.dtype), _unit(extents, name))
     room = align_down((l1_bytes - _STREAMED_BYTES) // (depth * dtypes.size(extents.dtype)), held_unit)
     fitting = maximum(room, held_unit)
-    sides = [minimum(side, fitting) for side in (MAX_SIDE // 4, MAX_SIDE // 2, MAX_SIDE)]
-    held_base = _base(k, extents, name, [*sides, *(waves.even_size(whole, side, held_unit) for side in sides[1:])])
-    most = where(whole <= room, ceil_div(whole, held_base), maximum(room // held_base, 1))
-    held = _held(k, extents, name, held_base, [ceil_div(most, blocks) for blocks in _HELD_BLOCKS])
+    block = minimum(ceil_div(whole, var("held_tiles_step") + 1), fitting)
+    sides = [waves.even_size(block, side, held_unit) for side in (MAX_SIDE // 4, MAX_SIDE // 2, MAX_SIDE)]
+    sides += [minimum(side, fitting) for side in (MAX_SIDE // 2, MAX_SIDE)]
+    held_base = _base(k, extents, name, sides)
+    in_block = where(block < fitting, ceil_div(block, held_base), maximum(fitting // held_base, 1))
+    held = _held(k, extents, name, held_base, in_block, _MOST_HELD_BLOCKS)
     step = 2 * SIDE  # which every unit of a float or int8 factor divides
     base = _base(k, extents, other, range(step, MAX_SIDE + 1, step))
     run = _run(k, extents, other, base, extents.batch * held.pieces)
@@ -137,7 +139,7 @@ def in_passes(k: Builder, extents: Extents) -> ResidentTiling:
     """A block of A is resident for one pass. The candidates are the vendor's tile and block."""
     cores = k.target.soc.available_cube_cores
     unit = max(square(extents.dtype), extents.depth_unit)
-    held = _held(k, extents, "a", _base(k, extents, "a", [_PASS_TILE_SIDE]), [_PASS_HELD_TILES])
+    held = _held(k, extents, "a", _base(k, extents, "a", [_PASS_TILE_SIDE]), _PASS_HELD_TILES)
     base_n = _base(k, extents, "b", [_PASS_TILE_SIDE])
     blocks = extents.batch * held.pieces
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from npuplan import Target, dtypes
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
-from npuplan.expr import Num, eq, every, minimum, negate
+from npuplan.expr import Num, ceil_div, eq, every, minimum, negate
 from npuplan.formats import ND
 from npuplan.program import Kernel
 from npuplan_ascendc import tiles
@@ -86,7 +86,10 @@ def _split_k(shape_class: ShapeClass, target: Target) -> Kernel:
         k.comment("The parts are added in one order, so the result does not depend on timing.")
         with product.each_tile() as (_, area):
             partial.finish(area, parts)
-    return tiles.finish(k, stock=stock.splits_k(tensors.as_stock(), target))
+    # Where the largest tiles fill the cores, a cut last wave does what a split would, with no second phase.
+    largest_tiles = tensors.batch * ceil_div(tensors.m, MAX_SIDE) * ceil_div(tensors.n, MAX_SIDE)
+    has_few_tiles = largest_tiles < target.soc.available_cube_cores
+    return tiles.finish(k, has_few_tiles, stock.splits_k(tensors.as_stock(), target))
 
 
 def _dequantising(shape_class: ShapeClass, target: Target) -> Kernel:
