@@ -1,4 +1,4 @@
-"""Long tiles, deep panels, a cut last wave, resident factors and passes: right in the simulator, and chosen to gain."""
+"""Long tiles, deep panels, a cut last wave, resident factors and passes: right in the simulator, and priced to gain."""
 
 import pytest
 
@@ -44,3 +44,41 @@ def test_each_matches_its_golden(name, soc, op, inputs, attrs):
     result = npuplan.sim.run(plan, auto_sync=False)
     assert result.ok, f"{plan.schedule} {dict(plan.tiling)}\n{result}"
     assert not result.notes
+
+
+def matmul(m, n, k, soc, **options):
+    return npuplan.plan("MatMul", [f"float16:{m}x{k}", f"float16:{k}x{n}"], soc=soc, **options)
+
+
+def test_a_cut_last_wave_is_searched_unless_the_tile_is_pinned():
+    """72 tiles on 32 cores leave 8 for the last wave."""
+    problem = 2304, 2048, 2048, "Ascend950PR_9589"
+    pins = {"schedule": "tiles", "base_m": 256, "base_n": 256}
+    whole, cut = matmul(*problem, tiling=pins), matmul(*problem, tiling=pins | {"tail_parts": 4})
+    assert whole.tiling["tail_parts"] == 1
+    assert cut.cycles < 0.9 * whole.cycles
+    assert cut.traffic["written"] >= whole.traffic["written"] * 0.99
+    assert matmul(*problem, tiling={"schedule": "tiles", "base_n": 256}).score <= cut.score
+
+
+def test_the_smaller_panel_takes_what_is_left_of_a_full_l1():
+    pins = {"schedule": "tiles", "base_m": 128, "base_n": 256}
+    full, roomy = (matmul(4096, 4096, 4096, A2, tiling=pins | {"l1_k": l1_k}).tiling for l1_k in (256, 64))
+    assert (full["a_span"], full["b_span"]) == (2, 1)
+    assert (roomy["a_span"], roomy["b_span"]) == (1, 1)
+
+
+def test_a_resident_factor_is_read_once_by_each_core():
+    m, n, k = 24 * 1024, 512, 256
+    plan = matmul(m, n, k, A2, tiling={"schedule": "resident_b", "base_m": 128, "base_n": 256, "held_tiles": 2})
+    assert plan.traffic["read"] == pytest.approx(2 * k * (m + plan.block_dim * n))
+
+
+def test_an_unusual_tile_wins_only_by_more_than_its_handicap():
+    pins = {"schedule": "tiles", "base_m": list(range(96, 257, 16)), "base_n": [128, 256]}
+    plans = npuplan.top("MatMul", ["float16:8192x8192"] * 2, 30, soc=A5, tiling=pins)
+    assert [plan.score for plan in plans] == sorted(plan.score for plan in plans)
+    assert [plan.cycles for plan in plans] != sorted(plan.cycles for plan in plans)
+    for plan in plans:
+        is_usual = plan.tiling["base_m"] in (128, 256)
+        assert plan.score == pytest.approx(plan.cycles * (1 if is_usual else 1.02))

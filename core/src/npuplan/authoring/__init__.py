@@ -209,6 +209,7 @@ class Builder(builder.Builder):
 
 for _name in (
     "knob",
+    "prefer",
     "require",
     "sweeps",
     "workspace",

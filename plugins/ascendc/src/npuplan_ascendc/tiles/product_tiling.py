@@ -37,8 +37,9 @@ LONGEST_SIDE = 1024  # elements: two blocks of so many rows and the least depth 
 _LONG_ROWS = 2  # more candidates for base_n: LONG_SIDE and LONGEST_SIDE, which write the result in long rows
 _TILE_STEPS = (MAX_SIDE // SIDE) * (MAX_SIDE // SIDE + _LONG_ROWS)  # one for each size of tile
 _SPLIT_SIDES = 8  # candidates for each side of the tile when k is split
-_LEAST_TILE = 128 * 128  # elements in a candidate tile, unless that leaves fewer than _FEW_WAVES
-_FEW_WAVES = 3
+_SHARE_RATIO = 3  # a candidate tile is within this factor of one core's share of the result
+_LARGE_TILE = 128 * 128  # elements: a tile of so many is never too small for that rule
+_SMALL_TILE = 64 * 64  # and one of so many is never too large
 _MOST_CUT_WAVES = 32  # with more, cutting the last one gains too little to be chosen
 _L1_K_STEPS = 5
 _MMAD_STEPS = 2
@@ -133,11 +134,17 @@ def _any_side(high: Num, other: Num, unit: int, steps: _Steps, long_choices: int
     return where(choice <= multiples, choice * unit, minimum((choice - multiples) * LONG_SIDE, high))
 
 
-def _least_columns(k: Builder, extents: Extents, base_m: Num) -> Num:
-    """A small tile loads more for each sum, so it can win only by giving more cores work."""
-    elements = extents.batch * extents.m * extents.n
-    least = minimum(elements // (_FEW_WAVES * k.target.soc.available_cube_cores), _LEAST_TILE)
-    return align_down(minimum(least // base_m, MAX_SIDE), extents.column_unit)
+def _worth_trying(k: Builder, extents: Extents, base_m: Num, columns: Num) -> Num:
+    """`columns`, or the nearest width of a tile that could win.
+
+    A small tile loads more for each sum, so it wins only by giving more cores work. A large one leaves cores idle.
+    """
+    elements = extents.batch * align_up(extents.m, SIDE) * align_up(extents.n, SIDE)
+    core_share = elements // k.target.soc.available_cube_cores
+    least = minimum(minimum(core_share // _SHARE_RATIO, _LARGE_TILE) // base_m, MAX_SIDE)
+    most = maximum(core_share * _SHARE_RATIO, _SMALL_TILE) // base_m
+    unit = extents.column_unit
+    return maximum(minimum(columns, align_down(most, unit)), align_down(least, unit), unit)
 
 
 def _splits(k: Builder, tiles: Num, depth: Num, steps: _Steps, vendor: Mapping[str, Num], least: int) -> Num:
@@ -255,7 +262,7 @@ def choose(
         columns = _few_sides(widest, column_unit, steps)
     else:
         columns = _any_side(widest, extents.m, column_unit, steps, _LONG_ROWS)
-        columns = maximum(columns, minimum(_least_columns(k, extents, base_m), widest))
+        columns = minimum(_worth_trying(k, extents, base_m, columns), widest)
     base_n = knob("base_n", column_unit, widest, columns, "columns of a tile in L0C")
     tiles = extents.row_tiles(base_m) * ceil_div(extents.n, base_n)
 
