@@ -197,6 +197,15 @@ def test_deep_panels_cut_tiles_and_resident_factors(build, soc):
 
 
 @pytest.mark.emitted
+@pytest.mark.skipif(not REGISTRY.has("op.MatMul") or "Ascend910B2" not in SOCS, reason="needs MatMul on 2201")
+def test_factors_that_are_converted_first(build):
+    tiling = {"schedule": "converted"}
+    both_and_one = (["float16:67x523", "float16:523x131"], ["float16:37x128", "float16:128x23", "float16:23"])
+    plans = [npuplan.plan("MatMul", inputs, soc="Ascend910B2", tiling=tiling) for inputs in both_and_one]
+    check(build, emitted(lambda plan, name: emit_static(plan, name=name, tiling=tiling), plans))
+
+
+@pytest.mark.emitted
 @pytest.mark.skipif(not REGISTRY.has("arch.3510"), reason="needs architecture 3510")
 def test_float8_and_float4(build):
     plans = installed_plans(NARROW_FLOAT_KERNELS, "Ascend950PR_9589")
