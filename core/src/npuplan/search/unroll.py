@@ -39,6 +39,7 @@ class _State:
     def __init__(self, core: CoreCalls, room: int) -> None:
         self.core = core
         self.values: dict[str, Any] = {"block_idx": core.block, "sub_block_idx": core.sub_block}
+        self.variables: dict[str, Any] = {}  # those of `Builder.variable`
         self.room = room  # for calls and iterations
         self.sums: dict[int, float] = {}
 
@@ -82,8 +83,13 @@ class Unroller:
         self.unknown: set[str] = set()  # variables that only the data gives
         self.needs_data = False  # a trip count, a branch or a price depends on one of them
         self.done: dict[Expr, Num] = {}
+        self._holding_data: set[Buffer] = set()  # those of `Builder.variable` that are ever set to an unknown value
         kinds = dict.fromkeys(core.kind for core in _block_cores(kernel, target, 0))
-        self.programs = {kind: self.block(kernel.body, kind) for kind in kinds}
+        while True:  # a loop reads such a buffer before the statement that shows it to be one
+            found = len(self._holding_data)
+            self.programs = {kind: self.block(kernel.body, kind) for kind in kinds}
+            if len(self._holding_data) == found:
+                break
 
     def launch(self, blocks: int | None = None, max_calls: int = MAX_CALLS) -> LaunchCalls:
         """The calls of the first `blocks` blocks (default: all). The block that passes `max_calls` is the last."""
@@ -234,8 +240,39 @@ class Unroller:
         body = tuple(self._in_body(each) for each in call.body)
         views = gm_operands(call)
         yield _issuer(replace(call, args=template, body=body), varying, [self.address(view) for view in views])
-        if call.result is not None:
+        if call.name == "SetValue" and call.args["dst"].buffer.kind == "variable":
+            yield self.set_variable(call)
+        elif call.name == "GetValue" and self._reads_known_variable(call):
+            yield self.get_variable(call)
+        elif call.result is not None:
             yield self.load(call, views)
+
+    def _reads_known_variable(self, call: Call) -> bool:
+        if self.loads and self.loads.knows(call):  # it gives its scalars in order, so none may be left out
+            return False
+        buffer = call.args["src"].buffer
+        return buffer.kind == "variable" and buffer not in self._holding_data
+
+    def set_variable(self, call: Call) -> Action:
+        buffer = call.args["dst"].buffer
+        if self.is_unknown(call.args["scalar"]):
+            self._holding_data.add(buffer)
+        evaluate = compile_exprs([self.folded(call.args["scalar"])])
+
+        def assign(state: _State) -> None:
+            (state.variables[buffer.name],) = evaluate(state.values)
+
+        return assign
+
+    def get_variable(self, call: Call) -> Action:
+        assert call.result is not None
+        name = call.result.args[0]
+        source = call.args["src"].buffer.name
+
+        def assign(state: _State) -> None:
+            state.values[name] = state.variables[source]
+
+        return assign
 
     def _in_body(self, statement: Statement) -> Statement:
         if not isinstance(statement, Call):

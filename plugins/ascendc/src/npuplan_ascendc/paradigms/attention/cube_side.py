@@ -1,4 +1,4 @@
-"""The cube core's program: each step's scores, and then the weighted values of the step before.
+"""The cube core's program: each step's scores, and then the weighted values of an earlier step.
 
 Heads that are too deep for L1 or L0C are taken in slices of their depth, so that a step can still have many keys.
 """
@@ -59,18 +59,16 @@ class CubeSide:
         k, work = self.k, self.work
         work.weights.channel.open()
         with work.each_task() as (task, is_real):
-            with k.stage("LoadQueries"), self.queries.producing() as query:
-                self._load_queries(query, task, is_real)
-            with self.queries.consuming() as query, work.each_step(task, is_real) as index:
-                with k.when(is_real, 1):
-                    step = work.step(task, index)
-                    with work.with_keys(step), k.stage("ComputeScores"):
-                        k.comment("Scores: the queries times this step's keys.")
-                        self._score(query, step)
-                        work.scores.send(self.cube, step.slot, task.rows.count, step.keys.count)
-                with work.step_before(task, index) as step, work.with_keys(step), k.stage("WeighValues"):
-                    k.comment("The step before: its weights times its values.")
-                    self._weigh_values(step)
+            with k.stage("LoadQueries"), self.queries.producing() as query, k.when(is_real, 1):
+                self._load_queries(query, task)
+            with self.queries.consuming() as query, work.each_step(task, is_real) as step:
+                with k.when(is_real, 1), work.with_keys(step), k.stage("ComputeScores"):
+                    k.comment("Scores: the queries times this step's keys.")
+                    self._score(query, step)
+                    work.scores.send(self.cube, step.slot, task.rows.count, step.keys.count)
+                with work.lagging_step(step) as earlier, work.with_keys(earlier), k.stage("WeighValues"):
+                    k.comment("An earlier step: its weights times its values.")
+                    self._weigh_values(earlier)
         work.scores.channel.close()
         work.products.channel.close()
 
@@ -84,9 +82,9 @@ class CubeSide:
             yield query, key, start
             start += align_up(query.depth, SIDE)
 
-    def _load_queries(self, panel: View, task: Task, is_real: Num) -> None:
+    def _load_queries(self, panel: View, task: Task) -> None:
         for query, _, start in self._factors():
-            with self.tensors.runs(query, task.rows, is_real) as (run, rows_before):
+            with self.tensors.runs(query, task.rows) as (run, rows_before):
                 self.cube.fetch(panel[start * self.query_rows + rows_before * SIDE], run, self.query_rows)
 
     def _fetch(self, panel: View, tensor: Heads, step: Step) -> None:

@@ -1,7 +1,7 @@
 """A task takes all the keys of its rows ("full", "causal", "decode"), or tasks share them and merge ("split_keys").
 
 A step has four stages: scores (cube), weights (vector), their product with the values (cube), and the running sum
-(vector). Each core starts a step's first stage before it ends the step before, so neither waits for the other.
+(vector). Each core starts a step's first stage before it ends the two steps before, so neither waits for the other.
 """
 
 from __future__ import annotations

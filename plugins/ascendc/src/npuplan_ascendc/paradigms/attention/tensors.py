@@ -198,24 +198,24 @@ class Tensors:
         return Sequence(number, queries.of(number), keys.of(number))
 
     @contextlib.contextmanager
-    def _cut(self, name: str, rows: Piece, length: Num, mean: Num, wanted: Num = 1) -> Iterator[tuple[Num, Piece]]:
+    def _cut(self, name: str, rows: Piece, length: Num, mean: Num) -> Iterator[tuple[Num, Piece]]:
         """The rows, cut at each multiple of `length` into `mean` pieces: the number of each stretch, and its piece."""
         k = self.k
         end = rows.start + rows.count
         first = k.let(f"first_{name}", rows.start // length)
-        with k.loop("r", (ceil_div(end, length) - first) * wanted, mean) as index:
+        with k.loop("r", ceil_div(end, length) - first, mean) as index:
             number = first + index
             start = k.let(f"{name}_start", maximum(rows.start, number * length))
             count = minimum(end, (number + 1) * length) - start
             yield number, Piece(start, k.let(f"{name}_rows", count, rows.count / mean, minimum(rows.count, length)))
 
     @contextlib.contextmanager
-    def runs(self, tensor: Heads, rows: Rows, wanted: Num = 1) -> Iterator[tuple[Strided, Num]]:
-        """Each evenly spaced run among the rows, and how many of them come before it. There is none unless `wanted`."""
+    def runs(self, tensor: Heads, rows: Rows) -> Iterator[tuple[Strided, Num]]:
+        """Each evenly spaced run among the rows, and how many of them come before it."""
         queries = rows.sequence.queries
         length = self.group if tensor.stacked else queries.count
         mean = maximum(rows.count / length, 1)
-        with self._cut("run", Piece(rows.first, rows.count), length, mean, wanted) as (run, piece):
+        with self._cut("run", Piece(rows.first, rows.count), length, mean) as (run, piece):
             within = Piece(queries.start + piece.start % length, piece.count)
             yield tensor.at(rows.sequence.number, rows.head, within, run), piece.start - rows.first
 

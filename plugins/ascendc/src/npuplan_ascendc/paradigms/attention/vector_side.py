@@ -1,4 +1,4 @@
-"""The vector cores' program: each step's weights, and then the running sum of the step before."""
+"""The vector cores' program: each step's weights, and then the running sum of an earlier step."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from npuplan_ascendc.tiles.cube_vector_channels import VECTOR_CORES, has_direct_
 from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, RowCalls, fill_padding, pitch_of
 
 _BAND = 8192  # elements in UB at a time, of a tile that comes from GM; our choice, a sixth of UB on 2201
-_IN_FLIGHT = 2  # tasks, and steps of each: the next one's statistics are written before this one's are last read
 
 
 class VectorSide:
@@ -41,8 +40,9 @@ class VectorSide:
         self.masks = Masks(self.calls, tensors, tiling.block_n, elements, caps_late=not self.calls.in_registers)
         self.softmax = Softmax(self.calls, tensors.scale, self.masks)
         self.total = k.buf("total", "float32", height * pitch)
-        self.states = k.buf("states", "float32", _IN_FLIGHT * State.ELEMENTS)
-        self.factors = k.buf("factors", "float32", _IN_FLIGHT * _IN_FLIGHT * LANES)
+        self._in_flight = work.lag + 1  # steps, and so at most as many tasks
+        self.states = k.buf("states", "float32", self._in_flight * State.ELEMENTS)
+        self.factors = k.buf("factors", "float32", self._in_flight * LANES)
         self.pitch = k.let("value_pitch", pitch)
 
     def write(self) -> None:
@@ -51,19 +51,19 @@ class VectorSide:
         work.products.channel.open()
         self.softmax.prepare()
         self.masks.prepare()
-        with work.each_task() as (task, is_real), work.each_step(task, is_real) as index:
+        with work.each_task() as (task, is_real), work.each_step(task, is_real) as step:
             with k.when(is_real, 1), k.stage("ComputeWeights"):
                 k.comment("Weights: exp(score - running maximum), not yet normalised.")
-                self._weigh(work.step(task, index))
-            with work.step_before(task, index) as step, k.stage("AddProduct"):
-                k.comment("The step before: shrink the running sum to the new maximum, and add its product.")
-                self._add(step)
+                self._weigh(step)
+            with work.lagging_step(step) as earlier, k.stage("AddProduct"):
+                k.comment("An earlier step: shrink the running sum to the new maximum, and add its product.")
+                self._add(earlier)
         work.weights.channel.close()
 
     def _statistics(self, step: Step) -> tuple[State, View]:
         """The task's state and the step's factors."""
-        task_slot = step.task.wave % _IN_FLIGHT
-        step_slot = _IN_FLIGHT * task_slot + step.number % _IN_FLIGHT
+        task_slot = step.task.wave % self._in_flight
+        step_slot = step.serial % self._in_flight
         state = State(self.states[self.k.let("state_start", task_slot * State.ELEMENTS)])
         return state, self.factors[self.k.let("factors_start", step_slot * LANES)]
 

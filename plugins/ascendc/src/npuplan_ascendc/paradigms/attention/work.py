@@ -10,29 +10,31 @@ from npuplan.builder import Builder
 from npuplan.expr import Num, align_up, ceil_div, either, eq, every, maximum, minimum, where
 from npuplan.program import BLOCK_IDX
 from npuplan_ascendc.isa.cube.fractals import SIDE
+from npuplan_ascendc.paradigms.attention.history import History
 from npuplan_ascendc.paradigms.attention.tensors import Rows, Sequence, Tensors
 from npuplan_ascendc.paradigms.attention.tiling import Tiling
 from npuplan_ascendc.tiles import Piece, waves
 from npuplan_ascendc.tiles.cube_vector_channels import SLOTS, ToCube, ToVector
 
 _L2_DIVISOR = 4  # keys and values may take L2 divided by this; our choice, as the other tensors need it too
+# Steps from the first product to the second. With one, each core would wait for a round trip through the other.
+_LAG = 2
+_LAG_WITH_HELD_KEYS = 1  # L1 has room for the keys of two steps, beside those that are loading
 
 
 class _Deal(NamedTuple):
-    """Tasks that are dealt to the blocks together: all of them, or those of one packed sequence."""
+    """Tasks that are numbered together: all of them, or those of one packed sequence."""
 
     sequence: Sequence | None
-    tiles_per_head: Num
+    before: Num  # the tasks of the earlier deals
     tasks: Num
-    place: Num  # of this block, in a wave that runs forwards
-    turn: Num  # a wave that runs forwards
+    is_last: Num
     ramp: Num  # consecutive tiles, of which each sees more keys than the one before; 1 to deal them in their order
 
 
 class Task(NamedTuple):
-    deal: _Deal
-    wave: Num  # its place among this block's tasks of the deal
-    number: Num  # among all of the deal
+    wave: Num  # how many tasks this block has had before
+    number: Num  # within its deal
     rows: Rows
     keys: Piece
     steps: Num
@@ -44,6 +46,7 @@ class Step(NamedTuple):
     task: Task
     number: Num  # within the task
     keys: Piece
+    serial: Num  # how many steps this block has had before
     slot: Num
 
 
@@ -64,8 +67,12 @@ class Work:
         self.blocks = k.let("blocks", k.block_dim)
         self._waves = ceil_div(tiling.tasks, k.block_dim)
         self._most_steps = k.let("most_steps", ceil_div(self._part_keys, tiling.block_n))
-        self._deals = minimum(self._waves, tensors.batch) if shape_class.packed else 1  # that one block has a part in
         self._mean_keys, self.mean_steps = self._means()
+
+        self.lag = _LAG if tensors.value else _LAG_WITH_HELD_KEYS
+        self._steps_begun = k.variable("steps_begun")
+        remembered = ("wave", "task", "step", "sequence") if shape_class.packed else ("wave", "task", "step")
+        self._history = History(k, remembered, self.lag)
 
         self.scores = ToVector(k, "scores", 0, tiling.block_m, tiling.block_n)
         self.weights = ToCube(k, "weights", 1, tensors.shape_class.dtype, tiling.block_m, tiling.block_n)
@@ -118,9 +125,19 @@ class Work:
         rows = waves.piece(k, "row", tile % tiles_per_head, whole, self.tiling.block_m, self._waves)
         return Rows(sequence, head, rows.start, rows.count)
 
-    def _number(self, deal: _Deal, wave: Num) -> Num:
-        """This block's task. Every other wave runs backwards, which evens out causal tasks."""
-        return wave * self.blocks + where(eq((wave + deal.turn) % 2, 0), deal.place, self.blocks - 1 - deal.place)
+    def _sequence_tiles(self, sequence: Sequence) -> Num:
+        """The tiles of one head of a packed sequence."""
+        tiles = ceil_div(self.tensors.group * sequence.queries.count, self.tiling.block_m)
+        return self.k.let("sequence_tiles", tiles, self._tiles_per_head)
+
+    def _place(self, wave: Num) -> Num:
+        """This block's place in a wave. Every other wave runs backwards, which evens out causal tasks."""
+        return where(eq(wave % 2, 0), BLOCK_IDX, self.blocks - 1 - BLOCK_IDX)
+
+    def _taken(self, tasks: Num) -> Num:
+        """How many of the first so many tasks this block takes."""
+        full_waves = self.k.let("full_waves", tasks // self.blocks)
+        return where(self._place(full_waves) < tasks % self.blocks, full_waves + 1, full_waves)
 
     def _ramp(self, queries: Num, sequences: Num) -> Num:
         """Causal tasks are dealt longest first, unless the keys of all heads, which are then in use, would leave L2."""
@@ -131,14 +148,14 @@ class Work:
         in_use = sequences * tensors.heads * tensors.keys * tensors.key_bytes
         stays_in_l2 = in_use * _L2_DIVISOR <= self.k.target.soc.memories.get("L2", 0)
         whole_tiles = either(eq(queries % block_m, 0), eq(tensors.group, 1))
-        return self.k.let("ramp", where(every(stays_in_l2, whole_tiles), ceil_div(queries, block_m), 1))
+        return self.k.let("ramp", where(every(stays_in_l2, whole_tiles), maximum(ceil_div(queries, block_m), 1), 1))
 
     def _seen_keys(self, rows: Rows) -> Piece:
         """From the first to the last key that any of the rows sees."""
         shape_class = self.tensors.shape_class
         keys = rows.sequence.keys.count
         queries = rows.sequence.queries.count
-        first_query = rows.first % queries
+        first_query = rows.first % maximum(queries, 1)
         end = keys
         if self._skips_hidden_keys:
             end_query = minimum(first_query + rows.count, queries)
@@ -161,31 +178,36 @@ class Work:
         count = k.let("part_count", minimum(size, keys.count - before), self._mean_keys, self.tensors.key_room)
         return Piece(keys.start + before, count)
 
-    def _task(self, deal: _Deal, wave: Num) -> Task:
+    def _number(self, deal: _Deal, wave: Num) -> Num:
+        """This block's task. A wave past its last has no task, and gets a number within the deal."""
         k = self.k
-        number = k.let("task", self._number(deal, wave))
-        if deal.ramp != 1:
-            ramps = deal.tasks // deal.ramp
-            number = k.let("longest_first", number % ramps * deal.ramp + deal.ramp - 1 - number // ramps)
-        if deal.sequence is None:
+        number = k.let("task", maximum(minimum(wave * self.blocks + self._place(wave) - deal.before, deal.tasks - 1), 0))
+        if deal.ramp == 1:
+            return number
+        ramps = k.let("ramps", maximum(deal.tasks // deal.ramp, 1))
+        return k.let("longest_first", number % ramps * deal.ramp + deal.ramp - 1 - number // ramps)
+
+    def _task(self, packed: Sequence | None, wave: Num, number: Num) -> Task:
+        k = self.k
+        if packed is None:
             rows = self.locate(number // self.parts)
         else:
-            rows = self._rows(deal.sequence, number, deal.tiles_per_head)
+            rows = self._rows(packed, number, maximum(self._sequence_tiles(packed), 1))
         keys = self._seen_keys(rows)
         if self.split:
             keys = self._part(keys, number % self.parts)
         steps = ceil_div(keys.count, self.tiling.block_n)
         if self.tensors.shape_class.tasks_may_lack_keys:
             steps = maximum(steps, 1)
-        return Task(deal, wave, number, rows, keys, k.let("key_steps", steps, self.mean_steps))
+        return Task(wave, number, rows, keys, k.let("key_steps", steps, self.mean_steps))
 
-    def step(self, task: Task, index: Num) -> Step:
+    def _step(self, task: Task, index: Num, serial: Num) -> Step:
         k = self.k
         block_n = self.tiling.block_n
         count = minimum(block_n, task.keys.count - index * block_n)
         count = k.let("key_count", count, self._mean_keys / self.mean_steps, minimum(block_n, task.keys.count))
-        slot = k.let("slot", (task.wave * self._most_steps + index) % SLOTS)
-        return Step(task, index, Piece(k.let("key_start", task.keys.start + index * block_n), count), slot)
+        keys = Piece(k.let("key_start", task.keys.start + index * block_n), count)
+        return Step(task, index, keys, serial, k.let("slot", serial % SLOTS))
 
     def with_keys(self, step: Step) -> contextlib.AbstractContextManager[None]:
         """A task that has no key has one step, in which no tile passes between the cores."""
@@ -197,53 +219,53 @@ class Work:
     def _each_deal(self) -> Iterator[_Deal]:
         k, tensors = self.k, self.tensors
         if not tensors.shape_class.packed:
-            yield _Deal(
-                None,
-                self._tiles_per_head,
-                self._tasks,
-                BLOCK_IDX,
-                turn=0,
-                ramp=self._ramp(tensors.queries, tensors.batch),
-            )
+            yield _Deal(None, before=0, tasks=self._tasks, is_last=1, ramp=self._ramp(tensors.queries, tensors.batch))
             return
-        k.comment("Each sequence's tasks start at about the block where those before it ended.")
+        dealt = k.variable("tasks_dealt")
         with k.loop("sequence", tensors.batch) as index:
             sequence = tensors.sequence(index)
-            tiles = ceil_div(tensors.group * sequence.queries.count, self.tiling.block_m)
-            tiles = k.let("sequence_tiles", tiles, self._tiles_per_head)
-            tasks = k.let("sequence_tasks", tiles * tensors.heads)
-            spare_rows = self._tiles_per_head * self.tiling.block_m - tensors.rows  # in a sequence as it is planned
-            rows_before = tensors.group * sequence.queries.start + index * spare_rows
-            tiles_before = maximum(ceil_div(rows_before, self.tiling.block_m), index)
-            first_block = k.let("first_block", tiles_before * tensors.heads % self.blocks)
-            place = k.let("place", (BLOCK_IDX + self.blocks - first_block) % self.blocks)
-            with k.when(place < tasks, minimum(self._waves / tensors.batch, 1)):
-                ramp = self._ramp(sequence.queries.count, sequences=1)
-                yield _Deal(sequence, tiles, tasks, place, turn=tasks // self.blocks, ramp=ramp)
+            tasks = k.let("sequence_tasks", self._sequence_tiles(sequence) * tensors.heads)
+            before = k.let("tasks_before", k.GetValue(dealt), mean=0, most=0)
+            k.SetValue(dealt, before + tasks)
+            ramp = self._ramp(sequence.queries.count, sequences=1)
+            yield _Deal(sequence, before, tasks, eq(index, tensors.batch - 1), ramp)
 
     @contextlib.contextmanager
     def each_task(self) -> Iterator[tuple[Task, Num]]:
-        """Each task, and whether it is real: the second product lags by a step, so one last wave has only that."""
-        k = self.k
+        """Each task, and whether it is real: the second product lags, so one last wave has only that."""
+        k, tensors = self.k, self.tensors
+        deals = tensors.batch if tensors.shape_class.packed else 1
         with self._each_deal() as deal:
-            full_waves = k.let("full_waves", deal.tasks // self.blocks)
-            count = k.let("my_tasks", where(self._number(deal, full_waves) < deal.tasks, full_waves + 1, full_waves))
-            deals = self._deals
-            with k.loop("wave", count + 1, self._waves / deals, self._tasks / self.blocks / deals) as wave:
-                is_real = k.let("has_task", wave < count, 1)
-                yield self._task(deal, k.let("current", minimum(wave, count - 1)))._replace(wave=wave), is_real
-
-    def each_step(self, task: Task, is_real: Num) -> contextlib.AbstractContextManager[Num]:
-        # The slowest core has one task more of the longest kind than it can pair off, and each deal's step of lag.
-        busiest = self.mean_steps + (self._most_steps - self.mean_steps + self._deals) / self._waves
-        return self.k.loop("step", where(is_real, task.steps, 1), busiest, self.mean_steps)
+            first = k.let("first_wave", self._taken(deal.before)) if deal.sequence else 0
+            count = k.let("my_tasks", self._taken(deal.before + deal.tasks) - first)
+            trips = where(deal.is_last, count + 1, count)
+            with k.loop("turn", trips, self._waves / deals, self._tasks / self.blocks / deals) as turn:
+                is_real = k.let("has_task", turn < count, 1)
+                wave = k.let("wave", first + turn)
+                yield self._task(deal.sequence, wave, self._number(deal, wave)), is_real
 
     @contextlib.contextmanager
-    def step_before(self, task: Task, index: Num) -> Iterator[Step]:
+    def each_step(self, task: Task, is_real: Num) -> Iterator[Step]:
         k = self.k
-        with k.when(task.wave + index > 0, 1):
-            earlier = self._task(task.deal, k.let("earlier_wave", where(index > 0, task.wave, task.wave - 1)))
-            yield self.step(earlier, k.let("earlier_step", where(index > 0, index, earlier.steps) - 1))
+        # The slowest core has one task more of the longest kind than it can pair off, and idles for a step in all,
+        # while the other kind of core begins and ends.
+        busiest = self.mean_steps + (self._most_steps - self.mean_steps + 1) / self._waves
+        with k.loop("step", where(is_real, task.steps, self.lag), busiest, self.mean_steps) as index:
+            serial = k.let("serial", k.GetValue(self._steps_begun), mean=0, most=0)
+            yield self._step(task, index, serial)
+            with k.stage("RememberStep"):
+                k.SetValue(self._steps_begun, serial + 1)
+                sequence = task.rows.sequence.number
+                self._history.record({"wave": task.wave, "task": task.number, "step": index, "sequence": sequence})
+
+    @contextlib.contextmanager
+    def lagging_step(self, current: Step) -> Iterator[Step]:
+        """The step whose second half runs with the first half of `current`."""
+        k, recall = self.k, self._history.recall
+        with k.when(current.serial >= self.lag, 1):
+            packed = self.tensors.sequence(recall("sequence")) if self.tensors.shape_class.packed else None
+            task = self._task(packed, recall("wave"), recall("task"))
+            yield self._step(task, recall("step"), current.serial - self.lag)
 
     def once_a_task(self, condition: Num) -> contextlib.AbstractContextManager[None]:
         return self.k.when(condition, 1 / self.mean_steps)
