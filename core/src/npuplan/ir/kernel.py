@@ -185,6 +185,14 @@ class ScalarParameter(NamedTuple):
     default: float | None
 
 
+@dataclass(frozen=True)
+class RoundTrips:
+    """Of tiles from the slowest cube core to its vector cores, and back."""
+
+    number: Num
+    at_once: int  # how many may be under way
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     name: str
@@ -202,6 +210,8 @@ class Kernel:
     overwritable: tuple[tuple[Buffer, Num], ...] = ()
     scalars: tuple[ScalarParameter, ...] = ()
     conventions: tuple[tuple[Num, str], ...] = ()  # conditions that decide between tilings of about equal cost
+    round_trips: RoundTrips | None = None
+    stock_work: tuple[tuple[str, Num], ...] = ()  # (stock overhead, how often the vendor's slowest core pays it)
     stock_reads_tiling: bool = (
         True  # whether the vendor's kernel starts by reading more than a few words of tiling data
     )

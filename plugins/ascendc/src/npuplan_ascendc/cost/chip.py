@@ -12,6 +12,7 @@ from npuplan.pricing import ChipModel, Estimate
 from npuplan.program import Kernel
 from npuplan_ascendc.cost import chip_level
 from npuplan_ascendc.cost.closed_form import Span, core_span
+from npuplan_ascendc.cost.round_trips import with_waits
 
 if TYPE_CHECKING:
     from npuplan.timing import LaunchCalls, Timing, Totals
@@ -102,6 +103,8 @@ def _estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Nu
     """`stock` holds a stock kernel's overheads."""
     stock = chip_level.overheads_for(kernel.core, stock)
     span = core_span(kernel, target, stock)
+    if kernel.round_trips:
+        span = with_waits(span, kernel.round_trips, target)
     shape = chip_level.Shape(
         kernel.core,
         blocks=kernel.block_dim,
@@ -111,7 +114,7 @@ def _estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Nu
     )
     core = chip_level.CoreTime(span.alone, span.alone * _waves(kernel, target), span.busy, span.drain)
     time = chip_level.chip_time(target, shape, core, _traffic(kernel, target, span), stock)
-    cycles = time.cycles
+    cycles = time.cycles + total(stock.get(name, 0) * times for name, times in kernel.stock_work)
     if stock:  # a busier pipe waits less, which must not make an overhead a gain
         cycles = maximum(cycles, _estimate(kernel, target, warm, {}).cycles)
     # No pipe outlasts its core, except the scalar pipe, whose time beside a barrier is not counted.

@@ -110,8 +110,6 @@ def vector(call: Call, pricing: Pricing) -> Price:
     if "counted" in call.args:  # a source's call in Counter mode, where the mask register gives the elements
         elements = align_up(call.args["counted"], per_repeat)
     cycles = vector_cycles(call, pricing.target, pricing.mean(elements))
-    if call.name == "CreateVecIndex" and pricing.kernel.core == "mix":  # we compute a mask that stock kernels load
-        cycles += pricing.overheads.get("mask_cycles", 0)
     return _on_vector(pricing, cycles)
 
 

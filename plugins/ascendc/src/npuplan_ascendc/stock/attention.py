@@ -1,6 +1,8 @@
-"""The tilings of the vendor's attention kernels.
+"""The tilings of the vendor's attention kernels, and the work that they do beyond ours.
 
-The rules and their constants are inferred from measured times and from its host code (hicann/ops-transformer).
+The rules follow the host code of FusedInferAttentionScore in hicann/ops-transformer: PromptFlashAttentionTiling and
+IFATiling for 2201, and arch35/fused_infer_attention_score_tiling_impl.cpp for chips that compute in registers.
+Where the vendor's tile is more than our kernel can hold, it is reduced.
 """
 
 from __future__ import annotations
@@ -15,15 +17,22 @@ from npuplan_ascendc.isa.cube.fractals import SIDE
 _FEW_ROWS = 16  # query rows, up to which heads are stacked and a step takes more keys
 _BLOCK_M = 128  # query rows
 _BLOCK_N = 256  # keys
-_BLOCK_N_ON_REGISTERS = 128  # keys
+_BLOCK_N_ON_REGISTERS = 128  # keys (AdjustSinnerAndSouter)
+_LOW_BLOCK_M = 64  # query rows: on registers, a tile of no more takes twice the keys, and fewer are stacked
 _BLOCK_N_FOR_FEW_ROWS = 512  # keys
 _USUAL_DEPTH = 128  # elements of a head; deeper heads take smaller blocks, so that the same buffers serve
 _LEAST_SPLIT_KEYS = 512  # in one part
+_LEAST_SPLIT_KEYS_ON_REGISTERS = 256  # in all, and in one part (CheckFlashDecode)
+_SPLIT_CORE_SHARE_ON_REGISTERS = 0.4  # keys are split if the tiles fill fewer of the cores
 _LEAST_GROUPED_KEYS = 2048  # to split those that several query heads share (IFATiling::CheckCoreOkFlag)
 _LATENT_BLOCK_N = 512  # keys (IFATiling::CalcInnerSize)
-_LATENT_SUMS = 64 * 512  # elements of a task's running sums, which our kernel keeps in UB, and the vendor's in GM
-_LATENT_SCORES = 64 * 256  # elements of a step's scores; more would leave our kernel too little L1 for the keys
+# Elements of a task's running sums, which our kernel keeps in UB, and the vendor's in GM.
+_LATENT_SUMS = 128 * 512  # the vendor's cube takes 128 rows at a time (M_L1_SPLIT_SIZE)
+_LATENT_SUMS_ON_REGISTERS = 64 * 512  # the product arrives in UB too
+_LATENT_SCORES = 128 * 256  # elements of a step's scores, which fill L0C on 2201
 _HELD_KEYS = 96 * 512  # elements of the keys that our kernel can keep in each buffer of L1
+_MASKED_STEP = 512  # keys: on 2201, an edge has all of its step masked (AdjustCVTilingCVDiff, and useMask)
+_MASK_UNIT = 128 * 256  # scores, for which `mask_cycles` is stated
 
 
 class Attention(NamedTuple):
@@ -39,9 +48,15 @@ class Attention(NamedTuple):
 
 def splits_keys(attention: Attention, target: Target) -> Num:
     """Flash decoding, for one query when the heads would leave most cores idle."""
-    half_idle = attention.heads * 2 <= target.soc.available_cube_cores
-    long_enough = attention.keys >= where(attention.rows > 1, _LEAST_GROUPED_KEYS, 2 * _LEAST_SPLIT_KEYS)
-    return every(attention.one_query, half_idle, long_enough)
+    cores = target.soc.available_cube_cores
+    is_grouped = attention.rows > 1
+    if not target.arch.facts.register_vector:
+        long_enough = attention.keys >= where(is_grouped, _LEAST_GROUPED_KEYS, 2 * _LEAST_SPLIT_KEYS)
+        return every(attention.one_query, attention.heads * 2 <= cores, long_enough)
+    tiles = attention.heads * ceil_div(attention.rows, _LOW_BLOCK_M // 2)  # the vendor counts by the vector core
+    long_enough = attention.keys >= where(is_grouped, _LEAST_GROUPED_KEYS, _LEAST_SPLIT_KEYS_ON_REGISTERS)
+    mostly_idle = tiles < _SPLIT_CORE_SHARE_ON_REGISTERS * cores
+    return every(attention.one_query, not attention.latent, mostly_idle, long_enough)
 
 
 class _Block(NamedTuple):
@@ -49,20 +64,26 @@ class _Block(NamedTuple):
     most_keys: Num
 
 
-def _usual_block(attention: Attention, target: Target) -> _Block:
+def _usual_block(attention: Attention) -> _Block:
     shrink = ceil_div(attention.depth, _USUAL_DEPTH)
-    usual_keys: Num
-    if target.arch.facts.register_vector:
-        stacks_heads = attention.rows <= 2 * _FEW_ROWS
-        most_rows = _BLOCK_M // shrink
-        usual_keys = _BLOCK_N_ON_REGISTERS * minimum(shrink, 2)
-    else:
-        stacks_heads = attention.queries <= _FEW_ROWS
-        most_rows = minimum(_BLOCK_M, 2 * _BLOCK_M // shrink)
-        usual_keys = _BLOCK_N * maximum(shrink // 2, 1)
-    rows = attention.rows if attention.one_query else where(stacks_heads, attention.rows, attention.queries)
-    rows = minimum(rows, align_down(most_rows, SIDE))
+    rows = attention.rows
+    if not attention.one_query:
+        rows = where(attention.queries <= _FEW_ROWS, attention.rows, attention.queries)
+    rows = minimum(rows, _BLOCK_M, align_down(2 * _BLOCK_M // shrink, SIDE))
+    usual_keys = _BLOCK_N * maximum(shrink // 2, 1)
     return _Block(rows, where(rows <= _FEW_ROWS, _BLOCK_N_FOR_FEW_ROWS, usual_keys) // shrink)
+
+
+def _block_on_registers(attention: Attention) -> _Block:
+    shrink = ceil_div(attention.depth, _USUAL_DEPTH)
+    if attention.one_query:
+        rows = minimum(attention.rows, _LOW_BLOCK_M)
+    else:
+        rows = where(attention.rows < _LOW_BLOCK_M, attention.rows, attention.queries)
+    rows = minimum(rows, align_down(_BLOCK_M // shrink, SIDE))
+    is_low = every(rows <= _LOW_BLOCK_M, attention.depth <= _USUAL_DEPTH)
+    very_deep_keys = 2 * _BLOCK_N_ON_REGISTERS // maximum(shrink, 2)  # the usual number up to twice the usual depth
+    return _Block(rows, where(is_low, 2 * _BLOCK_N_ON_REGISTERS, very_deep_keys))
 
 
 def _latent_block(attention: Attention, target: Target, split: bool) -> _Block:
@@ -70,9 +91,10 @@ def _latent_block(attention: Attention, target: Target, split: bool) -> _Block:
     sums = _LATENT_SUMS
     keys: Num = _LATENT_BLOCK_N
     if target.arch.facts.register_vector:
+        sums = _LATENT_SUMS_ON_REGISTERS
         keys = _BLOCK_N_ON_REGISTERS
-        if split:  # our kernel also holds the parts that it merges in UB
-            sums //= 2
+    if split:  # our kernel also holds the parts that it merges in UB
+        sums //= 2
     if attention.holds_keys:
         keys = minimum(keys, _HELD_KEYS // attention.depth)
     rows = minimum(attention.rows, _BLOCK_M, align_down(sums // attention.depth, SIDE))
@@ -80,9 +102,29 @@ def _latent_block(attention: Attention, target: Target, split: bool) -> _Block:
 
 
 def tiling(attention: Attention, target: Target, split: bool) -> Mapping[str, Num]:
-    block = _latent_block(attention, target, split) if attention.latent else _usual_block(attention, target)
-    splits = maximum(
-        minimum(target.soc.available_cube_cores // attention.heads, attention.keys // _LEAST_SPLIT_KEYS), 2
-    )
+    on_registers = target.arch.facts.register_vector
+    if attention.latent:
+        block = _latent_block(attention, target, split)
+    else:
+        block = _block_on_registers(attention) if on_registers else _usual_block(attention)
+    least_part = _LEAST_SPLIT_KEYS_ON_REGISTERS if on_registers else _LEAST_SPLIT_KEYS
+    splits = maximum(minimum(target.soc.available_cube_cores // attention.heads, attention.keys // least_part), 2)
     part_keys = align_up(ceil_div(attention.keys, splits) if split else attention.keys, SIDE)
     return {"block_m": block.rows, "block_n": minimum(align_down(block.most_keys, SIDE), part_keys), "splits": splits}
+
+
+class Tasks(NamedTuple):
+    """One core's."""
+
+    number: Num
+    rows: Num  # their mean
+    keys: Num  # likewise
+    edges: int  # of the mask: the causal one, and a window's
+
+
+def work(tasks: Tasks, target: Target) -> tuple[tuple[str, Num], ...]:
+    """See `Kernel.stock_work`. The vendor's kernel loads the mask that ours computes."""
+    step = _BLOCK_N_ON_REGISTERS if target.arch.facts.register_vector else _MASKED_STEP
+    # An edge is as wide as the tile is high, and it starts halfway through the rest of a step on average.
+    masked_keys = minimum(tasks.keys, tasks.edges * (step + tasks.rows) / 2)
+    return ("task_cycles", tasks.number), ("mask_cycles", tasks.number * tasks.rows * masked_keys / _MASK_UNIT)

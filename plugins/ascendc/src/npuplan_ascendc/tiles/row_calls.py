@@ -34,7 +34,7 @@ class RowCalls:
     `by_row` and `by_column` compute `dst = call(tile, values)`, or `call(values, tile)` if `swapped`.
     """
 
-    def __init__(self, k: Builder, most_rows: int) -> None:
+    def __init__(self, k: Builder, most_rows: Num) -> None:
         self.k = k
         self.most_rows = most_rows
         self.in_registers = k.target.arch.facts.register_vector

@@ -6,10 +6,12 @@ A step has four stages: scores (cube), weights (vector), their product with the 
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from npuplan import Target, dtypes
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
-from npuplan.expr import ceil_div, maximum, minimum, negate, total
+from npuplan.expr import Num, ceil_div, maximum, minimum, negate, total
 from npuplan.program import Kernel, View
 from npuplan_ascendc import tiles
 from npuplan_ascendc.paradigms.attention import cube_side, tiling
@@ -78,13 +80,18 @@ def _begin(name: str, shape_class: ShapeClass, target: Target, split: bool) -> W
     return work
 
 
+def _finish(work: Work, is_stock: Num) -> Kernel:
+    kernel = tiles.finish(work.k, stock=is_stock)
+    return replace(kernel, round_trips=work.round_trips(), stock_work=stock.work(work.as_stock(), work.k.target))
+
+
 def _all_keys(shape_class: ShapeClass, target: Target) -> Kernel:
     name = "causal" if shape_class.causal else "full"
     work = _begin("decode" if shape_class.one_query else name, shape_class, target, split=False)
     vector_side = VectorSide(work)
     with work.k.section("vector"):
         vector_side.write()
-    return tiles.finish(work.k, stock=negate(stock.splits_keys(work.tensors.as_stock(), target)))
+    return _finish(work, is_stock=negate(stock.splits_keys(work.tensors.as_stock(), target)))
 
 
 def _split_keys(shape_class: ShapeClass, target: Target) -> Kernel:
@@ -96,7 +103,7 @@ def _split_keys(shape_class: ShapeClass, target: Target) -> Kernel:
     k.SyncAll()
     with k.section("vector"), k.stage("MergeParts"):
         vector_side.merge()
-    return tiles.finish(k, stock=stock.splits_keys(work.tensors.as_stock(), target))
+    return _finish(work, is_stock=stock.splits_keys(work.tensors.as_stock(), target))
 
 
 def _empty(shape_class: ShapeClass, target: Target) -> Kernel:

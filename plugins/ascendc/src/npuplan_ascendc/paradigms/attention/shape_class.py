@@ -85,12 +85,37 @@ def _planned_lengths(call: Attention) -> dict[str, Num]:
     return {"queries": queries, "busy_queries": busy_queries, "keys": keys, "mean_keys": mean_keys}
 
 
+def _cohort(name: str, lengths: list[tuple[int, Num]]) -> dict[str, Num]:
+    """The sizes of a `Cohort`, from the queries and keys of each of its sequences."""
+    all_queries = sum(queries for queries, _ in lengths)
+    return {
+        f"{name}_batch": len(lengths),
+        f"{name}_queries": ceil_div(all_queries, max(len(lengths), 1)),
+        f"{name}_busy_queries": sum(queries * queries for queries, _ in lengths) // max(all_queries, 1),
+        f"{name}_keys": sum(queries * keys for queries, keys in lengths) // max(all_queries, 1),
+    }
+
+
+def _cohorts(call: Attention, planned: Mapping[str, Num]) -> dict[str, Num]:
+    """Packed sequences are priced as two kinds: the long ones have at least the mean number of queries."""
+    if len(call.q_len) < 2:
+        queries = planned["queries"]
+        every_one = {"long_batch": call.batch, "long_queries": queries, "long_busy_queries": queries}
+        return {**every_one, "long_keys": planned["mean_keys"], **_cohort("short", [])}
+    keys = call.kv_len if len(call.kv_len) > 1 else (planned["keys"],) * len(call.q_len)
+    mean = sum(call.q_len) / len(call.q_len)
+    lengths = list(zip(call.q_len, keys, strict=True))
+    long = [(queries, keys) for queries, keys in lengths if queries >= mean]
+    short = [(queries, keys) for queries, keys in lengths if 0 < queries < mean]
+    return _cohort("long", long) | _cohort("short", short)
+
+
 def _sizes(call: Attention, shape_class: ShapeClass) -> dict[str, Num]:
     planned = _planned_lengths(call)
     sizes = {name: getattr(call, name) for name in ("batch", "key_heads", "group", "depth", "value_depth")}
     sizes |= {"queries": planned["queries"], "keys": planned["keys"]}
     if shape_class.packed:
-        sizes |= {"query_room": call.queries, "busy_queries": planned["busy_queries"]}
+        sizes |= {"query_room": call.queries, "busy_queries": planned["busy_queries"], **_cohorts(call, planned)}
     if shape_class.ragged:  # with a tensor of lengths, even a plan for no keys must serve any
         sizes |= {name: maximum(planned[name], 1) for name in ("keys", "mean_keys")}
     if shape_class.has_spare_keys:

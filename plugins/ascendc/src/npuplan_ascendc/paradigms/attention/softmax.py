@@ -10,7 +10,7 @@ from npuplan.program import View
 from npuplan_ascendc.isa.cube.row_functions import HIDDEN, LANES
 from npuplan_ascendc.paradigms.attention.masks import Edges, Masks
 from npuplan_ascendc.tiles import Piece
-from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, REPEAT_BLOCKS, RowCalls, fill_padding, pitch_of
+from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, REPEAT_BLOCKS, RowCalls, fill_padding
 
 # The maximum of no score. It is our own choice, far above any hidden score: a row that sees nothing sums to zero.
 _NO_SCORE = -(2.0**78)
@@ -66,11 +66,18 @@ class Softmax:
             self.k.Duplicate(self._blocks, 0.0, self._blocks.buffer.elements)
 
     def step(
-        self, weights: View, scores: View, state: State, factors: View, rows: Piece, keys: Piece, edges: Edges
+        self,
+        weights: View,
+        scores: View,
+        state: State,
+        factors: View,
+        rows: Piece,
+        keys: Piece,
+        pitch: Num,
+        edges: Edges,
     ) -> None:
         """Turn the scores of some of this core's rows into weights, and give the `factors` of those rows."""
         k = self.k
-        pitch = k.let("score_pitch", pitch_of(keys.count))
         state = state.from_row(rows.start)
         factors = factors[rows.start]
         if self._calls.in_registers:

@@ -31,6 +31,15 @@ class Sequence(NamedTuple):
     keys: Piece
 
 
+class Cohort(NamedTuple):
+    """Sequences that are priced alike."""
+
+    batch: Num
+    queries: Num  # their mean
+    busy_queries: Num  # their mean, with each sequence counted once for each of its queries
+    keys: Num  # counted likewise
+
+
 @dataclass(frozen=True)
 class Rows:
     """Consecutive rows of one key head."""
@@ -100,12 +109,21 @@ class Tensors:
         self.busy_queries = k.size("busy_queries") if shape_class.packed else self.queries
         self.key_room = k.size("key_room") if shape_class.has_spare_keys else self.keys
         self.mean_keys = k.size("mean_keys") if shape_class.ragged else self.keys
-        self.rows = self.group * self.queries
-        self.run_rows = self.group if shape_class.one_query else self.queries  # so many rows are evenly spaced in GM
+        self.cohorts = [Cohort(self.batch, self.queries, self.queries, self.mean_keys)]  # the longest first
+        if shape_class.packed:
+            self.cohorts = [
+                Cohort(*(k.size(f"{kind}_{name}") for name in Cohort._fields)) for kind in ("long", "short")
+            ]
+        long_queries = self.cohorts[0].queries
+        self.rows = self.group * long_queries
+        self.run_rows = self.group if shape_class.one_query else long_queries  # so many rows are evenly spaced in GM
         self.task_keys: Num = self.keys  # the most that a tile sees
         if shape_class.window:
             self.window = minimum(k.size("window"), self.key_room)
-            self.task_keys = minimum(self.keys, self.window + minimum(self.queries, MAX_BLOCK_M) - 1)
+            self.task_keys = minimum(self.keys, self.window + minimum(long_queries, MAX_BLOCK_M) - 1)
+
+    def tiles_of(self, cohort: Cohort, block_m: Num) -> Num:
+        return cohort.batch * self.heads * ceil_div(self.group * cohort.queries, block_m)
 
     def _declare_input(self, given: Input) -> None:
         name, role, dtype = given

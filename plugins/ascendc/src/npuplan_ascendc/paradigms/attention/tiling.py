@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum, where
+from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum, total, where
 from npuplan_ascendc.isa.cube.fractals import SIDE
 from npuplan_ascendc.isa.cube.row_functions import LANES
 from npuplan_ascendc.paradigms.attention.tensors import MAX_BLOCK_M, Tensors
@@ -25,7 +25,7 @@ _WHOLE_REPEAT_WIDTHS = 2  # candidates for block_n, when keys are split, that ar
 class Tiling:
     block_m: Num
     block_n: Num
-    tiles_per_head: Num
+    tiles_per_head: Num  # of a long sequence, if they differ
     tiles: Num
     splits: Num
     part_keys: Num  # in one split
@@ -39,7 +39,7 @@ def _height(tensors: Tensors, cores: Num, step: Num) -> Num:
     """Three kinds of candidate: heights that cut the rows evenly, whole fractals, and heights that just fill waves."""
     kind = step // _STEPS
     index = step % _STEPS
-    heads = tensors.batch * tensors.heads
+    heads = tensors.cohorts[0].batch * tensors.heads
     highest = minimum(tensors.rows, MAX_BLOCK_M)
     fewest = ceil_div(tensors.rows, highest)
     filling = (ceil_div(heads * fewest, cores) + index) * cores // heads
@@ -70,7 +70,7 @@ def choose(k: Builder, tensors: Tensors, split: bool) -> Tiling:
     highest = minimum(tensors.rows, MAX_BLOCK_M)
     block_m = k.knob("block_m", 1, highest, heights, stock=vendor["block_m"], help="query rows in a task")
     tiles_per_head = ceil_div(tensors.rows, block_m)
-    tiles = tensors.batch * tensors.heads * tiles_per_head
+    tiles = total(tensors.tiles_of(cohort, block_m) for cohort in tensors.cohorts)
 
     splits: Num = 1
     part_keys = align_up(tensors.task_keys, SIDE)

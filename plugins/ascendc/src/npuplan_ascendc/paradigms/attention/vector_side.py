@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum
+from npuplan.expr import Num, align_up, ceil_div, eq, every, maximum, minimum, where
 from npuplan.program import View
 from npuplan_ascendc.isa.cube.row_functions import HIDDEN, LANES
 from npuplan_ascendc.paradigms.attention.masks import Masks, edge_share
@@ -15,6 +15,10 @@ from npuplan_ascendc.tiles.cube_vector_channels import VECTOR_CORES, has_direct_
 from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, RowCalls, fill_padding, pitch_of
 
 _BAND = 8192  # elements in UB at a time, of a tile that comes from GM; our choice, a sixth of UB on 2201
+# Running sums of over a third of UB, such as those of 128 rows of depth 512, leave room only for smaller bands.
+_ROOMY_SUMS = 16384  # elements
+_SMALL_BAND = 4096  # elements
+_SMALL_BAND_ROWS = 16
 
 
 class VectorSide:
@@ -23,12 +27,22 @@ class VectorSide:
         self.k = k
         self.work = work
         self.tensors = tensors
-        self.calls = RowCalls(k, LANES)
         height = ceil_div(tiling.block_m, VECTOR_CORES)
         pitch = pitch_of(tensors.value_depth)
-        self.band = None if has_direct_paths(k.target) else _BAND
-        elements = self.band or height * maximum(pitch_of(tiling.block_n), pitch)
-        self.loads = InStream(k, "tile", "float32", elements, buffers=2) if self.band or work.split else None
+        self.band: Num | None = None
+        self.loads: InStream | None = None
+        if has_direct_paths(k.target):
+            elements = height * maximum(pitch_of(tiling.block_n), pitch)
+            self.calls = RowCalls(k, LANES)
+            if work.split:
+                self.loads = InStream(k, "tile", "float32", elements, buffers=2)
+        else:
+            is_crowded = every(height * pitch > _ROOMY_SUMS, pitch * BLOCK_LANES <= _SMALL_BAND)
+            elements = self.band = where(is_crowded, _SMALL_BAND, _BAND)
+            self.calls = RowCalls(k, where(is_crowded, _SMALL_BAND_ROWS, LANES))
+            # Adding a product is too short to hide the next load of scores, unless that has a third buffer.
+            has_room = every(height * pitch <= _BAND, not work.split, tensors.mask is None)
+            self.loads = InStream(k, "tile", "float32", elements, buffers=where(has_room, 3, 2))
         stored = elements
         self._stored_band: Num | None = None
         if work.split:  # a part's sums leave as float32, which takes twice the room
@@ -77,17 +91,18 @@ class VectorSide:
             self.masks.set_limits(state.scratch, my_queries)
         share = edge_share(minimum(work.tiling.block_m, my_queries.length), work.tiling.block_n, work.mean_steps)
         edges = self.masks.edges(step.keys, my_queries, share)
+        pitch = work.score_pitch(step)
         with (
             work.with_keys(step),
             work.scores.channel.reading(step.slot),
             work.weights.channel.writing(step.slot),
-            self.calls.bands(mine.count, pitch_of(step.keys.count), self.band) as band,
+            self.calls.bands(mine.count, pitch_of(work.tiling.block_n), self.band) as band,
         ):
             rows = Piece(mine.start + band.start, band.count)
             with work.scores.rows(self.loads, step.slot, rows, step.keys.count, HIDDEN) as scores:
                 self.masks.hide_given(scores, task.rows.part(rows), step.keys)
                 with k.stage("Softmax"), self.stores.producing() as weights:
-                    self.softmax.step(weights, scores, state, factors, band, step.keys, edges)
+                    self.softmax.step(weights, scores, state, factors, band, step.keys, pitch, edges)
             with self.stores.consuming() as weights:
                 work.weights.put(weights, step.slot, rows, step.keys.count)
 

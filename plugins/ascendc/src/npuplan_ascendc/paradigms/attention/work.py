@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 from npuplan.builder import Builder
 from npuplan.expr import Num, align_up, ceil_div, either, eq, every, maximum, minimum, where
-from npuplan.program import BLOCK_IDX
+from npuplan.program import BLOCK_IDX, RoundTrips
 from npuplan_ascendc.isa.cube.fractals import SIDE
+from npuplan_ascendc.paradigms.attention.averages import average_task, key_unit
 from npuplan_ascendc.paradigms.attention.history import History
 from npuplan_ascendc.paradigms.attention.tensors import Rows, Sequence, Tensors
 from npuplan_ascendc.paradigms.attention.tiling import Tiling
-from npuplan_ascendc.tiles import Piece, waves
+from npuplan_ascendc.stock import attention as stock
+from npuplan_ascendc.tiles import Piece
 from npuplan_ascendc.tiles.cube_vector_channels import SLOTS, ToCube, ToVector
+from npuplan_ascendc.tiles.row_calls import pitch_of
 
 _L2_DIVISOR = 4  # keys and values may take L2 divided by this; our choice, as the other tensors need it too
 # Steps from the first product to the second. With one, each core would wait for a round trip through the other.
@@ -66,8 +69,9 @@ class Work:
         self._tasks = k.let("tasks", tiling.tasks)
         self.blocks = k.let("blocks", k.block_dim)
         self._waves = ceil_div(tiling.tasks, k.block_dim)
-        self._most_steps = k.let("most_steps", ceil_div(self._part_keys, tiling.block_n))
-        self._mean_keys, self.mean_steps = self._means()
+        self._average = average_task(tensors, tiling, self._skips_hidden_keys)
+        self._mean_keys = self._average.keys
+        self.mean_steps = self._average.steps
 
         self.lag = _LAG if tensors.value else _LAG_WITH_HELD_KEYS
         self._steps_begun = k.variable("steps_begun")
@@ -78,40 +82,22 @@ class Work:
         self.weights = ToCube(k, "weights", 1, tensors.shape_class.dtype, tiling.block_m, tiling.block_n)
         self.products = ToVector(k, "products", 2, tiling.block_m, tensors.value_depth)
 
-    def _mean_seen_keys(self) -> Num:
-        """Those between the first and the last key that any row of the average tile sees."""
-        tensors = self.tensors
-        keys = tensors.mean_keys
-        if not self._skips_hidden_keys:
-            return minimum(keys, tensors.task_keys) if tensors.shape_class.window else keys
-        block_m = self.tiling.block_m
-        # A tile that runs on into the next head has that head's first query, and its own head's last.
-        whole_tiles = either(eq(tensors.run_rows % block_m, 0), eq(tensors.rows, tensors.run_rows))
-        most_skipped = maximum(tensors.busy_queries - where(whole_tiles, block_m, 2 * block_m), 0)
-        seen = maximum(keys - most_skipped / 2, 1)
-        if not tensors.shape_class.window:
-            return seen
-        reach = tensors.window + minimum(block_m, tensors.run_rows) - 1
-        most_before = maximum(keys - reach, 0)
-        least_before = maximum(most_before - most_skipped, 0)
-        share_with_any = minimum(most_before / maximum(most_skipped, 1), 1)
-        within_head = where(either(whole_tiles, tensors.run_rows <= block_m), 1, 1 - block_m / tensors.run_rows)
-        return maximum(seen - within_head * share_with_any * (most_before + least_before) / 2, 1)
+    @property
+    def _busiest_steps(self) -> Num:
+        """The slowest core has one task more of the longest kind than it can pair off."""
+        most_steps = ceil_div(self.tiling.part_keys, self.tiling.block_n)
+        return self._waves * self.mean_steps + most_steps - self.mean_steps
 
-    def _means(self) -> tuple[Num, Num]:
-        """Keys and steps of the average task."""
-        tensors = self.tensors
-        block_m, block_n = self.tiling.block_m, self.tiling.block_n
-        keys = self._mean_seen_keys() / self.tiling.splits
-        # The share of a task's last step that lies past its last key is, on average, half of the most.
-        if self._skips_hidden_keys:
-            most_unused = where(eq(block_n % block_m, 0), 1 - block_m / block_n, 1)
-            unused = where(eq(block_m % block_n, 0), 0, most_unused) / 2
-        elif tensors.shape_class.ragged:
-            unused = where(tensors.mean_keys < tensors.task_keys, 0.5, 1)
-        else:
-            return keys, self._most_steps
-        return keys, minimum(maximum(keys / block_n + unused, 1), self._most_steps)
+    def round_trips(self) -> RoundTrips:
+        return RoundTrips(self._busiest_steps, at_once=self.lag + 1)
+
+    def as_stock(self) -> stock.Tasks:
+        """Those of the slowest core."""
+        shape_class = self.tensors.shape_class
+        edges = 0
+        if shape_class.causal:
+            edges = 2 if shape_class.window else 1
+        return stock.Tasks(self._waves, self._average.rows, self._average.keys, edges)
 
     def locate(self, tile: Num) -> Rows:
         """A tile of sequences that all have the same number of queries."""
@@ -122,8 +108,11 @@ class Work:
         k, tensors = self.k, self.tensors
         head = k.let("head", tile // tiles_per_head % tensors.heads)
         whole = tensors.group * sequence.queries.count
-        rows = waves.piece(k, "row", tile % tiles_per_head, whole, self.tiling.block_m, self._waves)
-        return Rows(sequence, head, rows.start, rows.count)
+        block_m = self.tiling.block_m
+        first = k.let("row_start", tile % tiles_per_head * block_m)
+        # The slowest core has a full tile in one of its waves.
+        mean = self._average.rows + (block_m - self._average.rows) / self._waves
+        return Rows(sequence, head, first, k.let("row_count", minimum(block_m, whole - first), mean, block_m))
 
     def _sequence_tiles(self, sequence: Sequence) -> Num:
         """The tiles of one head of a packed sequence."""
@@ -166,8 +155,11 @@ class Work:
             start = self.k.let("first_key", maximum(earliest_query + keys - queries + 1 - self.tensors.window, 0), 0)
         if not (self._skips_hidden_keys or shape_class.window):
             return Piece(0, keys)
+        count = end - start
+        if self._skips_hidden_keys:
+            count = minimum(align_up(count, key_unit(self.k.target)), keys - start)
         mean = self._mean_keys * self.tiling.splits
-        return Piece(start, self.k.let("seen_keys", end - start, mean, self.tensors.key_room))
+        return Piece(start, self.k.let("seen_keys", count, mean, self.tensors.key_room))
 
     def _part(self, keys: Piece, index: Num) -> Piece:
         k = self.k
@@ -181,7 +173,9 @@ class Work:
     def _number(self, deal: _Deal, wave: Num) -> Num:
         """This block's task. A wave past its last has no task, and gets a number within the deal."""
         k = self.k
-        number = k.let("task", maximum(minimum(wave * self.blocks + self._place(wave) - deal.before, deal.tasks - 1), 0))
+        number = k.let(
+            "task", maximum(minimum(wave * self.blocks + self._place(wave) - deal.before, deal.tasks - 1), 0)
+        )
         if deal.ramp == 1:
             return number
         ramps = k.let("ramps", maximum(deal.tasks // deal.ramp, 1))
@@ -208,6 +202,11 @@ class Work:
         count = k.let("key_count", count, self._mean_keys / self.mean_steps, minimum(block_n, task.keys.count))
         keys = Piece(k.let("key_start", task.keys.start + index * block_n), count)
         return Step(task, index, keys, serial, k.let("slot", serial % SLOTS))
+
+    def score_pitch(self, step: Step) -> Num:
+        """The elements from one row of the step's scores to the next in UB."""
+        block_n = self.tiling.block_n
+        return self.k.let("score_pitch", pitch_of(step.keys.count), self._average.pitch(block_n), pitch_of(block_n))
 
     def with_keys(self, step: Step) -> contextlib.AbstractContextManager[None]:
         """A task that has no key has one step, in which no tile passes between the cores."""
@@ -247,9 +246,7 @@ class Work:
     @contextlib.contextmanager
     def each_step(self, task: Task, is_real: Num) -> Iterator[Step]:
         k = self.k
-        # The slowest core has one task more of the longest kind than it can pair off, and idles for a step in all,
-        # while the other kind of core begins and ends.
-        busiest = self.mean_steps + (self._most_steps - self.mean_steps + 1) / self._waves
+        busiest = (self._busiest_steps + 1) / self._waves  # it idles for a step while the other kind begins and ends
         with k.loop("step", where(is_real, task.steps, self.lag), busiest, self.mean_steps) as index:
             serial = k.let("serial", k.GetValue(self._steps_begun), mean=0, most=0)
             yield self._step(task, index, serial)

@@ -29,6 +29,7 @@ _MOST = {"fused_issue_rate": 3, "l1_load_bytes_per_cycle": 120}
 _STOCK_SPREAD = {
     "setup_cycles": 1500.0,
     "tiling_setup_cycles": 1500.0,
+    "task_cycles": 1500.0,
     "mask_cycles": 1500.0,
     "block_cycles": 50.0,
     "row_cycles": 10.0,
