@@ -66,3 +66,9 @@ def test_latent_attention_splits_its_keys_only_where_the_vendors_kernel_does():
     inputs = [f"float16:1x{shape}" for shape in ("1x128x512", "2048x1x512", "2048x1x512", "1x128x64", "2048x1x64")]
     schedules = [npuplan.plan("MlaAttention", inputs, soc, stock=True).schedule for soc in (A2, A5)]
     assert schedules == ["split_keys", "decode"]
+
+
+def test_the_calls_of_packed_sequences_can_be_timed_without_their_lengths():
+    inputs = [*["float16:700x4x64"] * 3, None, "int64:3", "int64:3"]
+    attrs = {"layout": "TND", "causal": True, "q_len": [400, 20, 280]}
+    assert scheduled(npuplan.plan("FlashAttention", inputs, A2, attrs=attrs, cache="warm")).why_untimed is None

@@ -28,10 +28,8 @@ _LAG_WITH_HELD_KEYS = 1  # L1 has room for the keys of two steps, beside those t
 class _Deal(NamedTuple):
     """Tasks that are numbered together: all of them, or those of one packed sequence."""
 
-    sequence: Sequence | None
     before: Num  # the tasks of the earlier deals
     tasks: Num
-    is_last: Num
     ramp: Num  # consecutive tiles, of which each sees more keys than the one before; 1 to deal them in their order
 
 
@@ -214,40 +212,43 @@ class Work:
             return self.k.when(step.keys.count > 0, 1)
         return contextlib.nullcontext()
 
+    def each_task(self) -> contextlib.AbstractContextManager[tuple[Task, Num]]:
+        """Each task, and whether it is real: the second product lags, so one last wave has only that."""
+        return self._each_packed_task() if self.tensors.shape_class.packed else self._each_even_task()
+
     @contextlib.contextmanager
-    def _each_deal(self) -> Iterator[_Deal]:
+    def _each_even_task(self) -> Iterator[tuple[Task, Num]]:
         k, tensors = self.k, self.tensors
-        if not tensors.shape_class.packed:
-            yield _Deal(None, before=0, tasks=self._tasks, is_last=1, ramp=self._ramp(tensors.queries, tensors.batch))
-            return
+        deal = _Deal(before=0, tasks=self._tasks, ramp=self._ramp(tensors.queries, tensors.batch))
+        count = k.let("my_tasks", self._taken(deal.tasks))
+        with k.loop("wave", count + 1, self._waves, self._tasks / self.blocks) as wave:
+            yield self._task(None, wave, self._number(deal, wave)), k.let("has_task", wave < count, 1)
+
+    @contextlib.contextmanager
+    def _each_packed_task(self) -> Iterator[tuple[Task, Num]]:
+        k, tensors = self.k, self.tensors
         dealt = k.variable("tasks_dealt")
-        with k.loop("sequence", tensors.batch) as index:
-            sequence = tensors.sequence(index)
+        with k.loop("sequence", tensors.batch + 1, tensors.batch) as index:
+            is_real = k.let("has_task", index < tensors.batch, 1)
+            sequence = tensors.sequence(k.let("batch_index", minimum(index, tensors.batch - 1)))
             tasks = k.let("sequence_tasks", self._sequence_tiles(sequence) * tensors.heads)
             before = k.let("tasks_before", k.GetValue(dealt), mean=0, most=0)
             k.SetValue(dealt, before + tasks)
-            ramp = self._ramp(sequence.queries.count, sequences=1)
-            yield _Deal(sequence, before, tasks, eq(index, tensors.batch - 1), ramp)
-
-    @contextlib.contextmanager
-    def each_task(self) -> Iterator[tuple[Task, Num]]:
-        """Each task, and whether it is real: the second product lags, so one last wave has only that."""
-        k, tensors = self.k, self.tensors
-        deals = tensors.batch if tensors.shape_class.packed else 1
-        with self._each_deal() as deal:
-            first = k.let("first_wave", self._taken(deal.before)) if deal.sequence else 0
-            count = k.let("my_tasks", self._taken(deal.before + deal.tasks) - first)
-            trips = where(deal.is_last, count + 1, count)
-            with k.loop("turn", trips, self._waves / deals, self._tasks / self.blocks / deals) as turn:
-                is_real = k.let("has_task", turn < count, 1)
+            deal = _Deal(before, tasks, self._ramp(sequence.queries.count, sequences=1))
+            first = k.let("first_wave", self._taken(before))
+            count = k.let("my_tasks", self._taken(before + tasks) - first)
+            busiest = self._waves / tensors.batch
+            mean = self._tasks / self.blocks / tensors.batch
+            with k.loop("turn", *(where(is_real, trips, 1) for trips in (count, busiest, mean))) as turn:
                 wave = k.let("wave", first + turn)
-                yield self._task(deal.sequence, wave, self._number(deal, wave)), is_real
+                yield self._task(sequence, wave, self._number(deal, wave)), is_real
 
     @contextlib.contextmanager
     def each_step(self, task: Task, is_real: Num) -> Iterator[Step]:
         k = self.k
         busiest = (self._busiest_steps + 1) / self._waves  # it idles for a step while the other kind begins and ends
-        with k.loop("step", where(is_real, task.steps, self.lag), busiest, self.mean_steps) as index:
+        counts = (where(is_real, steps, self.lag) for steps in (task.steps, busiest, self.mean_steps))
+        with k.loop("step", *counts) as index:
             serial = k.let("serial", k.GetValue(self._steps_begun), mean=0, most=0)
             yield self._step(task, index, serial)
             with k.stage("RememberStep"):
