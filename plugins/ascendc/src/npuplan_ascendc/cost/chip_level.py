@@ -184,7 +184,8 @@ def chip_time(target: Target, shape: Shape, core: CoreTime, traffic: Traffic, st
     delivered, asked = (with_waste, fetched) if shape.core == "vector" else (fetched, with_waste)
     memory = delivered / (peak * chip["read_efficiency"])
     fetching = memory
-    memory += flushed * (1 + traffic.write_waste / (written + 1)) / (peak * chip["write_efficiency"])
+    writing = flushed * (1 + traffic.write_waste / (written + 1)) / (peak * chip["write_efficiency"])
+    memory += writing
     # Few cores cannot keep the memory full, and just enough of them still leave gaps.
     requested = asked / chip["core_fetch_bytes_per_cycle"] / shape.fetching
     if shape.core != "vector":
@@ -197,10 +198,16 @@ def chip_time(target: Target, shape: Shape, core: CoreTime, traffic: Traffic, st
     hits: Num = 0
     if shape.warm or shape.core != "vector":
         hits = core.busy.get("MTE2", 0) * maximum(1 - fetched / (read + 1), 0)
+    queued = memory + chip["hit_queue_share"] * hits
+    computing = core.waves
+    if shape.core != "vector":
+        queued = maximum(queued - writing, memory)  # Fixpipe's stores are not in the queue of the loads
+        # The misses come together, in the waves that are the first to read a factor, and the cube then waits.
+        computing += chip["first_read_share"] * minimum(fetching, core.waves)
 
     # The memory idles while the last tile is finished, and in part whenever a core waits for a free buffer.
     waiting = core.block - maximum(*core.busy.values(), 0)
-    shared = maximum(memory + chip["hit_queue_share"] * hits, l2) + maximum(core.drain, chip["stall_share"] * waiting)
+    shared = maximum(queued, l2) + maximum(core.drain, chip["stall_share"] * waiting)
     arithmetic = maximum(0, *(busy for pipe, busy in core.busy.items() if own_pipe(pipe) in _ARITHMETIC_PIPES))
     serial = stock.get("serial_share", 0) * minimum(arithmetic, memory)
     serial += stock.get("lockstep_share", 0) * minimum(core.waves, maximum(memory, l2))
@@ -210,7 +217,7 @@ def chip_time(target: Target, shape: Shape, core: CoreTime, traffic: Traffic, st
     fixed = chip["launch_cycles"] + (0 if shape.warm else chip["cold_start_cycles"])
     setup = _setup_cycles(shape, stock)
     return ChipTime(
-        cycles=fixed + setup + maximum(dispatch + core.waves, shared) + serial,
+        cycles=fixed + setup + maximum(dispatch + computing, shared) + serial,
         parts={"launch": fixed + dispatch, "core": core.waves, "memory": memory, "L2": l2},
         traffic={"read": read, "written": written, "memory": fetched + flushed},
         fetching=fetching,
