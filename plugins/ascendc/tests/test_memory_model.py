@@ -19,8 +19,9 @@ def warm(op, inputs, overrides, **options):
 
 
 def test_a_warm_product_reads_its_weight_from_memory():
-    in_model = warm("MatMul", DECODE, config(persistent_miss_share=1))
-    in_loop = warm("MatMul", DECODE, config(persistent_miss_share=0))
+    in_model, in_loop = (
+        warm("MatMul", DECODE, config(persistent_miss_share=share), attrs={"transpose_b": True}) for share in (1, 0)
+    )
     assert in_model.traffic["memory"] == pytest.approx(WEIGHT_BYTES, rel=0.05)
     assert in_loop.traffic["memory"] == 0
     assert in_model.cycles > in_loop.cycles

@@ -177,7 +177,8 @@ def _narrow_row_waste(target: Target, writes: bool, length: Num) -> Num:
     chip = target.params.chip
     rest = maximum(target.arch.facts.cache_line - length, 0)
     if writes:  # the rest of a line that is written in part has to be fetched and written back
-        return rest * chip["partial_line_factor"]
+        waste: Num = rest * chip["partial_line_factor"]
+        return waste
     return where(rest > 0, chip.get("narrow_row_bytes", 0), 0)
 
 
