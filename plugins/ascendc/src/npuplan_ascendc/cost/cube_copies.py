@@ -69,11 +69,16 @@ def rows_to_l1(pricing: Pricing, tensor: View, rows: Num, columns: Num, pitch: N
     return Price(busy, chip["load_latency_cycles"], chip["issue_cycles"], (moved,))
 
 
-def split_store_cycles(pricing: Pricing, dtype: str, size: Num, columns: Num, pitch: Num) -> Num:
-    """What Fixpipe takes beyond its rate to store `size` bytes in unaligned rows. It then writes lines in pieces."""
+def store_cycles(pricing: Pricing, dtype: str, rows: Num, columns: Num, pitch: Num) -> Num:
+    """For Fixpipe to store rows in GM. `rows` is a mean."""
     target = pricing.target
+    chip = target.params.chip
+    line = target.arch.facts.cache_line
     width = dtypes.size(dtype)
-    split = split_requests(target, pricing.most(columns) * width, pricing.most(pitch) * width)
-    lines = size / target.arch.facts.cache_line
-    cycles: Num = lines * minimum(split, 1) * target.params.chip["fixpipe_split_cycles"]
+    longest, step = pricing.most(columns) * width, pricing.most(pitch) * width
+    size = rows * pricing.mean(columns) * width
+    requested = where(step > longest, maximum(size, rows * line), size)
+    # Unaligned rows write their lines in pieces. Measured times follow the bytes, however many the pieces are.
+    split_lines = size / line * minimum(split_requests(target, longest, step), 1)
+    cycles: Num = requested / chip["fixpipe_store_bytes_per_cycle"] + split_lines * chip["fixpipe_split_cycles"]
     return cycles

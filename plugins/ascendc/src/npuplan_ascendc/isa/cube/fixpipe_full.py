@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npuplan import Target, dtypes
-from npuplan.expr import Num, maximum, where
+from npuplan.expr import Num, maximum, minimum, where
 from npuplan.instruction import Array, Instruction, Machine, Operand, Printer
 from npuplan.pricing import Price, Pricing, Transfer
-from npuplan.program import Call
+from npuplan.program import BLOCK_BYTES, Call
 from npuplan_ascendc.cost import cube_copies, prices
 from npuplan_ascendc.isa import rules
 from npuplan_ascendc.isa.cube import checks, flags, fractals, members, quantisation, unit_flags
@@ -34,7 +34,6 @@ LAYOUTS = ("ROW_MAJOR", "COLUMN_MAJOR", "NZ")  # the vendor's CO2Layout
 WHOLE = 0
 HALVE_ROWS = 1
 HALVE_COLUMNS = 2
-_HIDDEN_ELEMENTS_PER_CYCLE = 32  # sums of L0C for each cycle of two Mmads of the usual depth, 128 bytes
 
 
 class Fixpipe(NamedTuple):
@@ -207,6 +206,17 @@ def _fixpipe(core: Machine, call: Call, *args: Any) -> Iterator[None]:
     yield from run(core, fix)
 
 
+def _hidden_cycles(call: Call, pricing: Pricing) -> Num:
+    """With unit flags, Fixpipe runs beside the last Mmad of its own tile and the first of the next, and no longer.
+
+    The two are taken to be as deep as can be, so their blocks of the longer side fill L0A. The cube takes one cycle
+    for each fractal of those and each strip of the shorter side.
+    """
+    fractals_of_longer = pricing.target.soc.memories.get("L0A", 0) / (SIDE * BLOCK_BYTES)
+    shorter_side = minimum(pricing.mean(call.args["rows"]), pricing.mean(call.args["columns"]))
+    return fractals_of_longer * shorter_side / SIDE
+
+
 def lines_price(call: Call, pricing: Pricing, lines: Num, length: Num) -> Price:
     """A Fixpipe that writes `lines` runs of `length` elements, its `dst_pitch` apart."""
     args = call.args
@@ -219,11 +229,9 @@ def lines_price(call: Call, pricing: Pricing, lines: Num, length: Num) -> Price:
     if dst.buffer.memory != "GM":
         return Price(busy, issue=chip["issue_cycles"], streams=streams)
     size = elements * dtypes.size(dst.dtype)
-    splitting = cube_copies.split_store_cycles(pricing, dst.dtype, size, length, args["dst_pitch"])
-    busy = maximum(busy, size / chip["fixpipe_store_bytes_per_cycle"] + splitting)
+    busy = maximum(busy, cube_copies.store_cycles(pricing, dst.dtype, lines, length, args["dst_pitch"]))
     moved = Transfer(dst.buffer, write=True, bytes=size)
-    # With unit flags, it runs beside the last Mmad of its own tile and the first of the next, and no longer.
-    stall = where(streams, maximum(busy - elements / _HIDDEN_ELEMENTS_PER_CYCLE, 0), 0)
+    stall = where(streams, maximum(busy - _hidden_cycles(call, pricing), 0), 0)
     return Price(busy, chip["store_latency_cycles"], chip["issue_cycles"], (moved,), streams=streams, stall=stall)
 
 
