@@ -18,7 +18,7 @@ SHAPES = {"a": (4, 6), "b": (6, 6), "r": (4, 6), "bias": (6,)}
 
 
 def traced(text, dtype="float16"):
-    names, function = parse(text)
+    names, function, _ = parse(text)
 
     def build(*values):
         values[0].trace.is_formula = True
@@ -132,7 +132,7 @@ def test_the_golden_disagrees_with_a_wrong_rewrite(monkeypatch):
         ("a @ bias", "a matrix needs two axes"),
         ("a @ cast(b, float32)", "one dtype, not float16 and float32"),
         ("bias.mT", "swaps the last two axes"),
-        ("a.shape", "cannot use the Attribute"),
+        ("a.dtype", "cannot use the Attribute"),
     ],
 )
 def test_a_wrong_product_is_refused(text, message):
