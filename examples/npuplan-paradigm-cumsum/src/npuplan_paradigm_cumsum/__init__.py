@@ -107,6 +107,4 @@ def npuplan_register_paradigms() -> list[Paradigm]:
     return [Paradigm("Scan", normalise, kernels)]
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden)]
+npuplan_register_ops = Operator.hook(__file__, build, golden)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, hookimpl, vector
+from npuplan import Operator, vector
 from npuplan.graph import Value
 
 
@@ -18,6 +18,4 @@ def golden(query: Any, key: Any, cos: Any, sin: Any, rotary_mode: str) -> Any:
     return tuple(x * cos + x[..., partner] * np.where(is_first, -sin, sin) for x in (query, key))
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden)]
+npuplan_register_ops = Operator.hook(__file__, build, golden)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, hookimpl, ranking
+from npuplan import Operator, ranking
 from npuplan.graph import Value
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import ranked_axis
@@ -22,6 +22,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [x], {"axis": axis, "keep_dims": len(index.shape) == len(x.shape), "dtype": index.dtype}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, Tensor, graph, hookimpl, vector
+from npuplan import Operator, Tensor, graph, vector
 from npuplan.graph import Value
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import optional_slot, slot
@@ -34,6 +34,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [x, scale, optional_slot(inputs, 2)], {"axis": -2 if by_row else -1}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

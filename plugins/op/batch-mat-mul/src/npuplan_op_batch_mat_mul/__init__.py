@@ -1,6 +1,6 @@
 from typing import Any
 
-from npuplan import Operator, hookimpl, profile_rows
+from npuplan import Operator, profile_rows
 from npuplan.graph import Value, linear, stored_as
 
 
@@ -14,6 +14,4 @@ def golden(x1: Any, x2: Any, bias: Any = 0, *, transpose_a: bool, transpose_b: b
     return (x1.swapaxes(-1, -2) if transpose_a else x1) @ (x2.swapaxes(-1, -2) if transpose_b else x2) + bias
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=profile_rows.read_linear)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=profile_rows.read_linear)

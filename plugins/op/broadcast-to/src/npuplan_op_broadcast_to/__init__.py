@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, hookimpl, vector
+from npuplan import Operator, vector
 from npuplan.graph import Value
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import first_input, slot
@@ -21,6 +21,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return first_input(inputs), {"shape": list(y.shape)} if y else {}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -1,6 +1,6 @@
 from typing import Any
 
-from npuplan import Operator, dtypes, hookimpl
+from npuplan import Operator, dtypes
 from npuplan.graph import Value
 from npuplan.operator import Row, Slots
 from npuplan.primitives import convert
@@ -20,6 +20,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return first_input(inputs), {"dst_type": output.dtype} if output else {}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

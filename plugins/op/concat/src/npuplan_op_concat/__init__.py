@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, hookimpl
+from npuplan import InputError, Operator
 from npuplan.graph import Value, concat
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import slot
@@ -29,6 +29,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     raise InputError(f"the inputs do not add up to the output {y}")
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, hookimpl
+from npuplan import InputError, Operator, Tensor
 from npuplan.graph import Value, dequantised_halves, dynamic_quant, per_column, swiglu
 from npuplan.operator import Reading, Slots
 from npuplan.profile_rows import optional_slots
@@ -35,6 +35,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Reading:
     return Reading([x, weight, activation, quant], {}, unknown=("group_index",) if groups else ())
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -1,4 +1,4 @@
-from npuplan import InputError, Operator, hookimpl, microscaling
+from npuplan import InputError, Operator, microscaling
 from npuplan.graph import Value
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import slot
@@ -18,6 +18,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [x], {"axis": shorter[0] if shorter else -1, "dst_type": y.dtype}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

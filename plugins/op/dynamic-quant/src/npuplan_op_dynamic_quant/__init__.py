@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, Tensor, hookimpl
+from npuplan import Operator, Tensor
 from npuplan.graph import Value, dynamic_quant
 from npuplan.operator import Row, Slots
 
@@ -23,6 +23,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [*filter(None, inputs[:1]), *smooth], {}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, graph, hookimpl, vector
+from npuplan import InputError, Operator, Tensor, graph, vector
 from npuplan.graph import Value
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import slot
@@ -26,6 +26,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [Tensor(y.dtype, ())], {"dims": list(y.shape)}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, dtypes, hookimpl
+from npuplan import InputError, Operator, Tensor, dtypes
 from npuplan.graph import Value, gather
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import slot
@@ -44,6 +44,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     raise InputError("no axis gives the output's shape; a gather with batch dimensions is not supported")
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row, sample=sample)

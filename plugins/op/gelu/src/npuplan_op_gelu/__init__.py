@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, hookimpl
+from npuplan import Operator
 from npuplan.graph import Value, gelu
 
 
@@ -17,6 +17,4 @@ def golden(x: Any, approximate: str) -> Any:
     return x / 2 * np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2))
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden)]
+npuplan_register_ops = Operator.hook(__file__, build, golden)

@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, grouped, hookimpl
+from npuplan import InputError, Operator, Tensor, grouped
 from npuplan.graph import Value, dynamic_quant, reshape, split, swiglu
 from npuplan.grouped import group_slices
 from npuplan.indexed import with_shape
@@ -45,7 +45,5 @@ def read_row(inputs: Slots, outputs: Slots) -> Reading:
     return Reading([*tensors, scale, Tensor("float32", (rows,))], attrs, unknown=("group_sizes",))
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    sample = partial(grouped.sample, first_scale=3)
-    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
+sample = partial(grouped.sample, first_scale=3)
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row, sample=sample)

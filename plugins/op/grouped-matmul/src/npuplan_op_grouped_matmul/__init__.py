@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, UnsupportedError, grouped, hookimpl, microscaling
+from npuplan import InputError, Operator, Tensor, UnsupportedError, grouped, microscaling
 from npuplan.graph import Value, reshape
 from npuplan.indexed import with_shape
 from npuplan.operator import Reading, Slots
@@ -73,7 +73,5 @@ def read_row(inputs: Slots, outputs: Slots) -> Reading:
     return Reading(slots, {**attrs, "dst_type": output.dtype}, unknown=("group_sizes",))
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    sample = partial(grouped.sample, first_scale=4)
-    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
+sample = partial(grouped.sample, first_scale=4)
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row, sample=sample)

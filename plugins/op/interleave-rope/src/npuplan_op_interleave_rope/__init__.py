@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, hookimpl, vector
+from npuplan import Operator, vector
 from npuplan.graph import Value
 
 
@@ -15,6 +15,4 @@ def golden(x: Any, cos: Any, sin: Any) -> Any:
     return np.concatenate([even, odd], -1) * cos + np.concatenate([-odd, even], -1) * sin
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden)]
+npuplan_register_ops = Operator.hook(__file__, build, golden)

@@ -1,6 +1,6 @@
 from typing import Any
 
-from npuplan import Operator, hookimpl
+from npuplan import Operator
 from npuplan.graph import Value, reduce, rsqrt, trailing_axes
 from npuplan.operator import Row, Slots
 
@@ -27,6 +27,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [each for each in inputs if each and each.shape and "float" in each.dtype], {}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, hookimpl
+from npuplan import Operator
 from npuplan.graph import Value
 from npuplan.vector import sample_with_ties
 
@@ -15,6 +15,4 @@ def golden(x1: Any, x2: Any) -> Any:
     return np.less_equal(x1, x2)
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, sample=sample_with_ties)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, sample=sample_with_ties)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, hookimpl
+from npuplan import Operator
 from npuplan.graph import Value, exp, log, reduce
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import first_input
@@ -22,6 +22,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return first_input(inputs), {"axis": -1}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, graph, hookimpl
+from npuplan import Operator, graph
 from npuplan.graph import Value
 
 
@@ -14,6 +14,4 @@ def golden(x: Any) -> Any:
     return np.log(x)
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden)]
+npuplan_register_ops = Operator.hook(__file__, build, golden)

@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, hookimpl
+from npuplan import Operator
 from npuplan.graph import Value, absolute, exp, log, reduce, sqrt, where
 from npuplan.profile_rows import reduced_axes as read_row
 
@@ -34,6 +34,4 @@ def golden(x: Any, p: float, axes: Sequence[int], keep_dims: bool) -> Any:
     return np.sum(np.abs(x) ** p, over, keepdims=keep_dims) ** (1 / p)
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, graph, hookimpl
+from npuplan import InputError, Operator, graph
 from npuplan.graph import Value
 
 
@@ -16,6 +16,4 @@ def golden(x: Any, mask: Any, value: Any) -> Any:
     return np.where(mask, value, x)
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden)]
+npuplan_register_ops = Operator.hook(__file__, build, golden)

@@ -1,7 +1,7 @@
 import math
 from typing import Any
 
-from npuplan import InputError, Operator, dtypes, hookimpl
+from npuplan import InputError, Operator, dtypes
 from npuplan.graph import Value, is_run_time
 from npuplan.primitives import limits, rounded
 
@@ -30,6 +30,4 @@ def golden(x: Any, value: float) -> Any:
     return x * x.dtype.type(value)
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden)]
+npuplan_register_ops = Operator.hook(__file__, build, golden)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, Target, Tensor, hookimpl
+from npuplan import Operator, Target, Tensor
 from npuplan.builder import Builder
 from npuplan.program import Kernel
 from npuplan_ascendc.paradigms import float_status
@@ -28,6 +28,4 @@ def kernel(target: Target) -> Kernel:
     return k.finish()
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, paradigm=float_status.paradigm(kernel))]
+npuplan_register_ops = Operator.hook(__file__, build, golden, paradigm=float_status.paradigm(kernel))

@@ -1,4 +1,4 @@
-from npuplan import Operator, Target, hookimpl
+from npuplan import Operator, Target
 from npuplan.builder import Builder
 from npuplan.program import Kernel
 from npuplan_ascendc.paradigms import float_status
@@ -20,6 +20,4 @@ def kernel(target: Target) -> Kernel:
     return k.finish()
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, paradigm=float_status.paradigm(kernel))]
+npuplan_register_ops = Operator.hook(__file__, build, golden, paradigm=float_status.paradigm(kernel))

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, Target, hookimpl
+from npuplan import Operator, Target
 from npuplan.builder import Builder
 from npuplan.graph import Value
 from npuplan.program import Kernel
@@ -33,6 +33,4 @@ def kernel(target: Target) -> Kernel:
     return k.finish()
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, paradigm=float_status.paradigm(kernel))]
+npuplan_register_ops = Operator.hook(__file__, build, golden, paradigm=float_status.paradigm(kernel))

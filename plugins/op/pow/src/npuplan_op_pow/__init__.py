@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, dtypes, graph, hookimpl
+from npuplan import InputError, Operator, dtypes, graph
 from npuplan.graph import Value
 
 
@@ -27,6 +27,4 @@ def golden(x1: Any, x2: Any) -> Any:
     return np.power(x1, x2)
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden)]
+npuplan_register_ops = Operator.hook(__file__, build, golden)

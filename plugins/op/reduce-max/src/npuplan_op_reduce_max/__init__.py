@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, hookimpl, profile_rows
+from npuplan import Operator, profile_rows
 from npuplan.graph import Value, reduce
 
 
@@ -16,6 +16,4 @@ def golden(x: Any, axes: tuple[int, ...], keep_dims: bool) -> Any:
     return x.max(axes or None, keepdims=keep_dims, initial=least)
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=profile_rows.reduced_axes)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=profile_rows.reduced_axes)

@@ -1,7 +1,7 @@
 import math
 from typing import Any
 
-from npuplan import Operator, hookimpl, profile_rows
+from npuplan import Operator, profile_rows
 from npuplan.graph import Value, reduce
 
 
@@ -14,6 +14,4 @@ def golden(x: Any, axes: tuple[int, ...], keep_dims: bool) -> Any:
     return x.sum(axes or None, keepdims=keep_dims) / math.prod(x.shape[i] for i in axes or range(x.ndim))
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=profile_rows.reduced_axes)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=profile_rows.reduced_axes)

@@ -1,6 +1,6 @@
 from typing import Any
 
-from npuplan import Operator, hookimpl, profile_rows
+from npuplan import Operator, profile_rows
 from npuplan.graph import Value, reduce
 
 
@@ -13,6 +13,4 @@ def golden(x: Any, axes: tuple[int, ...], keep_dims: bool) -> Any:
     return x.sum(axes or None, dtype=x.dtype, keepdims=keep_dims)
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=profile_rows.reduced_axes)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=profile_rows.reduced_axes)

@@ -1,6 +1,6 @@
 from typing import Any
 
-from npuplan import InputError, Operator, hookimpl
+from npuplan import InputError, Operator
 from npuplan.graph import Value, reduce, reshape, trailing_axes
 from npuplan.operator import Row, Slots
 
@@ -31,6 +31,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [each for each in inputs[:4] if each], {}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -1,6 +1,6 @@
 from typing import Any
 
-from npuplan import InputError, Operator, hookimpl
+from npuplan import InputError, Operator
 from npuplan.graph import Value, slice_of
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import slot
@@ -25,6 +25,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [x], {"offsets": [0] * len(y.shape), "size": list(y.shape)}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

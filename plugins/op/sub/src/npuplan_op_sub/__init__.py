@@ -1,6 +1,6 @@
 from typing import Any
 
-from npuplan import Operator, hookimpl
+from npuplan import Operator
 from npuplan.graph import Value
 
 
@@ -12,6 +12,4 @@ def golden(x1: Any, x2: Any) -> Any:
     return x1 - x2
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden)]
+npuplan_register_ops = Operator.hook(__file__, build, golden)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, graph, hookimpl
+from npuplan import InputError, Operator, graph
 from npuplan.graph import Value
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import first_input
@@ -26,6 +26,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return present, {"axis": next((i for i, (before, after) in enumerate(pairs) if before != after), -1)}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, hookimpl, ranking
+from npuplan import InputError, Operator, ranking
 from npuplan.graph import Value
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import ranked_axis, slot
@@ -26,6 +26,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [x], {"k": values.shape[axis], "axis": axis, "dtype": indices.dtype if indices else "int32"}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

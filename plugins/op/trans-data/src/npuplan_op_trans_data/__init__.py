@@ -1,6 +1,6 @@
 from typing import Any
 
-from npuplan import InputError, Operator, Tensor, formats, hookimpl, profile_rows
+from npuplan import InputError, Operator, Tensor, formats, profile_rows
 from npuplan.graph import Value, store_as, stored_as
 from npuplan.operator import Row, Slots
 
@@ -26,6 +26,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [Tensor(plain.dtype, plain.shape)], {"src_format": src.format, "dst_format": dst.format}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

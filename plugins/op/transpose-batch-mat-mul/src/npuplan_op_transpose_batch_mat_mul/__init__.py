@@ -1,6 +1,6 @@
 from typing import Any
 
-from npuplan import InputError, Operator, hookimpl, profile_rows
+from npuplan import InputError, Operator, profile_rows
 from npuplan.graph import Value, linear, stored_as, transpose
 from npuplan.operator import Row, Slots
 
@@ -45,6 +45,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [x1, x2, bias] if bias else [x1, x2], attrs
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, hookimpl
+from npuplan import InputError, Operator
 from npuplan.graph import Value, transpose
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import slot
@@ -33,6 +33,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return [x], {"perm": perm}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)

@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, hookimpl, profile_rows
+from npuplan import InputError, Operator, Tensor, profile_rows
 from npuplan.graph import Value, dequantised, linear, stored_as
 from npuplan.operator import Row, Slots
 
@@ -55,6 +55,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return slots, {**attrs, "group_size": _group_size(weight, scale, attrs["transpose_b"])}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)
