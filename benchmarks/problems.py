@@ -84,7 +84,7 @@ def cases(count, seed=0):
 
 
 def gap_to_pinned(call, soc, cache="cold"):
-    """By what share the plan is slower than the fastest plan with a pinned schedule."""
+    """By what share the plan scores worse than the best plan with a pinned schedule."""
     plan = npuplan.plan(call.op, call.inputs, soc, attrs=call.attrs, cache=cache)
     pinned = []
     for name in dict.fromkeys(kernel.name for kernel in plan.job.kernels):
@@ -92,5 +92,5 @@ def gap_to_pinned(call, soc, cache="cold"):
             rival = npuplan.plan(call.op, call.inputs, soc, attrs=call.attrs, cache=cache, tiling={"schedule": name})
         except (npuplan.TilingError, npuplan.UnsupportedError):
             continue
-        pinned.append(rival.cycles)
-    return plan.cycles / min(pinned) - 1
+        pinned.append(rival.score)
+    return plan.score / min(pinned) - 1

@@ -33,6 +33,8 @@ from npuplan_ascendc.tiles.products import each_panel
 from npuplan_ascendc.tiles.scaled_factors import require_mx, scale_l1_bytes
 from npuplan_ascendc.tiles.sums import ZeroSums
 
+_LEAST_SPLIT_K = 512  # elements; our choice: one core sums fewer in less time than the barrier takes
+
 
 def _can_split_k(target: Target) -> bool:
     return target.arch.facts.split_cores and target.soc.cube_cores > 1
@@ -89,7 +91,7 @@ def _split_k(shape_class: ShapeClass, target: Target) -> Kernel:
     # Where the largest tiles fill the cores, a cut last wave does what a split would, with no second phase.
     largest_tiles = tensors.batch * ceil_div(tensors.m, MAX_SIDE) * ceil_div(tensors.n, MAX_SIDE)
     has_few_tiles = largest_tiles < target.soc.available_cube_cores
-    return tiles.finish(k, has_few_tiles, stock.splits_k(tensors.as_stock(), target))
+    return tiles.finish(k, every(has_few_tiles, tensors.depth >= _LEAST_SPLIT_K), stock.splits_k(tensors.as_stock(), target))
 
 
 def _dequantising(shape_class: ShapeClass, target: Target) -> Kernel:
