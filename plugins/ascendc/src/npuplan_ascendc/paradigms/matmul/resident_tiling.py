@@ -8,7 +8,22 @@ from typing import NamedTuple
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Expr, Num, align_down, align_up, ceil_div, either, eq, every, maximum, minimum, var, where
+from npuplan.expr import (
+    Expr,
+    Num,
+    align_down,
+    align_up,
+    ceil_div,
+    either,
+    eq,
+    every,
+    floor,
+    maximum,
+    minimum,
+    power,
+    var,
+    where,
+)
 from npuplan_ascendc.isa.cube.fractals import SIDE, square
 from npuplan_ascendc.tiles import waves
 from npuplan_ascendc.tiles.cube import largest_base_k
@@ -21,7 +36,9 @@ _PASS_TILE_SIDE = 128  # elements
 _PASS_BYTES = 1024  # of k, in one row of a block
 _PASS_HELD_TILES = 2
 
-_MOST_HELD_BLOCKS = 4  # that candidates cut the resident factor into; our choice
+_USUAL_SIDE = MAX_SIDE // 2  # elements, of a tile
+_LEAST_BLOCK = 96  # rows of m or n, from which a block is searched; our choice
+_BLOCK_STEPS = 3  # candidates cut the resident factor into 1, 2 or 4 blocks; our choice
 _STREAMED_BYTES = 131072  # of L1, that a candidate leaves to the other factor; our choice: two 128 by 256 half panels
 
 
@@ -106,9 +123,9 @@ def _streaming(k: Builder, extents: Extents, held: Side, base: Num, pass_k: Num,
 
 
 def whole_depth(k: Builder, extents: Extents, name: str, reserved_l1_bytes: Num) -> ResidentTiling:
-    """Factor `name` is resident. It applies to the smaller factor, if L1 can hold the whole of one of its matrices."""
+    """Factor `name` is resident."""
     other = "b" if name == "a" else "a"
-    whole, other_whole = _extent(extents, name), _extent(extents, other)
+    whole = _extent(extents, name)
     unit = max(square(extents.dtype), extents.depth_unit)
     depth = align_up(extents.depth, unit)
     l1_bytes = k.target.soc.memories["L1"] - reserved_l1_bytes
@@ -116,23 +133,25 @@ def whole_depth(k: Builder, extents: Extents, name: str, reserved_l1_bytes: Num)
     held_unit = max(square(extents.dtype), _unit(extents, name))
     room = align_down((l1_bytes - _STREAMED_BYTES) // (depth * dtypes.size(extents.dtype)), held_unit)
     fitting = maximum(room, held_unit)
-    block = minimum(ceil_div(whole, var("held_tiles_step") + 1), fitting)
+    block = minimum(ceil_div(whole, floor(power(2, var("held_tiles_step")))), fitting)
     sides = [waves.even_size(block, side, held_unit) for side in (MAX_SIDE // 4, MAX_SIDE // 2, MAX_SIDE)]
     sides += [minimum(side, fitting) for side in (MAX_SIDE // 2, MAX_SIDE)]
     held_base = _base(k, extents, name, sides)
     in_block = where(block < fitting, ceil_div(block, held_base), maximum(fitting // held_base, 1))
-    held = _held(k, extents, name, held_base, in_block, _MOST_HELD_BLOCKS)
+    held = _held(k, extents, name, held_base, in_block, _BLOCK_STEPS)
     step = 2 * SIDE  # which every unit of a float or int8 factor divides
-    base = _base(k, extents, other, range(step, MAX_SIDE + 1, step))
+    base = _base(k, extents, other, range(2 * step, MAX_SIDE + 1, step))
     run = _run(k, extents, other, base, extents.batch * held.pieces)
     tiling = _streaming(k, extents, held, base, depth, l1_bytes)
     waves.launch(k, extents.batch * held.pieces * run.pieces)
 
-    is_smaller = whole <= other_whole if name == "a" else whole < other_whole
-    # Unless a core has several tiles of one matrix, nothing is loaded less often than in "tiles".
-    tiles = ceil_div(whole, MAX_SIDE // 2) * ceil_div(other_whole, MAX_SIDE // 2)
-    is_reused = tiles > maximum(k.target.soc.available_cube_cores // extents.batch, 1)
-    return ResidentTiling(tiling, held, run, depth, every(whole <= room, is_smaller, is_reused))
+    return ResidentTiling(tiling, held, run, depth, _may_gain(k, extents, whole, room))
+
+
+def _may_gain(k: Builder, extents: Extents, whole: Num, room: Num) -> Num:
+    """Whether a useful block fits. Unless a core has several tiles, nothing is loaded less often than in "tiles"."""
+    tiles = extents.batch * ceil_div(extents.m, _USUAL_SIDE) * ceil_div(extents.n, _USUAL_SIDE)
+    return every(minimum(whole, _LEAST_BLOCK) <= room, tiles > k.target.soc.available_cube_cores)
 
 
 def in_passes(k: Builder, extents: Extents) -> ResidentTiling:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from npuplan import Target, dtypes
 from npuplan.builder import Builder
 from npuplan.errors import UnsupportedError
-from npuplan.expr import Num, ceil_div, eq, every, minimum, negate
+from npuplan.expr import Num, ceil_div, eq, every, minimum, negate, where
 from npuplan.formats import ND
 from npuplan.program import Kernel
 from npuplan_ascendc import tiles
@@ -34,6 +34,7 @@ from npuplan_ascendc.tiles.scaled_factors import require_mx, scale_l1_bytes
 from npuplan_ascendc.tiles.sums import ZeroSums
 
 _LEAST_SPLIT_K = 512  # elements; our choice: one core sums fewer in less time than the barrier takes
+_LEAST_SPLIT_K_OF_MANY_TILES = 2048  # our choice: the second phase grows with the result
 
 
 def _can_split_k(target: Target) -> bool:
@@ -88,10 +89,18 @@ def _split_k(shape_class: ShapeClass, target: Target) -> Kernel:
         k.comment("The parts are added in one order, so the result does not depend on timing.")
         with product.each_tile() as (_, area):
             partial.finish(area, parts)
-    # Where the largest tiles fill the cores, a cut last wave does what a split would, with no second phase.
-    largest_tiles = tensors.batch * ceil_div(tensors.m, MAX_SIDE) * ceil_div(tensors.n, MAX_SIDE)
-    has_few_tiles = largest_tiles < target.soc.available_cube_cores
-    return tiles.finish(k, every(has_few_tiles, tensors.depth >= _LEAST_SPLIT_K), stock.splits_k(tensors.as_stock(), target))
+    return tiles.finish(k, _may_gain_by_splitting(tensors, target), stock.splits_k(tensors.as_stock(), target))
+
+
+def _may_gain_by_splitting(tensors: Tensors, target: Target) -> Num:
+    """Where the largest tiles fill the cores, a cut last wave does what a split would, with no second phase."""
+    cores = target.soc.available_cube_cores
+
+    def tiles_of(side: int) -> Num:
+        return tensors.batch * ceil_div(tensors.m, side) * ceil_div(tensors.n, side)
+
+    least_depth = where(tiles_of(MAX_SIDE // 2) <= cores, _LEAST_SPLIT_K, _LEAST_SPLIT_K_OF_MANY_TILES)
+    return every(tiles_of(MAX_SIDE) < cores, tensors.depth >= least_depth)
 
 
 def _dequantising(shape_class: ShapeClass, target: Target) -> Kernel:
