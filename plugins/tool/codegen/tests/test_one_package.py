@@ -228,3 +228,11 @@ def function(statement, definitions=()):
 )
 def test_kernels_that_differ_in_more_than_types_stay_apart(kernels):
     assert generalised(kernels) is None
+
+
+def test_a_dynamic_extent_may_be_a_multiple_of_another():
+    """There are 8 indices for each row of probs, so no one value suits every -1."""
+    if not REGISTRY.has("op.MoeTokenUnpermute"):
+        pytest.skip("needs op.MoeTokenUnpermute")
+    package = codegen.emit("MoeTokenUnpermute", ["float16:-1x64", "int32:-1", "float32:-1x8"], soc=A2)
+    assert kernel_headers(package)

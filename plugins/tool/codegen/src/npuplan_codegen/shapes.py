@@ -64,8 +64,21 @@ class Shapes:
         """Run-time extents that meet every assumption, for a trial plan and for the package's own tests."""
         for extent in dict.fromkeys(self._candidate_extents()):
             extents = dict.fromkeys(self.unknowns, extent)
+            with contextlib.suppress(ZeroDivisionError):
+                extents = self._with_derived(extents)
             if self._accepts(extents):
                 yield extents
+
+    def _with_derived(self, extents: Mapping[str, int]) -> dict[str, int]:
+        """An extent that must equal a formula of others, such as tokens * top_k, takes that formula's value."""
+        derived = dict(extents)
+        for left, right in self.job.graph.equal:
+            for extent, formula in ((left, right), (right, left)):
+                if isinstance(extent, Expr) and extent.op == "var":
+                    value = substitute(formula, derived)
+                    assert isinstance(value, int)  # every variable has a value
+                    derived[variable_name(extent)] = value
+        return derived
 
     def _candidate_extents(self) -> list[int]:
         attributes = self.job.attrs.values()
