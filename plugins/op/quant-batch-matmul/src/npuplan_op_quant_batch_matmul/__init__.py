@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 
 from npuplan import InputError, Operator, Tensor, hookimpl, microscaling, profile_rows
-from npuplan.graph import Value, product, reshape, stored_as, vector
+from npuplan.graph import Value, product, reshape, rint, stored_as, vector
 from npuplan.operator import Row, Slots
 
 
@@ -38,7 +38,7 @@ def build(
         y = y * reshape(row_scales, (*row_scales.shape, 1))
     if bias is not None and bias.dtype != "int32":
         y = y + vector(bias, "bias", columns)
-    return y.astype(dst_type)
+    return (rint(y) if dst_type == "int8" else y).astype(dst_type)
 
 
 def golden(x1: Any, x2: Any, scale: Any, pertoken_scale: Any = None, bias: Any = None, **attrs: Any) -> Any:
@@ -50,9 +50,9 @@ def golden(x1: Any, x2: Any, scale: Any, pertoken_scale: Any = None, bias: Any =
     b = x2.swapaxes(-1, -2) if attrs["transpose_b"] else x2
     sums = a.astype("float64") @ b.astype("float64")
     factor = scale.ravel() if pertoken_scale is None else scale.ravel() * pertoken_scale.reshape(-1, 1)
-    if bias is None:
-        return sums * factor
-    return (sums + bias.ravel()) * factor if bias.dtype.kind == "i" else sums * factor + bias.ravel()
+    bias = np.zeros(1) if bias is None else bias.ravel()
+    y = (sums + bias) * factor if bias.dtype.kind == "i" else sums * factor + bias
+    return np.clip(np.rint(y), -128, 127) if attrs["dst_type"] == "int8" else y
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:
