@@ -1,6 +1,6 @@
 """The tiling of the vendor's grouped products, inferred from their host code (hicann/ops-transformer, gmm/).
 
-GroupedMatmul and GroupedMatmulSwigluQuant both take tiles of 128 by 256, whatever the groups, which the host cannot
+GroupedMatmul and GroupedMatmulSwigluQuant both take one size of tile, whatever the groups, which the host cannot
 see. The rules that need the attribute tuning_config are left out.
 """
 
