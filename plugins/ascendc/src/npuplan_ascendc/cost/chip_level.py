@@ -189,7 +189,7 @@ def chip_time(target: Target, shape: Shape, core: CoreTime, traffic: Traffic, st
     # Few cores cannot keep the memory full, and just enough of them still leave gaps.
     requested = asked / chip["core_fetch_bytes_per_cycle"] / shape.fetching
     if shape.core != "vector":
-        requested /= chip["cube_fetch_factor"]
+        requested /= chip.get("cube_fetch_factor", 1)
     slower = maximum(memory, requested)
     faster = minimum(memory, requested)
     memory = (slower + chip["knee_share"] * faster * faster / (slower + 1)) * (1 + stock.get("memory_extra", 0))
@@ -203,7 +203,7 @@ def chip_time(target: Target, shape: Shape, core: CoreTime, traffic: Traffic, st
     if shape.core != "vector":
         queued = maximum(queued - writing, memory)  # Fixpipe's stores are not in the queue of the loads
         # The misses come together, in the waves that are the first to read a factor, and the cube then waits.
-        computing += chip["first_read_share"] * minimum(fetching, core.waves)
+        computing += chip.get("first_read_share", 0) * minimum(fetching, core.waves)
 
     # The memory idles while the last tile is finished, and in part whenever a core waits for a free buffer.
     waiting = core.block - maximum(*core.busy.values(), 0)

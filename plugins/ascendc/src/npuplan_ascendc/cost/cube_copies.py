@@ -1,8 +1,8 @@
 """A cube core's copies between GM and its own memories, priced by the requests that their rows make on the bus.
 
-A request moves one aligned power of two of bytes, from a block up to a cache line, and a short one takes as long as
-a whole line. So a row of 448 bytes that starts on 64 makes three requests, and takes three times as long as one of
-512. The vendor publishes the effect and not its cause: CATLASS's GetBandwidth falls with each halving of the
+A request moves one aligned power of two of bytes, from a block up to a cache line, and a short one takes nearly as
+long as a whole line. So a row of 448 bytes makes three requests, and takes about three times as long as one of 512.
+The vendor publishes the effect and not its cause: CATLASS's GetBandwidth falls with each halving of the
 alignment (hicann/catlass, select_kernel_b16.h). We inferred the rule from products timed under several tile widths.
 """
 
@@ -60,7 +60,8 @@ def rows_to_l1(pricing: Pricing, tensor: View, rows: Num, columns: Num, pitch: N
     row_bytes = pricing.mean(columns) * width
     size = rows * row_bytes
     longest, step = pricing.most(columns) * width, pricing.most(pitch) * width
-    by_row = _whole_requests(target, row_bytes) + split_requests(target, longest, step) * chip["l1_split_factor"]
+    split = split_requests(target, longest, step) * chip.get("l1_split_factor", 1)
+    by_row = _whole_requests(target, row_bytes) + split
     requests = where(_is_one_run(longest, step), size / target.arch.facts.cache_line, rows * by_row)
     busy = maximum(size / chip["l1_load_bytes_per_cycle"], requests * chip["l1_row_cycles"])
     busy += calls * chip["l1_copy_cycles"] + pricing.overheads.get("copy_cycles", 0)
@@ -80,5 +81,6 @@ def store_cycles(pricing: Pricing, dtype: str, rows: Num, columns: Num, pitch: N
     requested = where(step > longest, maximum(size, rows * line), size)
     # Unaligned rows write their lines in pieces. Measured times follow the bytes, however many the pieces are.
     split_lines = size / line * minimum(split_requests(target, longest, step), 1)
-    cycles: Num = requested / chip["fixpipe_store_bytes_per_cycle"] + split_lines * chip["fixpipe_split_cycles"]
+    splitting = split_lines * chip.get("fixpipe_split_cycles", 0)
+    cycles: Num = requested / chip["fixpipe_store_bytes_per_cycle"] + splitting
     return cycles

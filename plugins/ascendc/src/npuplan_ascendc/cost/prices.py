@@ -194,7 +194,7 @@ def copy(call: Call, pricing: Pricing) -> Price:
     rows = pricing.mean(call.args.get("rows", 1))
     if "GM" not in (dst.buffer.memory, src.buffer.memory):
         moving = _cycles(pricing.target, Node("Ub2ub", dst.dtype, (rows * count,)))
-        return _on_vector(pricing, maximum(moving, rows * chip["ub_row_cycles"]))
+        return _on_vector(pricing, maximum(moving, rows * chip.get("ub_row_cycles", 0)))
     if dst.buffer.memory == "L1":
         length = call.args["count"]
         src_pitch = call.args.get("src_pitch")

@@ -78,7 +78,7 @@ def converts(dtype: str, rows: Num, columns: Num, hf32: bool) -> Num:
     is_worthwhile: Num = 1
     if dtype == "float32":  # the cube is slower, and hides most copies
         is_narrow = row_bytes < _CACHE_LINE_BYTES
-        is_worthwhile = where(is_narrow, every(rows > _MANY_ROWS, columns > 1), int(hf32))
+        is_worthwhile = where(is_narrow, every(rows > _MANY_ROWS, columns > 1), hf32)
     return either(every(is_unaligned, is_worthwhile), columns > _LONGEST_ROW)
 
 
@@ -93,7 +93,8 @@ def splits_k(product: Product, target: Target) -> Num:
     cores = target.soc.available_cube_cores
     can_split = every(eq(product.batch, 1), dtypes.is_float(product.dtype))
     if target.arch.facts.register_vector:
-        return every(can_split, _streams_k(product, cores))
+        is_quantised = dtypes.BITS[product.dtype] <= 8  # such products have a tiler of their own
+        return every(can_split, not is_quantised, _streams_k(product, cores))
     few_tiles = _SQUARE.count_in(product) < cores // 2
     only_b_transposed = product.transpose_b and not product.transpose_a
     deep = product.k >= (_GREAT_DEPTH if only_b_transposed else cores * _SPLIT_DEPTH)

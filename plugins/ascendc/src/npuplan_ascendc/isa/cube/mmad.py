@@ -181,7 +181,7 @@ def _price(call: Call, pricing: Pricing, depth_share: float = 1) -> Price:
     for name, unit in zip(("m", "k", "n"), per_cycle, strict=True):
         busy *= padded_mean(pricing, call.args[name], unit) / unit
     issue = chip["issue_cycles"] + pricing.overheads.get("mmad_issue_cycles", 0)
-    return Price(busy + chip["mmad_cycles"], chip["l0_latency_cycles"], issue)
+    return Price(busy + chip["mmad_cycles"], chip.get("l0_latency_cycles", 0), issue)
 
 
 def _pads_floats(cpp: Printer, product: _Product) -> bool:
