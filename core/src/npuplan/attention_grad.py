@@ -21,16 +21,10 @@ from npuplan.ir.expr import power
 from npuplan.ir.graph import Value
 from npuplan.ir.primitives.attention import PACKED, Attention
 from npuplan.ir.primitives.attention_grad import GRADIENTS, STATISTIC_COPIES, sequences
-from npuplan.ir.primitives.record import Shape
-from npuplan.ir.primitives.rules import shape_text
+from npuplan.ir.shape_checks import check_shape
 from npuplan.ir.tensor import Tensor
 
 __all__ = ["GRADIENTS", "STATISTIC_COPIES", "gradients", "sample"]
-
-
-def _check_shape(role: str, tensor: Value, wanted: Shape, meaning: str) -> None:
-    if len(tensor.shape) != len(wanted) or not all(map(tensor.agree, tensor.shape, wanted)):
-        raise InputError(f"{role} is {shape_text(tensor.shape)}, and must be {shape_text(wanted)}, {meaning}")
 
 
 def _check(given: Mapping[str, Value], call: Attention, layout: str) -> None:
@@ -41,11 +35,11 @@ def _check(given: Mapping[str, Value], call: Attention, layout: str) -> None:
     heads = call.key_heads * call.group
     last = heads * call.value_depth if "H" in layout else call.value_depth
     for role in ("dy", "attention_out"):
-        _check_shape(role, given[role], (*query.shape[:-1], last), "like the output of the forward pass")
+        check_shape(given[role], role, (*query.shape[:-1], last), "like the output of the forward pass")
     rows = (call.queries, heads) if layout == PACKED else (call.batch, heads, call.queries)
     axes = "tokens x heads" if layout == PACKED else "batch x heads x queries"
     for role in ("softmax_max", "softmax_sum"):
-        _check_shape(role, given[role], (*rows, STATISTIC_COPIES), f"which is {axes} x {STATISTIC_COPIES}")
+        check_shape(given[role], role, (*rows, STATISTIC_COPIES), f"which is {axes} x {STATISTIC_COPIES}")
 
 
 def gradients(

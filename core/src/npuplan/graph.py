@@ -38,6 +38,7 @@ from npuplan.ir.primitives.attrs import UNROUNDED
 from npuplan.ir.primitives.record import Family, Primitive, Shape
 from npuplan.ir.quantisation import dequantised_halves, dynamic_quant, per_column
 from npuplan.ir.scalars import is_run_time
+from npuplan.ir.shape_checks import check_broadcasts, with_shape
 from npuplan.ir.step import Step, needed
 from npuplan.ir.weights import dequantised, format_of, store_as, stored_as
 
@@ -55,6 +56,7 @@ __all__ = [
     "Value",
     "absolute",
     "causal_mask",
+    "check_broadcasts",
     "concat",
     "cos",
     "cross_entropy",
@@ -102,4 +104,5 @@ __all__ = [
     "transpose",
     "vector",
     "where",
+    "with_shape",
 ]

@@ -20,7 +20,6 @@ from npuplan.ir.indexed import (
     sum_picked,
     tokens_and_terms,
     weighted,
-    with_shape,
 )
 from npuplan.ir.primitives.indexed import PICK_ROWS, PLACE_ROWS, SCATTER_ROWS, SORTED_PLACES, SUM_PICKED
 
@@ -46,6 +45,5 @@ __all__ = [
     "sum_rows",
     "tokens_and_terms",
     "weighted",
-    "with_shape",
     "write_slots",
 ]

@@ -12,14 +12,14 @@ from npuplan.ir import dtypes, graph
 from npuplan.ir.graph import Value
 from npuplan.ir.layout import concat, reshape, split
 from npuplan.ir.primitives.record import Family, NoAttrs, Primitive
-from npuplan.ir.primitives.rules import no_operations, shape_text
+from npuplan.ir.primitives.rules import no_operations
+from npuplan.ir.shape_checks import check_broadcasts
 from npuplan.ir.tensor import Tensor
 
 __all__ = [
     "BROADCAST_TO",
     "ROTARY_MODES",
     "broadcast_to",
-    "check_broadcasts",
     "deinterleave",
     "interleave",
     "quantise",
@@ -41,16 +41,6 @@ def _broadcast(x: Any, *, shape: Any) -> Any:
 BROADCAST_TO: Primitive[NoAttrs] = Primitive(
     "broadcast_to", Family.POINTWISE, _broadcast, shape=None, operations=no_operations
 )
-
-
-def check_broadcasts(value: Value, name: str, shape: Sequence[Any]) -> None:
-    """Refuse the tensor `name` unless broadcasting can give it exactly `shape`."""
-    pairs = zip(reversed(value.shape), reversed(shape), strict=False)
-    if len(value.shape) > len(shape) or not all(own == 1 or value.agree(own, wanted) for own, wanted in pairs):
-        raise InputError(
-            f"{name} ({shape_text(value.shape)}) does not broadcast to {shape_text(tuple(shape))}; "
-            "counted from the last axis, each of its extents must be the same or 1"
-        )
 
 
 def broadcast_to(x: Value, shape: Sequence[int]) -> Value:

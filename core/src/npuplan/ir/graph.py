@@ -238,6 +238,10 @@ class Value:
             return True
         return a == b
 
+    def has_shape(self, shape: Shape) -> bool:
+        """Whether the rank is the same and each extent agrees."""
+        return len(self.shape) == len(shape) and all(map(self.agree, self.shape, shape))
+
     def axes(self, axes: int | Iterable[int]) -> tuple[int, ...]:
         """Axes checked against the rank, wrapped, sorted and without repeats."""
         rank = max(len(self.shape), 1)

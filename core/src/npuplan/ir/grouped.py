@@ -12,11 +12,11 @@ from npuplan.errors import InputError
 from npuplan.ir.dtypes import BITS
 from npuplan.ir.expr import Num
 from npuplan.ir.graph import Value
-from npuplan.ir.indexed import with_shape
 from npuplan.ir.microscaling import scaled_factors
 from npuplan.ir.primitives import rules
 from npuplan.ir.primitives.attrs import MatmulAttrs
 from npuplan.ir.primitives.record import Family, Primitive, Shape
+from npuplan.ir.shape_checks import with_shape
 from npuplan.ir.weights import stored_as
 
 LIST_OF_COUNTS = 1  # the vendor's group_list_type for each group's rows; 0 is for their running totals

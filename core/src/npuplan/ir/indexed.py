@@ -11,21 +11,7 @@ from npuplan.ir.layout import TO_THE_END, reshape, slice_of
 from npuplan.ir.primitives import indexed as records
 from npuplan.ir.primitives.record import Shape
 from npuplan.ir.primitives.rules import shape_text
-
-
-def _name(x: Value) -> str:
-    """For a message: the input that a value is, or is computed from."""
-    step = x.trace.steps[x.index]
-    while step.inputs:
-        step = x.trace.steps[step.inputs[0]]
-    return str(getattr(step.attrs, "name", "the tensor"))
-
-
-def with_shape(x: Value, shape: Shape, meaning: str) -> Value:
-    """x itself, which must have this shape. `meaning` names its axes."""
-    if len(x.shape) != len(shape) or not all(map(x.agree, x.shape, shape)):
-        raise InputError(f"{_name(x)} must be {shape_text(shape)} ({meaning}), not {shape_text(x.shape)}")
-    return x
+from npuplan.ir.shape_checks import input_name, with_shape
 
 
 def one_for_each(indices: Value, shape: Shape, meaning: str) -> Value:
@@ -33,14 +19,14 @@ def one_for_each(indices: Value, shape: Shape, meaning: str) -> Value:
     given = math.prod(indices.shape)
     wanted = math.prod(shape)
     if not indices.agree(given, wanted):
-        raise InputError(f"{_name(indices)} must have {wanted} elements, one for each {meaning}, not {given}")
+        raise InputError(f"{input_name(indices)} must have {wanted} elements, one for each {meaning}, not {given}")
     return reshape(indices, shape)
 
 
 def pick_rows(table: Value, indices: Value) -> Value:
     """`table[indices]`, where all axes of the table but the last count its rows."""
     if len(table.shape) < 2:
-        raise InputError(f"{_name(table)} must be rows x columns, not {shape_text(table.shape)}")
+        raise InputError(f"{input_name(table)} must be rows x columns, not {shape_text(table.shape)}")
     matrix = reshape(table, (math.prod(table.shape[:-1]), table.shape[-1]))
     return matrix.apply(records.PICK_ROWS, indices)
 
@@ -51,7 +37,7 @@ def tokens_and_terms(indices: Value, weights: Value | None) -> Shape:
         return (math.prod(indices.shape), 1)
     if len(weights.shape) != 2 or weights.shape[1] == 0:
         raise InputError(
-            f"{_name(weights)} must be tokens x top_k, with top_k above 0, not {shape_text(weights.shape)}"
+            f"{input_name(weights)} must be tokens x top_k, with top_k above 0, not {shape_text(weights.shape)}"
         )
     return weights.shape
 
@@ -77,11 +63,13 @@ def scatter_rows(table: Value, slots: Value, rows: Value) -> Value:
     `rows` has the axes of `slots` and then those of one row. The table's axes before a row's count its rows.
     """
     row_shape = rows.shape[len(slots.shape) :]
-    with_shape(rows, (*slots.shape, *row_shape), f"a row for each element of {_name(slots)}")
+    with_shape(rows, (*slots.shape, *row_shape), f"a row for each element of {input_name(slots)}")
     slot_axes = max(len(table.shape) - len(row_shape), 1)
-    with_shape(table, (*table.shape[:slot_axes], *row_shape), f"slots, each with a row of {_name(rows)}")
+    with_shape(table, (*table.shape[:slot_axes], *row_shape), f"slots, each with a row of {input_name(rows)}")
     if rows.dtype != table.dtype:
-        raise InputError(f"{_name(rows)} is {rows.dtype} but {_name(table)} is {table.dtype}; give them one dtype")
+        raise InputError(
+            f"{input_name(rows)} is {rows.dtype} but {input_name(table)} is {table.dtype}; give them one dtype"
+        )
     return rows.apply(records.SCATTER_ROWS, slots, table)
 
 
@@ -91,9 +79,9 @@ def place_rows(rows: Value, places: Value, count: Num) -> Value:
     A place of `count` or more is skipped.
     """
     if len(rows.shape) != 2:
-        raise InputError(f"{_name(rows)} must be rows x columns, not {shape_text(rows.shape)}")
+        raise InputError(f"{input_name(rows)} must be rows x columns, not {shape_text(rows.shape)}")
     tokens, columns = rows.shape
-    with_shape(places, (tokens, *places.shape[1:2]), f"one or several for each row of {_name(rows)}")
+    with_shape(places, (tokens, *places.shape[1:2]), f"one or several for each row of {input_name(rows)}")
     return rows.apply(records.PLACE_ROWS, places, shape=(count, columns))
 
 
@@ -105,9 +93,11 @@ def sorted_places(keys: Value) -> Value:
 def split_columns(x: Value, count: Num) -> tuple[Value, Value]:
     """`x[..., :count]` and `x[..., count:]`."""
     if not isinstance(count, int) or not isinstance(x.shape[-1], int):
-        raise InputError(f"the last axis of {_name(x)} is cut, so its extent and the place of the cut must be known")
+        raise InputError(
+            f"the last axis of {input_name(x)} is cut, so its extent and the place of the cut must be known"
+        )
     if not 0 < count < x.shape[-1]:
-        raise InputError(f"{_name(x)} has {x.shape[-1]} columns, which cannot be cut after {count}; give it more")
+        raise InputError(f"{input_name(x)} has {x.shape[-1]} columns, which cannot be cut after {count}; give it more")
     origin = [0] * (len(x.shape) - 1)
     whole = [TO_THE_END] * len(origin)
     return slice_of(x, [*origin, 0], [*whole, count]), slice_of(x, [*origin, count], [*whole, TO_THE_END])

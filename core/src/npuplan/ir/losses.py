@@ -17,7 +17,7 @@ def cross_entropy(
     if len(x.shape) <= _CLASS_AXIS:
         raise InputError("the scores must be batch x classes, with any further axes; give one sample as 1 x classes")
     classes = x.shape[_CLASS_AXIS]
-    if weight is not None and (len(weight.shape) != 1 or not x.agree(weight.shape[0], classes)):
+    if weight is not None and not weight.has_shape((classes,)):
         raise InputError(f"weight's shape {weight.shape} must be ({classes},): one value for each class")
     score = pick(x, target, _CLASS_AXIS)
     wide = x.astype("float32")

@@ -149,7 +149,7 @@ def _scaled_factor(x: Value, scales: Value | None, axis: int, name: str) -> Valu
     wanted = f"{name} must be {SCALE_DTYPE}:{shape_text(shape)}, two scales for each {PAIR} elements of k"
     if scales is None:
         raise InputError(f"{wanted}, and are missing")
-    if scales.dtype != SCALE_DTYPE or len(scales.shape) != len(shape) or not all(map(x.agree, scales.shape, shape)):
+    if scales.dtype != SCALE_DTYPE or not scales.has_shape(shape):
         raise InputError(f"{wanted}, not {scales.dtype}:{shape_text(scales.shape)}")
     return x.apply(MX_SCALED, scales, attrs=ScaledAttrs(axis))
 

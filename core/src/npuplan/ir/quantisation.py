@@ -38,7 +38,7 @@ def dequantised_halves(x: Value, column_scale: Value | None, row_scale: Value | 
         rows = x.shape[:-1]
         if len(row_scale.shape) == len(rows):
             row_scale = reshape(row_scale, (*row_scale.shape, 1))
-        if len(row_scale.shape) != len(x.shape) or not all(map(x.agree, row_scale.shape, (*rows, 1))):
+        if not row_scale.has_shape((*rows, 1)):
             raise InputError(f"the activation scale must have the shape {rows}: one value for each row of x")
         halves = [half * row_scale for half in halves]
     return halves

@@ -125,7 +125,7 @@ def softmax(x: Value) -> Value:
 
 def add_bias(scores: Value, bias: Value) -> Value:
     """`scores`, plus one number for each place of their last axis."""
-    if len(bias.shape) != 1 or not scores.shape or not scores.agree(bias.shape[0], scores.shape[-1]):
+    if not scores.shape or not bias.has_shape(scores.shape[-1:]):
         raise InputError(
             f"the bias needs one element for each expert, so the shape {scores.shape[-1:]}, not {bias.shape}"
         )
@@ -150,7 +150,7 @@ def best_groups(x: Value, groups: int, kept: int, terms: int, k: int) -> Value:
 def past_end(indices: Value, finished: Value, x: Value) -> Value:
     """`indices` into the last axis of `x`, but that axis's extent in each row that is `finished`."""
     rows = indices.shape[:-1]
-    if len(finished.shape) != len(rows) or not all(map(x.agree, finished.shape, rows)):
+    if not finished.has_shape(rows):
         raise InputError(f"finished needs one element for each row, so the shape {rows}, not {finished.shape}")
     return indices.apply(PAST_END, finished, x)
 

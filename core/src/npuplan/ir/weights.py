@@ -10,6 +10,7 @@ from npuplan.ir.graph import Graph, Value
 from npuplan.ir.primitives.record import Shape
 from npuplan.ir.primitives.rules import matrix_extents, shape_text
 from npuplan.ir.primitives.weights import DEQUANTISE, FROM_NZ, TO_NZ, DequantiseAttrs
+from npuplan.ir.shape_checks import check_shape
 
 GROUP_UNIT = 32  # elements: a group is a multiple of this (the vendor's page for WeightQuantBatchMatmulV2)
 
@@ -63,15 +64,10 @@ def dequantised(weight: Value, scale: Value, offset: Value | None, transposed: b
     if not group_size and len(scale.shape) == 1:
         wanted = (columns,)
     if not per_tensor:
-        _check_shape(scale, "scale", wanted, "one value for each column and group; see group_size")
+        check_shape(scale, "scale", wanted, "one value for each column and group; see group_size")
     if offset is None:
         return weight.apply(DEQUANTISE, scale, attrs=DequantiseAttrs(transposed, group_size, per_tensor))
-    _check_shape(offset, "offset", scale.shape, "as the scale is")
+    check_shape(offset, "offset", scale.shape, "as the scale is")
     if offset.dtype != scale.dtype:
         raise InputError(f"offset is {offset.dtype}, and must be {scale.dtype}, as the scale is")
     return weight.apply(DEQUANTISE, scale, offset, attrs=DequantiseAttrs(transposed, group_size, per_tensor))
-
-
-def _check_shape(value: Value, name: str, wanted: Shape, reason: str) -> None:
-    if len(value.shape) != len(wanted) or not all(map(value.agree, value.shape, wanted)):
-        raise InputError(f"{name} is {shape_text(value.shape)}, and must be {shape_text(wanted)}, {reason}")

@@ -227,8 +227,7 @@ class Operator:
         for update in self._updates(names, len(results)):
             old = values[update.input]
             new = results[update.output]
-            same_shape = len(old.shape) == len(new.shape) and all(map(old.agree, old.shape, new.shape))
-            if not same_shape or old.dtype != new.dtype:
+            if not old.has_shape(new.shape) or old.dtype != new.dtype:
                 raise InputError(
                     f"{self.name} updates {names[update.input]} in place, so that input must have the result's "
                     f"dtype and shape, {Tensor(new.dtype, new.shape)}, not {Tensor(old.dtype, old.shape)}"

@@ -12,7 +12,7 @@ def build(x: Value, scale: Value, offset: Value | None = None, *, sqrt_mode: boo
     def along_axis(factor: Value, name: str) -> Value:
         if len(factor.shape) == 1 and x.shape and x.axes(axis) != x.axes(-1):
             factor = graph.reshape(factor, factor.shape + (1,) * (len(x.shape) - 1 - x.axes(axis)[0]))
-        vector.check_broadcasts(factor, name, x.shape)
+        graph.check_broadcasts(factor, name, x.shape)
         return factor.astype("float32")
 
     factor = along_axis(scale, "scale")

@@ -4,9 +4,8 @@ from typing import Any
 import numpy as np
 
 from npuplan import InputError, Operator, Tensor, grouped
-from npuplan.graph import Value, dynamic_quant, reshape, split, swiglu
+from npuplan.graph import Value, dynamic_quant, reshape, split, swiglu, with_shape
 from npuplan.grouped import group_slices
-from npuplan.indexed import with_shape
 from npuplan.operator import Reading, Slots
 from npuplan.profile_rows import optional_slot, read_grouped_product
 

@@ -4,8 +4,7 @@ from typing import Any
 import numpy as np
 
 from npuplan import InputError, Operator, Tensor, UnsupportedError, grouped, microscaling
-from npuplan.graph import Value, reshape
-from npuplan.indexed import with_shape
+from npuplan.graph import Value, reshape, with_shape
 from npuplan.operator import Reading, Slots
 from npuplan.profile_rows import optional_slot, read_grouped_product
 

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 
 from npuplan import InputError, Operator, indexed
-from npuplan.graph import Value, reduce, rsqrt
+from npuplan.graph import Value, reduce, rsqrt, with_shape
 from npuplan.indexed import write_slots
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import optional_slots
@@ -18,8 +18,8 @@ def build(
     *tokens, _ = kv.shape
     latent, pairs = indexed.split_columns(kv, gamma.shape[0])
     for angles in (cos, sin):
-        indexed.with_shape(angles, pairs.shape, "the shape of kv, less gamma's columns")
-    indexed.with_shape(k_cache, (*ckv_cache.shape[:2], 1, pairs.shape[-1]), "blocks x block size x 1 x rotary depth")
+        with_shape(angles, pairs.shape, "the shape of kv, less gamma's columns")
+    with_shape(k_cache, (*ckv_cache.shape[:2], 1, pairs.shape[-1]), "blocks x block size x 1 x rotary depth")
     slots = indexed.one_for_each(index, tuple(tokens), "token")
     rotated = rotary(pairs.astype("float32"), cos, sin, "interleave_half")
     wide = latent.astype("float32")

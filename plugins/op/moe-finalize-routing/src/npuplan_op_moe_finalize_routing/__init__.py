@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from npuplan import InputError, Operator, Tensor, indexed
-from npuplan.graph import Value, transpose
+from npuplan.graph import Value, transpose, with_shape
 from npuplan.indexed import as_rows, check_range, sum_rows
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import optional_slots, slot
@@ -29,12 +29,12 @@ def build(expanded_x: Value, row_idx: Value, *optional: Value | None, drop_pad_m
     if bias is not None:
         if expert_idx is None:
             raise InputError("MoeFinalizeRouting: a bias needs expert_idx; give both")
-        indexed.with_shape(bias, (*bias.shape[:1], rows.shape[-1]), "experts x hidden size")
-        terms += indexed.pick_rows(bias, indexed.with_shape(expert_idx, (tokens, top_k), "tokens x top_k"))
+        with_shape(bias, (*bias.shape[:1], rows.shape[-1]), "experts x hidden size")
+        terms += indexed.pick_rows(bias, with_shape(expert_idx, (tokens, top_k), "tokens x top_k"))
     total = indexed.sum_picked(indexed.weighted(terms, scales), rows)
     for skip in (skip1, skip2):
         if skip is not None:
-            total += indexed.with_shape(skip, total.shape, "tokens x hidden size")
+            total += with_shape(skip, total.shape, "tokens x hidden size")
     return total.astype(expanded_x.dtype)
 
 

@@ -1,7 +1,7 @@
 from typing import Any
 
 from npuplan import InputError, Operator, indexed
-from npuplan.graph import Value
+from npuplan.graph import Value, with_shape
 from npuplan.indexed import write_slots
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import optional_slots, slot
@@ -12,7 +12,7 @@ def build(key: Value, value: Value | None, key_cache: Value, value_cache: Value 
         raise InputError("ScatterPaKvCache: give both value and value_cache, or neither")
     pairs = [(key, key_cache)] if value is None or value_cache is None else [(key, key_cache), (value, value_cache)]
     for rows, cache in pairs:
-        indexed.with_shape(cache, (*key_cache.shape[:2], *rows.shape[1:]), "blocks x block size x a token's row")
+        with_shape(cache, (*key_cache.shape[:2], *rows.shape[1:]), "blocks x block size x a token's row")
     return [indexed.scatter_rows(cache, slots, rows) for rows, cache in pairs]
 
 
