@@ -21,6 +21,7 @@ SOURCE_TOOL = "npuplan_source"  # a second front end of the simulator, so it imp
 PUBLIC_MODULES = (
     "attention",
     "attention_golden",
+    "attention_grad",
     "builder",
     "calls",
     "dtypes",
@@ -41,6 +42,7 @@ PUBLIC_MODULES = (
     "program",
     "ranking",
     "registry",
+    "sampling",
     "tensor",
     "testing",
     "timing",
@@ -51,9 +53,8 @@ PUBLIC_MODULES = (
 CORE_LAYERS = (
     "__main__",
     "cli",
-    "attention_grad",  # public too, and built on `attention`
     " | ".join(PUBLIC_MODULES),
-    "api",
+    "api | op_library",
     "formula | authoring",
     "search",
     "target",
@@ -70,7 +71,7 @@ PRIVATE_LIBRARY_LAYERS = ("paradigms", "stock", "simt")
 # The five float-status operators have kernels of their own, and share the parts.
 FLOAT_STATUS_IMPORTS = f"* -> {LIBRARY}.paradigms.float_status"
 PRIVATE_CORE_MODULE = re.compile(
-    r"npuplan\.(api|formula|ir|plugins|search)(\.|$)|npuplan\.(authoring|hardware|target)\.[a-z]|npuplan\.cli\.(?!options|sources)"
+    r"npuplan\.(api|formula|ir|op_library|plugins|search)(\.|$)|npuplan\.(authoring|hardware|target)\.[a-z]|npuplan\.cli\.(?!options|sources)"
 )
 
 CHIP_NAME = re.compile(r"Ascend\d|Kirin|\b(1001|2002|2201|3002|3003|3113|3510|5102|9201|9202)\b")

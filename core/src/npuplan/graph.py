@@ -31,16 +31,16 @@ from npuplan.ir.graph import (
 )
 from npuplan.ir.interpreter import interpret
 from npuplan.ir.layout import concat, full_like, gather, reshape, slice_of, split, trailing_axes, transpose
-from npuplan.ir.losses import cross_entropy
 from npuplan.ir.matrices import causal_mask, linear, merge_heads, product, scale, split_heads, vector
-from npuplan.ir.picking import pick
 from npuplan.ir.primitives.attrs import UNROUNDED
 from npuplan.ir.primitives.record import Family, Primitive, Shape
-from npuplan.ir.quantisation import dequantised_halves, dynamic_quant, per_column
 from npuplan.ir.scalars import is_run_time
 from npuplan.ir.shape_checks import check_broadcasts, with_shape
 from npuplan.ir.step import Step, needed
 from npuplan.ir.weights import dequantised, format_of, store_as, stored_as
+from npuplan.op_library.losses import cross_entropy
+from npuplan.op_library.picking import pick
+from npuplan.op_library.quantisation import dequantised_halves, dynamic_quant, per_column
 
 __all__ = [
     "MAX_EXPONENT",

@@ -1,6 +1,6 @@
 """For products whose rows are in groups, each with its own weight: graph functions, and group_list as data."""
 
-from npuplan.ir.grouped import (
+from npuplan.op_library.grouped import (
     BY_GROUP,
     GROUPED_MATMUL,
     by_group,

@@ -1,16 +1,7 @@
-"""For operators that read or write rows by index: graph functions, their primitives, and indices as data."""
+"""For operators that read or write rows by index: graph functions, their primitives, and parts of goldens."""
 
-from npuplan.ir.index_data import (
-    as_rows,
-    cache_sampler,
-    check_range,
-    check_slots,
-    random_slots,
-    random_values,
-    sum_rows,
-    write_slots,
-)
-from npuplan.ir.indexed import (
+from npuplan.ir.primitives.indexed import PICK_ROWS, PLACE_ROWS, SCATTER_ROWS, SORTED_PLACES, SUM_PICKED
+from npuplan.op_library.indexed import (
     one_for_each,
     pick_rows,
     place_rows,
@@ -21,7 +12,7 @@ from npuplan.ir.indexed import (
     tokens_and_terms,
     weighted,
 )
-from npuplan.ir.primitives.indexed import PICK_ROWS, PLACE_ROWS, SCATTER_ROWS, SORTED_PLACES, SUM_PICKED
+from npuplan.op_library.indexed_golden import as_rows, check_range, check_slots, sum_rows, write_slots
 
 __all__ = [
     "PICK_ROWS",
@@ -30,14 +21,11 @@ __all__ = [
     "SORTED_PLACES",
     "SUM_PICKED",
     "as_rows",
-    "cache_sampler",
     "check_range",
     "check_slots",
     "one_for_each",
     "pick_rows",
     "place_rows",
-    "random_slots",
-    "random_values",
     "scatter_rows",
     "sorted_places",
     "split_columns",

@@ -20,7 +20,7 @@ from npuplan.ir.ranking import (
     top_indices,
     topk,
 )
-from npuplan.ir.ranking_golden import NEAR, choose, descending_order, gate_scores, keep_groups
+from npuplan.op_library.ranking_golden import NEAR, choose, descending_order, gate_scores, keep_groups
 
 __all__ = [
     "BEST_GROUPS",

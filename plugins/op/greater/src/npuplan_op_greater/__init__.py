@@ -4,7 +4,7 @@ import numpy as np
 
 from npuplan import Operator
 from npuplan.graph import Value
-from npuplan.vector import sample_with_ties
+from npuplan.sampling import sample_with_ties
 
 
 def build(x1: Value, x2: Value) -> Value:

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, indexed
+from npuplan import InputError, Operator, indexed, sampling
 from npuplan.graph import Value, reduce, rsqrt, with_shape
 from npuplan.indexed import write_slots
 from npuplan.operator import Row, Slots
@@ -42,5 +42,5 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return inputs[:7], {}
 
 
-sample = indexed.cache_sampler(slots=4, cache=5)
+sample = sampling.cache_sampler(slots=4, cache=5)
 npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row, sample=sample)

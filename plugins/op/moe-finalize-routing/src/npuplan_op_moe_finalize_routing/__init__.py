@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, indexed
+from npuplan import InputError, Operator, Tensor, indexed, sampling
 from npuplan.graph import Value, transpose, with_shape
 from npuplan.indexed import as_rows, check_range, sum_rows
 from npuplan.operator import Row, Slots
@@ -53,9 +53,9 @@ def golden(expanded_x: Any, row_idx: Any, *optional: Any, drop_pad_mode: int) ->
 def sample(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Any]:
     expanded_x, row_idx, *optional = tensors
     _, _, bias, _, expert_idx = _padded(optional)
-    arrays = indexed.random_values(rng, tensors)
+    arrays = sampling.random_values(rng, tensors)
     drops = attrs["drop_pad_mode"] in DROPPING_MODES
-    places = indexed.random_slots(rng, row_idx, math.prod(expanded_x.shape[:-1]), padded=drops)
+    places = sampling.random_slots(rng, row_idx, math.prod(expanded_x.shape[:-1]), padded=drops)
     arrays[1] = places if drops else np.maximum(places, 0)
     if bias and expert_idx:
         arrays[-1] = rng.integers(0, max(bias.shape[0], 1), expert_idx.shape)

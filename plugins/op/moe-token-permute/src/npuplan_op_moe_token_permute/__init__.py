@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, indexed
+from npuplan import InputError, Operator, Tensor, indexed, sampling
 from npuplan.expr import maximum, minimum
 from npuplan.graph import Value, reshape
 from npuplan.indexed import check_range
@@ -31,7 +31,7 @@ def golden(tokens: Any, indices: Any, num_out_tokens: int) -> Any:
 
 def sample(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Any]:
     tokens, indices = tensors
-    return [*indexed.random_values(rng, [tokens]), rng.integers(0, SAMPLED_EXPERTS, indices.shape, indices.dtype)]
+    return [*sampling.random_values(rng, [tokens]), rng.integers(0, SAMPLED_EXPERTS, indices.shape, indices.dtype)]
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:

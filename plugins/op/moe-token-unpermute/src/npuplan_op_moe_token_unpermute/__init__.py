@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, Tensor, indexed
+from npuplan import Operator, Tensor, indexed, sampling
 from npuplan.graph import Value
 from npuplan.indexed import as_rows, check_range, sum_rows
 from npuplan.operator import Row, Slots
@@ -24,8 +24,8 @@ def golden(tokens: Any, sorted_indices: Any, probs: Any = None) -> Any:
 
 def sample(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Any]:
     tokens, sorted_indices, *probs = tensors
-    places = indexed.random_slots(rng, sorted_indices, sorted_indices.elements, padded=False)
-    return [*indexed.random_values(rng, [tokens]), places, *indexed.random_values(rng, probs)]
+    places = sampling.random_slots(rng, sorted_indices, sorted_indices.elements, padded=False)
+    return [*sampling.random_values(rng, [tokens]), places, *sampling.random_values(rng, probs)]
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:

@@ -1,6 +1,6 @@
 from typing import Any
 
-from npuplan import InputError, Operator, indexed
+from npuplan import InputError, Operator, indexed, sampling
 from npuplan.graph import Value, with_shape
 from npuplan.indexed import write_slots
 from npuplan.operator import Row, Slots
@@ -28,5 +28,5 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return optional_slots(inputs, order), {}
 
 
-sample = indexed.cache_sampler(slots=4, cache=2)
+sample = sampling.cache_sampler(slots=4, cache=2)
 npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row, sample=sample)

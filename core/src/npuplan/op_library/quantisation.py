@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
-from npuplan.errors import InputError
+from npuplan.errors import InputError, unknown
 from npuplan.ir.expr import Num
-from npuplan.ir.graph import Value, absolute, maximum, reduce, rint
+from npuplan.ir.graph import Value, absolute, maximum, reduce, rint, where
 from npuplan.ir.layout import reshape, split
 
 INT8_MAX = 127  # what a row's peak becomes
 # The peak taken for a row of zeros, so that it quantises to zeros. Our own choice: 127 over it still fits float32.
 _LEAST_PEAK = 1e-36
+_ROUND_MODES = ("round", "floor", "ceil", "trunc")
+
+
+def quantise(x: Value, round_mode: str = "round") -> Value:
+    """Scaled values as int8, saturated. "round" takes a tie to the even neighbour."""
+    if round_mode not in _ROUND_MODES:
+        raise InputError(unknown("round mode", round_mode, _ROUND_MODES))
+    if round_mode == "trunc":
+        return x.astype("int8")
+    nearest = rint(x)
+    if round_mode == "floor":
+        nearest = where(nearest > x, nearest - 1.0, nearest)
+    elif round_mode == "ceil":
+        nearest = where(nearest < x, nearest + 1.0, nearest)
+    return nearest.astype("int8")
 
 
 def dynamic_quant(x: Value) -> tuple[Value, Value]:

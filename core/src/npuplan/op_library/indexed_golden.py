@@ -1,20 +1,13 @@
-"""Tensors of indices as data: checks and steps for a golden, and random values for a `sample`."""
+"""For the goldens of operators that take indices: checks of the indices, and steps in numpy."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from npuplan.errors import InputError
-from npuplan.ir import dtypes
-from npuplan.ir.tensor import Tensor
-
-_VALUE_BOUND = 5  # the precision standard draws values from -5 to 5
-_PERIOD = 1_048_573  # elements, after which a large cache repeats; a prime, so that no row equals another
-_PADDING_PERIOD = 7  # our choice: one token in so many is padding
 
 
 def check_range(name: str, indices: Any, low: int, high: int) -> None:
@@ -66,34 +59,3 @@ def sum_rows(rows: Any, places: Any, weights: Any = None, addends: Any = None) -
     if weights is not None:
         terms[kept] *= weights[kept][:, None]
     return terms.sum(1)
-
-
-def random_values(rng: np.random.Generator, tensors: Sequence[Tensor | None]) -> list[Any]:
-    """An array of small values for each tensor, and None for an absent one."""
-    return [None if tensor is None else _random_array(rng, tensor) for tensor in tensors]
-
-
-def _random_array(rng: np.random.Generator, tensor: Tensor) -> Any:
-    values = rng.uniform(-_VALUE_BOUND, _VALUE_BOUND, min(tensor.elements, _PERIOD))
-    return np.resize(values.astype(dtypes.numpy_dtype(tensor.dtype)), tensor.shape)
-
-
-def random_slots(rng: np.random.Generator, slots: Tensor, capacity: int, padded: bool = True) -> Any:
-    """Distinct slots in random order. Those that do not fit are -1, and so are a few more if they are `padded`."""
-    chosen = np.full(slots.elements, -1, slots.dtype)
-    count = min(slots.elements, capacity)
-    chosen[:count] = rng.choice(capacity, count, replace=False)
-    if padded:
-        chosen[1::_PADDING_PERIOD] = -1
-    return chosen.reshape(slots.shape)
-
-
-def cache_sampler(slots: int, cache: int) -> Callable[..., list[Any]]:
-    """The `sample` of an operator that writes to a paged cache. The arguments are the places of those two inputs."""
-
-    def sample(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Any]:
-        arrays = random_values(rng, tensors)
-        arrays[slots] = random_slots(rng, tensors[slots], math.prod(tensors[cache].shape[:2]))
-        return arrays
-
-    return sample

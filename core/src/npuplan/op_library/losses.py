@@ -5,7 +5,7 @@ from __future__ import annotations
 from npuplan.errors import InputError
 from npuplan.ir.graph import Value, exp, log, reduce, where
 from npuplan.ir.layout import reshape
-from npuplan.ir.picking import pick
+from npuplan.op_library.picking import pick
 
 _CLASS_AXIS = 1  # as in PyTorch
 
