@@ -1,5 +1,6 @@
 """Runs each page's Python blocks and `$ npuplan` lines, in order, in a new process and an empty folder."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -47,6 +48,12 @@ def test_links_and_anchors_resolve(page):
         assert target.exists(), link
         if anchor:
             assert anchor in anchors(target), link
+
+
+def test_the_table_of_operators_lists_each_one_once():
+    shipped = [json.loads(spec.read_text("utf-8"))["name"] for spec in ROOT.glob("plugins/op/*/src/*/op.json")]
+    cells = re.findall(r"^\| \[.*\| (.+) \|$", prose(ROOT / "docs/reference/operators.md"), re.MULTILINE)
+    assert sorted(", ".join(cells).split(", ")) == sorted(shipped)
 
 
 def test_the_index_lists_every_page():
