@@ -5,6 +5,7 @@ from npuplan.search import error_bands
 from npuplan.search.conventions import handicap
 from npuplan.search.evidence import weakest
 from npuplan.search.gain import tiling_gain
+from npuplan.search.plan_text import gain_text
 from npuplan.search.planner import Job
 from npuplan.search.pruning import floors, least_cycles, may_be_legal
 from npuplan.search.result import Frozen
@@ -28,6 +29,7 @@ __all__ = [
     "explain_bound",
     "find_operator",
     "floors",
+    "gain_text",
     "handicap",
     "in_range",
     "least_cycles",

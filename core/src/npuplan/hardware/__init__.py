@@ -4,7 +4,7 @@ These names are public. The package may import `ir` and the modules below it.
 """
 
 from npuplan.hardware.chips import Arch, Soc, arch_hooks, load_socs
-from npuplan.hardware.coverage import KernelSize
+from npuplan.hardware.coverage import KernelSize, merged
 from npuplan.hardware.facts import ArchFacts, SimtLimits
 from npuplan.hardware.perf import Layer, Params, read_layers
 from npuplan.hardware.sync import FETCH, PIPES, QueueLimit, SyncRules, event_fault
@@ -24,5 +24,6 @@ __all__ = [
     "arch_hooks",
     "event_fault",
     "load_socs",
+    "merged",
     "read_layers",
 ]

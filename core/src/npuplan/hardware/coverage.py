@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from npuplan.configs import Json
+from npuplan.configs import Json, thaw
+
+_LIMITS = ("covers", "elsewhere")  # the keys that limit a config to some kernels
 
 
 class KernelSize(NamedTuple):
@@ -41,3 +43,28 @@ def configs_for(configs: Sequence[Json], paradigm: str, size: KernelSize | None)
         elif "elsewhere" in config:
             remaining.append(config["elsewhere"])
     return above
+
+
+def merged(configs: Sequence[Json]) -> dict[str, Any]:
+    """One config with the values of these layers, lowest first, for each kernel."""
+    if not configs:
+        return {}
+    *below, top = configs
+    lower = merged(below)
+    if "covers" in top:
+        whole = {key: value for key, value in lower.items() if key not in _LIMITS}
+        result = _overlaid(whole, top)
+        if rest := merged([*below, top["elsewhere"]] if "elsewhere" in top else below):
+            result["elsewhere"] = rest
+        return result
+    result = _overlaid(lower, top)
+    if "covers" in lower:
+        result["elsewhere"] = merged([lower["elsewhere"], top] if "elsewhere" in lower else [top])
+    return result
+
+
+def _overlaid(below: Json, above: Json) -> dict[str, Any]:
+    result = dict(below)
+    for key, value in above.items():
+        result[key] = _overlaid(below.get(key, {}), value) if isinstance(value, Mapping) else thaw(value)
+    return result

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from npuplan.configs import pairs_text
 from npuplan.ir.tensor import tensor_text
+from npuplan.search import error_bands
 from npuplan.search.timing_text import advice_lines, busy_lines, explain_bound, time_text
 
 if TYPE_CHECKING:
@@ -17,6 +18,11 @@ _CALIBRATIONS = {
     "measured": "fitted on timings of this kind of kernel on this SoC",
     "architecture": "fitted on related kernels or SoCs, not on this operator on this SoC",
     "none": "not fitted on any timing of this kind of kernel; use it to compare tilings, not as a time",
+}
+_BAND_CASES = {
+    error_bands.MEASURED: "from tests on operators that were timed on the same SoC",
+    error_bands.NEW_CHIP: "from tests on operators that were timed on other SoCs only",
+    error_bands.NEW_OPERATOR: "from tests on operators that were never timed",
 }
 
 
@@ -46,6 +52,26 @@ def _time_row(plan: Plan) -> tuple[str, str]:
 
 def _calibration_row(plan: Plan) -> tuple[str, str]:
     return "Calibration", f"{plan.calibration}: {_CALIBRATIONS[plan.calibration]}"
+
+
+def _band_rows(plan: Plan) -> list[tuple[str, str]]:
+    band = plan.job.evidence.band
+    if not (band and plan.band_case and plan.time_us):
+        return []
+    text = _BAND_CASES[plan.band_case]
+    if band.timed_us and band.outside_widening and error_bands.doublings_outside(plan.time_us, band.timed_us):
+        shortest, longest = band.timed_us
+        text += f"; widened, as the timings span only {shortest:,.1f} to {longest:,.1f} us"
+    return [("Band", text)]
+
+
+def gain_text(plan: Plan) -> str | None:
+    """What the best tiling saves of a stock kernel's time. None if the error of the prediction is unknown."""
+    if plan.gain_cycles is None:
+        return None
+    if not plan.gain_cycles:
+        return "none that exceeds the error of the prediction"
+    return f"the best tiling saves {_time(plan, plan.gain_cycles)} ({plan.gain_cycles / plan.cycles:.0%})"
 
 
 def _aligned(rows: Sequence[tuple[str, str]]) -> list[str]:
@@ -86,6 +112,7 @@ def _kernel_lines(plan: Plan) -> list[str]:
         ("Tiling", _tiling(plan)),
         ("Launch", launch),
         _calibration_row(plan),
+        *_band_rows(plan),
     ]
     if plan.attrs:
         rows.insert(0, ("Attributes", pairs_text(plan.attrs)))
@@ -93,6 +120,8 @@ def _kernel_lines(plan: Plan) -> list[str]:
         rows.append(
             ("Overhead", f"{_time(plan, plan.overhead_cycles)} of it is fitted overhead, which no tiling saves")
         )
+    if gain := gain_text(plan):
+        rows.append(("Gain", gain))
     if plan.fusion:
         apart, saved = (_time(plan, plan.fusion[name]) for name in ("separate_cycles", "saved_cycles"))
         kernels = plan.fusion["kernels"]

@@ -11,6 +11,7 @@ from npuplan.ir.printer import kernel_text
 from npuplan.ir.tensor import Tensor, tensor_text
 from npuplan.plugins.tools import REPORT
 from npuplan.search import routing
+from npuplan.search.gain import tiling_gain
 from npuplan.search.plan_text import plan_text
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ class Plan:
     scheduled: Timing | None = field(default=None, repr=False, compare=False)  # if the time is the event scheduler's
     kernels: tuple[Plan, ...] = field(default=(), repr=False, kw_only=True)  # of a formula that is split
     candidates: tuple[Mapping[str, Any], ...] = field(default=(), repr=False, kw_only=True)  # if `tiling` had lists
+    band_case: str | None = field(default=None, kw_only=True)  # which test of the fit gave `band_us`
     time_note: str | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -98,8 +100,13 @@ class Plan:
         """What the operator's author may not have meant."""
         if not hasattr(self, "job"):  # unpickled
             return ()
-        near_misses = routing.near_misses(self.job.operator, self.job.target.registry)
-        return (*near_misses, self.time_note) if self.time_note else near_misses
+        notes = list(routing.near_misses(self.job.operator, self.job.target.registry))
+        if self.time_note:
+            notes.append(self.time_note)
+        params = self.job.target.params
+        if params.applied != params.layers and not self.kernels:
+            notes.append("a calibrated config does not cover this kind or size of kernel, so its fit is not used")
+        return tuple(notes)
 
     def kernel_text(self) -> str:
         """The kernel program as text, with this plan's sizes and tiling."""
@@ -111,9 +118,18 @@ class Plan:
         saving = self.job.operator.fusion_saving
         return saving(self) if saving else None
 
+    @functools.cached_property
+    def gain_cycles(self) -> float | None:
+        """For a stock kernel, what the best tiling saves. Zero unless that exceeds the error of the prediction."""
+        if not self.stock or self.band_us is None:
+            return None
+        if self.kernels:
+            return sum(each.gain_cycles or 0 for each in self.kernels)
+        return tiling_gain(self, self.job.plans({}, self.cache)[0])
+
     def __getstate__(self) -> dict[str, Any]:
         state = {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
-        return state | {"fusion": self.fusion, "notes": self.notes}
+        return state | {"fusion": self.fusion, "notes": self.notes, "gain_cycles": self.gain_cycles}
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, as `plan --json` prints it."""

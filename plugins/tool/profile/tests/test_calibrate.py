@@ -10,6 +10,8 @@ from npuplan import resolve_target
 from npuplan.cli import main
 from npuplan.registry import default_registry
 from npuplan_profile import calibrate
+from npuplan_profile.calibration.scaffold import SCAFFOLD
+from npuplan_profile.runs import Run
 
 NEEDS = ("arch.2201", "arch.3510", "op.Add", "op.Exp", "paradigm.Elementwise")
 pytestmark = pytest.mark.skipif(not all(map(default_registry().has, NEEDS)), reason=f"needs {', '.join(NEEDS)}")
@@ -106,3 +108,60 @@ def test_an_existing_config_is_not_overwritten(tmp_path):
     result = run(tmp_path / "runs.csv", "--soc", SOC, "-o", config)
     assert (result.exit_code, config.read_text()) == (2, "mine")
     assert "--force" in result.output
+
+
+def slower_runs(op, shapes, factor=1.0, calls=1):
+    """Runs that take longer than the stock times of today."""
+    plans = [npuplan.plan(op, inputs, SOC, stock=True, cache="warm") for inputs in shapes]
+    return [Run(op, plan.inputs, {}, plan.time_us * factor, calls=calls) for plan in plans]
+
+
+def product(rows, width=4096):
+    return [f"float16:{rows}x4096", f"float16:4096x{width}"]
+
+
+def time_of(op, inputs, config=None):
+    return npuplan.plan(op, inputs, SOC, stock=True, cache="warm", config=config).time_us
+
+
+@pytest.mark.skipif(not default_registry().has("op.MatMul"), reason="needs op.MatMul")
+def test_a_fit_on_decode_leaves_prefill_and_other_paradigms_alone_and_a_second_fit_keeps_it():
+    decode = [product(rows, width) for rows in (1, 8, 16) for width in (1024, 4096, 16384)]
+    config = calibrate(slower_runs("MatMul", decode, factor=1.5), SOC).config
+    assert time_of("MatMul", product(4), config) == pytest.approx(1.5 * time_of("MatMul", product(4)), rel=0.1)
+    for op, inputs in (("MatMul", product(2048)), ("Exp", ["float16:4096x4096"])):
+        assert time_of(op, inputs, config) == time_of(op, inputs)
+
+    vectors = [[f"float32:{size}"] for size in SIZES[::4]]
+    both = calibrate(slower_runs("Exp", vectors, factor=2), SOC, config=config).config
+    assert time_of("Exp", vectors[3], both) > 1.5 * time_of("Exp", vectors[3])
+    assert time_of("MatMul", product(4), both) == time_of("MatMul", product(4), config)
+    assert time_of("MatMul", product(2048), both) == time_of("MatMul", product(2048))
+
+
+def test_a_fit_that_mends_the_long_kernels_is_kept_although_the_median_rises():
+    short = slower_runs("Exp", [[f"float32:{int(size)}"] for size in np.geomspace(1e3, 3e5, 12)])
+    long = slower_runs("Exp", [[f"float32:{int(size)}"] for size in np.geomspace(5e7, 5e8, 6)], factor=2)
+    result = calibrate(short + long, SOC)
+    assert result.after.median > result.before.median
+    assert result.after.time_weighted < result.before.time_weighted / 2
+    assert result.config is not None
+
+
+def test_the_error_is_weighted_by_the_time_of_all_calls():
+    runs = slower_runs("Exp", [[f"float32:{size}"] for size in SIZES[:10:2]])
+    often = slower_runs("Exp", [["float32:4096"]], factor=2, calls=10**6)
+    assert calibrate(runs + often, SOC).before.time_weighted == pytest.approx(0.5, abs=0.001)
+
+
+@pytest.mark.skipif(not default_registry().has("tool.scaffold"), reason="needs tool.scaffold")
+def test_a_new_socs_plugin_covers_what_its_config_does():
+    like = "Ascend950PR_9599"
+    limited = {"format_version": 1, "chip_param_overrides": {"launch_cycles": 90000}, "covers": {"Broadcast": {}}}
+    files = SCAFFOLD.load(default_registry()).new_soc("Acme1", like=like, config=limited).files
+    (binding,) = (json.loads(text) for name, text in files.items() if name.endswith("perf.json"))
+    target = resolve_target("Acme1", "3510", config=binding, cores=8, ub_size=131072)
+    covered = npuplan.plan("Add", ["float16:64x64", "float16:64x1"], target=target)
+    other = npuplan.plan("Exp", ["float16:64"], target=target)
+    assert covered.job.target.params.chip["launch_cycles"] == 90000
+    assert other.job.target.params.chip == resolve_target(like).params.chip

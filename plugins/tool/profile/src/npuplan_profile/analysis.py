@@ -11,7 +11,7 @@ import npuplan
 from npuplan import Target, resolve_target
 from npuplan.configs import Source
 from npuplan.errors import Error, PluginError, TargetError
-from npuplan.planning import weakest
+from npuplan.planning import tiling_gain, weakest
 from npuplan.registry import Registry, default_registry
 from npuplan.target import get_platform_target
 from npuplan.tensor import tensor_text
@@ -196,7 +196,7 @@ def _planned(finding: Finding, run: Run, target: Target) -> Finding:
     stock_us = stock.time_us or 0
     best_us = best.time_us or 0
     overhead = max(0.0, stock.overhead_cycles)
-    headroom = max(0.0, stock.cycles - overhead - best.cycles) / (stock.cycles or 1)
+    headroom = tiling_gain(stock, best) / (stock.cycles or 1)
     # Promise no more than the model's saving, that share of the measurement, or the gap from measurement to best plan.
     measured_us = finding.measured_us or 0
     saving_us = max(0.0, min(headroom * stock_us, headroom * measured_us, measured_us - best_us))

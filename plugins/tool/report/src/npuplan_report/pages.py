@@ -10,7 +10,7 @@ import jinja2
 import npuplan
 from npuplan import InputError, Plan
 from npuplan.configs import pairs_text
-from npuplan.planning import SplitPlan, explain_bound, time_text
+from npuplan.planning import SplitPlan, explain_bound, gain_text, time_text
 from npuplan.tensor import tensor_text
 from npuplan.timing import Timing
 from npuplan_report import charts
@@ -120,6 +120,7 @@ def _plan(plan: Plan) -> Page:
     figures: dict[str, object] = {
         "Predicted stock time" if plan.stock else "Predicted time": time_text(plan.cycles, plan.clock_mhz),
         "80% band": plan.band_us and f"{plan.band_us[0]:,.2f} to {plan.band_us[1]:,.2f} us",
+        "Gain over stock": gain_text(plan),
         "Bound": plan.bound,
         "Block dim": plan.block_dim,
         "Calibration": plan.calibration,

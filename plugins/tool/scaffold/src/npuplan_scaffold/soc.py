@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from npuplan.configs import Source, load_json, thaw
+from npuplan.configs import Json, Source, load_json
 from npuplan.errors import ConfigError, InputError, TargetError
 from npuplan.files import PathLike
-from npuplan.hardware import Arch, Layer, Soc, read_layers
+from npuplan.hardware import Arch, Layer, Soc, merged, read_layers
 from npuplan.registry import Registry, default_registry, soc_key
 from npuplan.target import arch_number, find_soc
 from npuplan_scaffold.platform_file import PlatformFile
@@ -219,21 +219,32 @@ def _distance(soc: Soc, figures: Mapping[str, Any]) -> float:
 
 def _binding(arch: Arch, name: str, below: list[Layer], layer: Layer | None, borrowed: bool) -> dict[str, Any]:
     identity = {"format_version": 1, "npu_arch": arch.npu_arch, "soc_versions": [name]}
-    config: dict[str, Any] = dict(identity)
-    for each in below:
-        config = _merged(config, thaw(each.config))
-    config.pop("description", None)
-    if borrowed:
-        config.pop("error_band", None)
-        if config.get("calibration") == "measured":
-            config["calibration"] = "architecture"
-    if layer and layer.config.get("chip_model") not in (None, config.get("chip_model")):
-        for claim in ("calibration", "error_band", "timed"):  # they hold for the other chip model
-            config.pop(claim, None)
-    if layer and "calibration" in layer.config:
-        config.pop("timed", None)  # what was timed for the layers below is no part of this one's claim
-    return _merged(config, thaw(layer.config) if layer else {}) | identity
+    config = merged([identity, *(each.config for each in below)])
+    for each in _with_elsewhere(config):
+        each.pop("description", None)
+        if borrowed:
+            each.pop("error_band", None)
+            if each.get("calibration") == "measured":
+                each["calibration"] = "architecture"
+    config = _laid_over(config, layer.config) if layer else config
+    for each in _with_elsewhere(config):
+        each.update(identity)
+    return config
 
 
-def _merged(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
-    return below | {k: _merged(below.get(k, {}), v) if isinstance(v, dict) else v for k, v in above.items()}
+def _with_elsewhere(config: dict[str, Any]) -> list[dict[str, Any]]:
+    """A config, and those that stand in for it on the kernels that it does not cover."""
+    return [config, *_with_elsewhere(config["elsewhere"])] if "elsewhere" in config else [config]
+
+
+def _laid_over(below: dict[str, Any], above: Json) -> dict[str, Any]:
+    """`above` over `below`, without the claims of `below` that then no longer hold."""
+    dropped = set()
+    if above.get("chip_model") not in (None, below.get("chip_model")):
+        dropped |= {"calibration", "error_band", "bands", "timed", "timed_us"}  # they hold for the other chip model
+    if "calibration" in above:
+        dropped |= {"timed", "timed_us"}  # what was timed for the layers below is no part of this one's claim
+    config = merged([{key: value for key, value in below.items() if key not in dropped}, above])
+    if "covers" in above:
+        config["elsewhere"] = _laid_over(below, above["elsewhere"]) if "elsewhere" in above else below
+    return config

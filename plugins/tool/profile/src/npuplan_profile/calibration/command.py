@@ -46,7 +46,8 @@ def calibrate(files: tuple[str, ...], output: str, force: bool, as_json: bool, *
             f"{result.soc or result.npu_arch}: {result.rows} distinct runs, each scored by a fit without its shape"
         )
         scores = (("before", result.before), ("after", result.after))
-        options.print_table(("error", "median", "mean"), [(n, f"{s.median:.1%}", f"{s.mean:.1%}") for n, s in scores])
+        lines = [(name, f"{s.time_weighted:.1%}", f"{s.median:.1%}", f"{s.mean:.1%}") for name, s in scores]
+        options.print_table(("error", "time-weighted", "median", "mean"), lines)
         tables: dict[tuple[str, ...], list[tuple[object, ...]]] = {
             ("skipped", "why"): [(count, reason) for reason, count in result.skipped.items()],
             ("parameter", "before", "after"): [(name, f"{old:.4g}", f"{new:.4g}") for name, old, new in result.changes],
@@ -57,6 +58,12 @@ def calibrate(files: tuple[str, ...], output: str, force: bool, as_json: bool, *
         if result.config:
             operators = ", ".join(sorted({op for ops in result.timed.values() for op in ops}))
             click.echo(f"\nWrote {output}. It counts as measured for these operators only: {operators}.")
+            click.echo("It changes only kernels of these paradigms, and of about the sizes of your runs:")
+            for paradigm, ranges in result.config["covers"].items():
+                least, most = ranges["bytes"]
+                click.echo(f"  {paradigm}, with {least:,.0f} to {most:,.0f} bytes of inputs and outputs")
+            if result.left_alone:
+                click.echo(f"Not predicted better, so left as they are: {', '.join(result.left_alone)}.")
         else:
             click.echo("\nThe fit is no better than now; nothing was written.")
     if result.config is None:
