@@ -51,3 +51,15 @@ def test_an_operator_takes_its_stored_overheads_whatever_the_bindings_give_it():
     config["stock_overrides"]["Softmax"] = dict.fromkeys(config["stock_overrides"]["Softmax"], 0)
     without = npuplan.plan("Softmax", ["float32:1024x1024"], "Ascend910B3", stock=True, config=config)
     assert with_them.overhead_cycles > without.overhead_cycles
+
+
+@pytest.mark.skipif(not npuplan.default_registry().has("op.Softmax"), reason="needs op.Softmax")
+def test_a_calibrated_config_does_not_pay_twice_for_the_start_of_its_kernels():
+    later_terms = dict.fromkeys(("tiling_setup_cycles", "tiling_read_cycles", "warm_block_cycles"), 5000)
+    below = {"format_version": 1, "stock_overrides": {"default": later_terms}}
+    stored = json.loads(CALIBRATED.read_text())
+
+    def cycles(*configs):
+        return npuplan.plan("Softmax", ["float32:64x1024"], "910B3", stock=True, cache="warm", config=configs).cycles
+
+    assert cycles(below, stored) == cycles(stored) < cycles(below)

@@ -29,7 +29,8 @@ class DefaultChipModel:
     def overheads(self, target: Target, scopes: tuple[str, ...]) -> Mapping[str, Num]:
         """A stock kernel's overheads: the sum over the default scope and its own. Each only adds time."""
         tables = [target.params.stock.get(scope, {}) for scope in dict.fromkeys(("default", *scopes))]
-        return {name: total(table.get(name, 0) for table in tables) for name in tables[0]}
+        included = _included_by_stored_fits(target, ("default", *scopes))
+        return {name: 0 if name in included else total(table.get(name, 0) for table in tables) for name in tables[0]}
 
     def estimate(self, kernel: Kernel, target: Target, warm: bool, overheads: Mapping[str, Num]) -> Estimate:
         return _estimate(kernel, target, warm, overheads)
@@ -45,6 +46,23 @@ class DefaultChipModel:
 @hookimpl
 def npuplan_register_chip_models() -> Iterator[ChipModel]:
     yield DefaultChipModel()
+
+
+# Release 0.1.0 had only the overheads on the left, so the values that it fitted include those on the right.
+_ONCE_INCLUDED = {"setup_cycles": ("tiling_setup_cycles",), "block_cycles": ("tiling_read_cycles", "warm_block_cycles")}
+
+
+def _included_by_stored_fits(target: Target, scopes: tuple[str, ...]) -> set[str]:
+    """The overheads that a config from 0.1.0's `calibrate` has already counted. Only its fits lack `timed`."""
+    included: set[str] = set()
+    for config in target.params.configs:
+        is_stored_fit = "error_band" in config and "timed" not in config
+        for scope in scopes:
+            own = config.get("stock_overrides", {}).get(scope, {})
+            if is_stored_fit:
+                included.update(part for name in own for part in _ONCE_INCLUDED.get(name, ()))
+            included -= own.keys()
+    return included
 
 
 def _traffic(kernel: Kernel, target: Target, span: Span) -> chip_level.Traffic:

@@ -146,10 +146,11 @@ def _target(
             raise TargetError(f"{error}{'' if known else hint}") from None
         own = soc_key(target.soc.name or "")
         layers = [] if config is None else list(read_layers(config))
-        given: list[Json] = []
-        for layer in layers:
-            if layer.npu_arch in (None, target.arch.npu_arch) and own in map(soc_key, layer.soc_versions or (own,)):
-                given.append(layer.config)
+        given = [
+            layer.config
+            for layer in layers
+            if layer.npu_arch in (None, target.arch.npu_arch) and own in map(soc_key, layer.soc_versions or (own,))
+        ]
         return target, given
     # The plugin that `new soc` would write says what the chip is, so the two commands cannot disagree.
     project = SCAFFOLD.load(registry).new_soc(
