@@ -143,9 +143,14 @@ def _tails(values: Array, weights: Array) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def _is_like_use(trial: Trial) -> bool:
+    """A user's workload is a new source. Only where its operator and SoC were timed may it also be like a known one."""
+    return trial.test == "source" or (trial.test == "shape" and trial.case == error_bands.MEASURED)
+
+
 def fit(tried: Sequence[Trial]) -> dict[str, Any]:
-    """The `bands` entry of a perf config."""
-    errors = _Errors(tried)
+    """The `bands` entry of a perf config, from the tests named "source" and "shape". Other tests only check it."""
+    errors = _Errors([each for each in tried if _is_like_use(each)])
     short, outside = min(itertools.product(_SHORT_WIDENINGS, _OUTSIDE_WIDENINGS), key=errors.score)
     limits = errors.limits(errors.powers(short, outside))
     return {
