@@ -147,3 +147,11 @@ def test_indices_out_of_range_are_reported(block, length, words):
     plan = npuplan.plan("PagedAttention", [*PAGED, "int32:3"], A2)
     with pytest.raises(npuplan.Error, match=words):
         npuplan.sim.run(plan, [*PAGED[:3], np.full((3, 4), block, np.int32), np.full(3, length, np.int32)])
+
+
+@pytest.mark.parametrize("value", ["1x200x1x512", None])
+def test_the_vendors_latent_tile_of_128_rows(value):
+    inputs = halves("1x2x64x512", "1x200x1x512", value, "1x2x64x64", "1x200x1x64")
+    plan = npuplan.plan("MlaAttention", inputs, soc=A2, attrs={"causal": True}, stock=True)
+    assert plan.tiling["block_m"] == 128
+    assert npuplan.sim.run(plan, auto_sync=False).ok

@@ -25,12 +25,11 @@ _LEAST_SPLIT_KEYS = 512  # in one part
 _LEAST_SPLIT_KEYS_ON_REGISTERS = 256  # in all, and in one part (CheckFlashDecode)
 _SPLIT_CORE_SHARE_ON_REGISTERS = 0.4  # keys are split if the tiles fill fewer of the cores
 _LEAST_GROUPED_KEYS = 2048  # to split those that several query heads share (IFATiling::CheckCoreOkFlag)
-_LATENT_BLOCK_N = 512  # keys (IFATiling::CalcInnerSize)
+_LATENT_BLOCK_N = 256  # keys; the vendor takes 512 (IFATiling::CalcInnerSize), which our kernel's L1 cannot hold
 # Elements of a task's running sums, which our kernel keeps in UB, and the vendor's in GM.
 _LATENT_SUMS = 128 * 512  # the vendor's cube takes 128 rows at a time (M_L1_SPLIT_SIZE)
 _LATENT_SUMS_ON_REGISTERS = 64 * 512  # the product arrives in UB too
-_LATENT_SCORES = 128 * 256  # elements of a step's scores, which fill L0C on 2201
-_HELD_KEYS = 96 * 512  # elements of the keys that our kernel can keep in each buffer of L1
+_HELD_KEYS = 80 * 512  # elements of the keys that our kernel can keep in each buffer of L1, beside 128 queries
 _MASKED_STEP = 512  # keys: on 2201, an edge has all of its step masked (AdjustCVTilingCVDiff, and useMask)
 _MASK_UNIT = 128 * 256  # scores, for which `mask_cycles` is stated
 
@@ -89,16 +88,18 @@ def _block_on_registers(attention: Attention) -> _Block:
 def _latent_block(attention: Attention, target: Target, split: bool) -> _Block:
     """Heads are always stacked, and a step has its full number of keys however deep they are."""
     sums = _LATENT_SUMS
+    most_rows = _BLOCK_M
     keys: Num = _LATENT_BLOCK_N
     if target.arch.facts.register_vector:
         sums = _LATENT_SUMS_ON_REGISTERS
         keys = _BLOCK_N_ON_REGISTERS
+        most_rows = _LOW_BLOCK_M
     if split:  # our kernel also holds the parts that it merges in UB
         sums //= 2
     if attention.holds_keys:
         keys = minimum(keys, _HELD_KEYS // attention.depth)
-    rows = minimum(attention.rows, _BLOCK_M, align_down(sums // attention.depth, SIDE))
-    return _Block(rows, minimum(keys, _LATENT_SCORES // align_up(rows, SIDE)))
+    rows = minimum(attention.rows, most_rows, align_down(sums // attention.depth, SIDE))
+    return _Block(rows, keys)
 
 
 def tiling(attention: Attention, target: Target, split: bool) -> Mapping[str, Num]:

@@ -10,7 +10,7 @@ from npuplan_ascendc.paradigms.attention.shape_class import normalise, scale_con
 
 LABELS = frozenset({"Contraction", "Reduction", "Broadcast"})
 ASSUMED = (
-    "one block of lag is enough for the cube and vector cores to overlap wholly",
+    "two steps of lag are enough for the cube and vector cores to overlap wholly",
     "where UB has a path to L1, kernels are compiled with ENABLE_CV_COMM_VIA_SSBUF, which selects it",
 )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from npuplan.expr import Num, align_up, ceil_div, eq, every, maximum, minimum, where
+from npuplan.expr import Num, align_up, ceil_div, eq, every, maximum, minimum, negate, where
 from npuplan.program import View
 from npuplan_ascendc.isa.cube.row_functions import HIDDEN, LANES
 from npuplan_ascendc.paradigms.attention.masks import Masks, edge_share
@@ -16,7 +16,7 @@ from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, RowCalls, fill_padding,
 
 _BAND = 8192  # elements in UB at a time, of a tile that comes from GM; our choice, a sixth of UB on 2201
 # Running sums of over a third of UB, such as those of 128 rows of depth 512, leave room only for smaller bands.
-_ROOMY_SUMS = 16384  # elements
+_ROOMY_SUMS = 16384  # elements; a quarter as many beside the buffers of split keys or of a given mask
 _SMALL_BAND = 4096  # elements
 _SMALL_BAND_ROWS = 16
 
@@ -37,11 +37,13 @@ class VectorSide:
             if work.split:
                 self.loads = InStream(k, "tile", "float32", elements, buffers=2)
         else:
-            is_crowded = every(height * pitch > _ROOMY_SUMS, pitch * BLOCK_LANES <= _SMALL_BAND)
+            has_more_streams = work.split or tensors.mask is not None
+            is_roomy = height * pitch <= (_ROOMY_SUMS // 4 if has_more_streams else _ROOMY_SUMS)
+            is_crowded = every(negate(is_roomy), pitch * BLOCK_LANES <= _SMALL_BAND)
             elements = self.band = where(is_crowded, _SMALL_BAND, _BAND)
             self.calls = RowCalls(k, where(is_crowded, _SMALL_BAND_ROWS, LANES))
             # Adding a product is too short to hide the next load of scores, unless that has a third buffer.
-            has_room = every(height * pitch <= _BAND, not work.split, tensors.mask is None)
+            has_room = every(height * pitch <= _BAND, not has_more_streams)
             self.loads = InStream(k, "tile", "float32", elements, buffers=where(has_room, 3, 2))
         stored = elements
         self._stored_band: Num | None = None

@@ -171,9 +171,8 @@ class Work:
     def _number(self, deal: _Deal, wave: Num) -> Num:
         """This block's task. A wave past its last has no task, and gets a number within the deal."""
         k = self.k
-        number = k.let(
-            "task", maximum(minimum(wave * self.blocks + self._place(wave) - deal.before, deal.tasks - 1), 0)
-        )
+        of_all = wave * self.blocks + self._place(wave)
+        number = k.let("task", maximum(minimum(of_all - deal.before, deal.tasks - 1), 0))
         if deal.ramp == 1:
             return number
         ramps = k.let("ramps", maximum(deal.tasks // deal.ramp, 1))
