@@ -75,13 +75,17 @@ def test_latent_heads_that_are_taken_in_slices(soc, value):
 
 def test_a_shared_latent_cache_is_read_once():
     cache = "1024x128x512"
+    tiling = {"schedule": "decode", "block_m": 16, "block_n": 128}
     apart, shared = (
         npuplan.plan(
-            "MlaAttention", [*halves("64x1x16x512", cache, value, "64x1x16x64", "1024x128x64"), "int32:64x16"], A2
+            "MlaAttention",
+            [*halves("64x1x16x512", cache, value, "64x1x16x64", "1024x128x64"), "int32:64x16"],
+            A2,
+            tiling=tiling,
         )
         for value in (cache, None)
     )
-    assert shared.traffic["read"] < 0.65 * apart.traffic["read"]
+    assert apart.traffic["read"] - shared.traffic["read"] == pytest.approx(1024 * 128 * 512 * 2)
 
 
 @pytest.mark.parametrize("soc", SOCS)
