@@ -105,7 +105,7 @@ class _Errors:
         self.weights = _weights(tried)
 
     def powers(self, short_widening: float, outside_widening: float) -> Array:
-        return (1 + short_widening * self.shortness) * (1 + outside_widening * self.outside)
+        return np.asarray((1 + short_widening * self.shortness) * (1 + outside_widening * self.outside))
 
     def limits(self, powers: Array) -> dict[str, tuple[float, float]]:
         """For each case, the logarithms of the ratios before they widen."""
