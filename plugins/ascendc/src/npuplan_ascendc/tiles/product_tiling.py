@@ -218,11 +218,12 @@ def _spans(
     return a_span, b_span
 
 
-def _tail_parts(k: Builder, tiles: Num, cores: Num, base_m: Num, vendor: Mapping[str, Num]) -> Num:
+def _tail_parts(k: Builder, tiles: Num, cores: Num, base_m: Num, base_n: Num, vendor: Mapping[str, Num]) -> Num:
     """The knob `tail_parts`: 1, or as many as give the idle cores of the last wave a part each."""
     last_wave = (tiles - 1) % cores + 1
     has_few_waves = every(tiles > cores, tiles < _MOST_CUT_WAVES * cores)
-    filling = where(has_few_waves, minimum(cores // last_wave, base_m // SIDE), 1)
+    is_large = base_m * base_n >= _LARGE_TILE  # smaller tiles can fill the last wave by their size
+    filling = where(every(has_few_waves, is_large), minimum(cores // last_wave, base_m // SIDE), 1)
     return k.knob(
         "tail_parts",
         1,
@@ -277,7 +278,7 @@ def choose(
     cores = waves.launch(k, tiles * splits)
     tail_parts: Num = 1
     if extents.cuts_last_wave:
-        tail_parts = _tail_parts(k, tiles, cores, base_m, vendor)
+        tail_parts = _tail_parts(k, tiles, cores, base_m, base_n, vendor)
         k.block_dim = where(tail_parts > 1, minimum(cores, tiles * tail_parts), k.block_dim)
 
     buffers = knob("buffers", 1, 2, 2, "copies of each panel in L1")

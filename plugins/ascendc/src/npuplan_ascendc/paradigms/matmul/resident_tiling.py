@@ -38,6 +38,7 @@ _PASS_HELD_TILES = 2
 
 _USUAL_SIDE = MAX_SIDE // 2  # elements, of a tile
 _LEAST_BLOCK = 96  # rows of m or n, from which a block is searched; our choice
+_STREAMED_SIDES = (64, 128, 192, 256)  # elements; our choice: multiples of every unit, whose rows copy quickly
 _BLOCK_STEPS = 3  # candidates cut the resident factor into 1, 2 or 4 blocks; our choice
 _STREAMED_BYTES = 131072  # of L1, that a candidate leaves to the other factor; our choice: two 128 by 256 half panels
 
@@ -139,8 +140,7 @@ def whole_depth(k: Builder, extents: Extents, name: str, reserved_l1_bytes: Num)
     held_base = _base(k, extents, name, sides)
     in_block = where(block < fitting, ceil_div(block, held_base), maximum(fitting // held_base, 1))
     held = _held(k, extents, name, held_base, in_block, _BLOCK_STEPS)
-    step = 2 * SIDE  # which every unit of a float or int8 factor divides
-    base = _base(k, extents, other, range(2 * step, MAX_SIDE + 1, step))
+    base = _base(k, extents, other, _STREAMED_SIDES)
     run = _run(k, extents, other, base, extents.batch * held.pieces)
     tiling = _streaming(k, extents, held, base, depth, l1_bytes)
     waves.launch(k, extents.batch * held.pieces * run.pieces)
