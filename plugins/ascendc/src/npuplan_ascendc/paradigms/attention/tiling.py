@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from npuplan.builder import Builder
-from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum, total, where
+from npuplan.expr import Num, align_up, ceil_div, either, eq, maximum, minimum, total, where
 from npuplan_ascendc.isa.cube.fractals import SIDE
 from npuplan_ascendc.isa.cube.row_functions import LANES
 from npuplan_ascendc.paradigms.attention.tensors import MAX_BLOCK_M, Tensors
@@ -89,5 +89,7 @@ def choose(k: Builder, tensors: Tensors, split: bool) -> Tiling:
     else:
         widths = (_WIDTHS, lambda step: _width(widest, step))
     block_n = k.knob("block_n", SIDE, widest, widths, multiple=SIDE, stock=vendor["block_n"], help="keys in a step")
+    k.prefer(either(eq(block_m % SIDE, 0), eq(block_m, highest)), "block_m is whole fractals")
+    k.prefer(either(eq(block_n % LANES, 0), eq(block_n, widest)), "block_n is whole repeats")
     waves.launch(k, tiles * splits)
     return Tiling(block_m, block_n, tiles_per_head, tiles, splits, part_keys)
