@@ -85,7 +85,8 @@ def test_a_shared_latent_cache_is_read_once():
         )
         for value in (cache, None)
     )
-    assert apart.traffic["read"] - shared.traffic["read"] == pytest.approx(1024 * 128 * 512 * 2)
+    cache_bytes, table_bytes = 1024 * 128 * 512 * 2, 64 * 16 * 4
+    assert apart.traffic["read"] - shared.traffic["read"] == pytest.approx(cache_bytes + table_bytes)
 
 
 @pytest.mark.parametrize("soc", SOCS)
