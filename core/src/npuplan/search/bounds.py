@@ -43,6 +43,8 @@ _KEEPS_SIGN = ("sum", "mul", "div", "floordiv", "ceildiv", "mod", "min", "pow")
 # Products of sums multiply out without limit. Past this many products, each gets only its sign for a bound.
 # Our own choice: it limits the time to derive a bound, and can only make one weaker.
 _MAX_PRODUCTS = 600
+# The same for products within products, each of which takes about ten frames of Python's stack. Our own choice too.
+_MAX_NESTING = 48
 # Relative. A bound and its value are computed in different orders, each with errors near 1e-16 a step.
 ROUNDING_ERROR = 1e-9
 
@@ -54,6 +56,7 @@ class Bounds:
         self._knobs = {knob.name: knob for knob in knobs}
         self._is_open = is_open
         self._products_left = _MAX_PRODUCTS
+        self._nesting = 0
         self._premises: list[Num] = []
         self._least_quotient = functools.cache(self._derive_least_quotient)
         self._most = functools.cache(self._derive_most)
@@ -178,11 +181,14 @@ class Bounds:
             return 0 if math.inf in highs or 0 in highs else _quotient([], highs)
 
         self._products_left -= 1
-        if self._products_left < 0 or any(each.op not in _EXPANSION_ORDER for each in open_above):
+        is_spent = self._products_left < 0 or self._nesting >= _MAX_NESTING
+        if is_spent or any(each.op not in _EXPANSION_ORDER for each in open_above):
             return by_sign
         factor = min(open_above, key=lambda each: (_EXPANSION_ORDER.index(each.op), -_size(each)))
         above.remove(factor)
+        self._nesting += 1
         bound = self._least_with(factor, tuple(above), tuple(below))
+        self._nesting -= 1
         return by_sign if bound == -math.inf else bound
 
     def _least_with(self, factor: Expr, others: Factors, divisors: Factors) -> Num:
