@@ -36,7 +36,7 @@ from npuplan.ir.primitives.attrs import UNROUNDED
 from npuplan.ir.primitives.record import Family, Primitive, Shape
 from npuplan.ir.scalars import is_run_time
 from npuplan.ir.shape_checks import check_broadcasts, with_shape
-from npuplan.ir.step import Step, needed
+from npuplan.ir.step import Step, before_reshapes, needed
 from npuplan.ir.weights import dequantised, format_of, store_as, stored_as
 from npuplan.op_library.losses import cross_entropy
 from npuplan.op_library.picking import pick
@@ -55,6 +55,7 @@ __all__ = [
     "Step",
     "Value",
     "absolute",
+    "before_reshapes",
     "causal_mask",
     "check_broadcasts",
     "concat",

@@ -37,6 +37,13 @@ def built_in(kind: str) -> Primitive[Any]:
     return BUILT_IN[kind]
 
 
+def before_reshapes(steps: Sequence[Step], index: int) -> int:
+    """The step that holds the same elements in the same order, before any reshape."""
+    while steps[index].kind == "reshape":
+        (index,) = steps[index].inputs
+    return index
+
+
 def needed(steps: Sequence[Step], results: Iterable[int], sources: Collection[int] = ()) -> list[int]:
     """The steps whose values `results` depend on, in order, stopping at `sources`."""
     wanted = set(results)

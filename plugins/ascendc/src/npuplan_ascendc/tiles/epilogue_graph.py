@@ -9,6 +9,7 @@ from typing import NamedTuple
 from npuplan import dtypes
 from npuplan.formats import FRACTAL_NZ, ND
 from npuplan.graph import UNROUNDED, Graph, Step, needed
+from npuplan.graph import before_reshapes as before_reshapes
 from npuplan_ascendc import lowering
 
 
@@ -57,13 +58,6 @@ class EpilogueGraph(NamedTuple):
         if is_exact_cast and dtypes.is_float(self.steps[step.inputs[0]].dtype):
             return self.before_exact_casts(step.inputs[0])
         return index
-
-
-def before_reshapes(steps: Sequence[Step], index: int) -> int:
-    """The step whose elements a step has, in the same order."""
-    while steps[index].kind == "reshape":
-        index = steps[index].inputs[0]
-    return index
 
 
 def operand_steps(graph: Graph, product: int, output: int) -> list[int] | None:

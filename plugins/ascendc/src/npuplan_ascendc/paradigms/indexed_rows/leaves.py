@@ -2,17 +2,10 @@
 
 from collections.abc import Sequence
 
-from npuplan.graph import Step
-
-
-def unshaped(steps: Sequence[Step], index: int) -> int:
-    """The step that holds the same elements in the same order, before any reshape."""
-    while steps[index].kind == "reshape":
-        (index,) = steps[index].inputs
-    return index
+from npuplan.graph import Step, before_reshapes
 
 
 def input_behind(steps: Sequence[Step], index: int) -> int | None:
     """The input that a step is, perhaps under another shape."""
-    origin = unshaped(steps, index)
+    origin = before_reshapes(steps, index)
     return origin if steps[origin].kind == "input" else None

@@ -6,11 +6,11 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from npuplan.graph import Graph, Step, needed
+from npuplan.graph import Graph, Step, before_reshapes, needed
 from npuplan.indexed import PICK_ROWS, SUM_PICKED
 from npuplan.paradigm import Problem
 from npuplan_ascendc.lowering import POINTWISE
-from npuplan_ascendc.paradigms.indexed_rows.leaves import input_behind, unshaped
+from npuplan_ascendc.paradigms.indexed_rows.leaves import input_behind
 from npuplan_ascendc.tiles import Dataflow, input_sizes
 
 SUM_DTYPE = "float32"
@@ -120,7 +120,7 @@ def _pick(steps: Sequence[Step], index: int, drops: bool) -> Pick | None:
 
 def _weight(steps: Sequence[Step], index: int) -> Weight | None:
     """A weight is an input, or its cast, that is reshaped to tokens x terms x 1."""
-    origin = unshaped(steps, index)
+    origin = before_reshapes(steps, index)
     if steps[origin].kind == "cast":
         (origin,) = steps[origin].inputs
     is_weight = steps[index].kind == "reshape" and steps[index].dtype == SUM_DTYPE and steps[origin].kind == "input"

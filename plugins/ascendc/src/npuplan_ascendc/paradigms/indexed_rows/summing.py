@@ -10,11 +10,10 @@ from typing import NamedTuple
 from npuplan import Target
 from npuplan.builder import Builder
 from npuplan.expr import Num, align_up, ceil_div, every, maximum, minimum
-from npuplan.graph import Step
+from npuplan.graph import Step, before_reshapes
 from npuplan.primitives import NoAttrs
 from npuplan.program import Kernel, View
 from npuplan_ascendc import lowering
-from npuplan_ascendc.paradigms.indexed_rows.leaves import unshaped
 from npuplan_ascendc.paradigms.indexed_rows.sum_class import SUM_DTYPE, Pick, RowSum
 from npuplan_ascendc.stock import indexed_rows as stock
 from npuplan_ascendc.tiles import (
@@ -167,7 +166,7 @@ class _Schedule:
         count = tile.tokens.count * self.top_k
         for weight in self.shape_class.weights:
             source = Strided(self.tensors[weight.tensor][tile.tokens.start * self.top_k], count)
-            results = {unshaped(steps, weight.step): self.weights[weight.step]}
+            results = {before_reshapes(steps, weight.step): self.weights[weight.step]}
             scratch = lowering.Scratch(self.k, self.weights[weight.step].buffer.elements)
             with self.weight_streams[weight.step].reading(source) as loaded:
                 lowering.compute(self.k, scratch, steps, {weight.tensor: loaded}, results, count)

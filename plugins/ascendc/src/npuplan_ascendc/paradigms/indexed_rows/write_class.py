@@ -7,11 +7,11 @@ import math
 from typing import NamedTuple
 
 from npuplan.expr import Num
-from npuplan.graph import Graph, needed
+from npuplan.graph import Graph, before_reshapes, needed
 from npuplan.indexed import PLACE_ROWS, SCATTER_ROWS, SORTED_PLACES
 from npuplan.paradigm import Problem
 from npuplan_ascendc.paradigms.indexed_rows import row_values
-from npuplan_ascendc.paradigms.indexed_rows.leaves import input_behind, unshaped
+from npuplan_ascendc.paradigms.indexed_rows.leaves import input_behind
 from npuplan_ascendc.tiles import Dataflow, input_sizes
 
 _CACHED_GRAPHS = 256  # our choice: as many as the planner keeps shape classes
@@ -78,10 +78,12 @@ def _structure(flow: Dataflow, operator: str) -> RowWrites | None:
             slot_steps.add(slots)
     if len(slot_steps) != 1 or len({steps[write.step].kind for write in writes}) != 1:
         return None
-    slots = unshaped(steps, slot_steps.pop())
+    slots = before_reshapes(steps, slot_steps.pop())
 
     # Sorted places are kept in an output, from which every core then reads them.
-    others = [unshaped(steps, output) for output in flow.outputs if output not in {write.step for write in writes}]
+    others = [
+        before_reshapes(steps, output) for output in flow.outputs if output not in {write.step for write in writes}
+    ]
     sorted_keys = None
     if steps[slots].custom is SORTED_PLACES and others == [slots]:
         sorted_keys = input_behind(steps, steps[slots].inputs[0])

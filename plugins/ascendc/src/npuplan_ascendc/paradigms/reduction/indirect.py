@@ -12,7 +12,7 @@ from typing import NamedTuple
 from npuplan import dtypes
 from npuplan.builder import Builder
 from npuplan.expr import Num, maximum, minimum, var
-from npuplan.graph import Graph, Step
+from npuplan.graph import Graph, Step, before_reshapes
 from npuplan.program import View
 
 INDIRECT_KINDS = frozenset({"slice", "split", "pick"})
@@ -83,7 +83,7 @@ def resolve(graph: Graph) -> Resolved | None:
         shape = graph.shapes[tensor]
         name = graph.steps[tensor].attrs.name
         if step.kind == "pick":
-            indices = _behind_reshapes(graph.steps, step.inputs[1])
+            indices = before_reshapes(graph.steps, step.inputs[1])
             if graph.steps[indices].kind != "input":
                 return None
             axis = step.attrs.axis
@@ -99,12 +99,6 @@ def resolve(graph: Graph) -> Resolved | None:
         else:
             return None
     return Resolved(tuple(steps), sizes)
-
-
-def _behind_reshapes(steps: Sequence[Step], index: int) -> int:
-    while steps[index].kind == "reshape":
-        (index,) = steps[index].inputs
-    return index
 
 
 def _cuts_last_axis(step: Step, before: Sequence[Num], after: Sequence[Num]) -> bool:
