@@ -9,10 +9,10 @@ from npuplan.builder import Builder
 from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum, total, where
 from npuplan.program import View
 from npuplan_ascendc.isa.cube.row_functions import LANES
+from npuplan_ascendc.isa.rules import MAX_REPEATS
 from npuplan_ascendc.isa.sorting import ENTRY_WORDS, MAX_LISTS, RUN
 from npuplan_ascendc.tiles.row_calls import BLOCK_LANES
 
-MAX_REPEATS = 255  # of one vector call
 WORD_BYTES = 4
 _BITS_PER_BYTE = 8
 _RUNS = (32, 128, 512, 2048)  # the entries of a run before each level; a list of MrgSort holds at most 4,095

@@ -10,13 +10,12 @@ from npuplan.expr import Num, align_up, ceil_div, where
 from npuplan.hardware import Arch
 from npuplan.program import View
 from npuplan_ascendc import lowering, tiles
+from npuplan_ascendc.isa.rules import REPEAT
 from npuplan_ascendc.paradigms.pointwise import spread
 from npuplan_ascendc.paradigms.pointwise.parts import Part, Rowed, Strand
 from npuplan_ascendc.tiles import Axis
 from npuplan_ascendc.tiles.gathering import require_reach
 
-MAX_REPEATS = 255  # of a vector call, from the vendor's page on Copy
-_REPEAT_BYTES = 256
 _HALF_WORD_BITS = 16
 PADDING = 128  # elements after a tile: GatherMask and comparisons work on whole repeats
 _EVEN_ELEMENTS = 1  # GatherMask's built-in pattern; the next one takes the odd elements
@@ -107,7 +106,7 @@ class Splitter:
         dense = self.scratch.take(tensor.dtype)
         if part.stride == 2:
             picked = self.scratch.take(tensor.dtype) if is_broadcast else dense
-            repeats = ceil_div(own_rows * tensor.width, _REPEAT_BYTES // dtypes.size(tensor.dtype))
+            repeats = ceil_div(own_rows * tensor.width, REPEAT // dtypes.size(tensor.dtype))
             pair = (spread.as_moved(self.arch, "GatherMask", each) for each in (picked, loaded))
             k.GatherPattern(*pair, _EVEN_ELEMENTS + part.start, repeats)
             if is_broadcast:
@@ -131,7 +130,7 @@ class Splitter:
         lines, repeats = outer_and_inner(tile)
         source_line, source_repeat = outer_and_inner(strides)
         dense_line, dense_repeat = outer_and_inner(Box(self.full.rows * length, length))
-        strips = Axis("strip", length, _REPEAT_BYTES // dtypes.size(dense.dtype))
+        strips = Axis("strip", length, REPEAT // dtypes.size(dense.dtype))
         with k.loop("line", lines) as line, tiles.along(k, strips, loop="strip") as strip:
             to = spread.as_moved(self.arch, "Copy", dense[line * dense_line + strip.start])
             origin = spread.as_moved(self.arch, "Copy", source[line * source_line + strip.start])

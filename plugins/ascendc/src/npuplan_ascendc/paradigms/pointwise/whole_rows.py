@@ -13,16 +13,9 @@ from npuplan.builder import Builder
 from npuplan.expr import Expr, Num, align_up, ceil_div, eq, every, maximum, minimum, where
 from npuplan.program import BLOCK_BYTES, Kernel, View
 from npuplan_ascendc import lowering, tiles
+from npuplan_ascendc.isa.rules import MAX_REPEATS
 from npuplan_ascendc.paradigms.pointwise.parts import Part, PartsClass, Rowed, Section, Strand, rows_of
-from npuplan_ascendc.paradigms.pointwise.rearranging import (
-    MAX_REPEATS,
-    PADDING,
-    Box,
-    Joiner,
-    Splitter,
-    in_tile,
-    used_rows,
-)
+from npuplan_ascendc.paradigms.pointwise.rearranging import PADDING, Box, Joiner, Splitter, in_tile, used_rows
 from npuplan_ascendc.paradigms.pointwise.schedule_builder import compute_into, even_share
 from npuplan_ascendc.paradigms.pointwise.shape_class import own_extents
 from npuplan_ascendc.stock import pointwise as stock

@@ -15,6 +15,7 @@ from npuplan.program import Kernel, View
 from npuplan.ranking import GroupAttrs
 from npuplan_ascendc import tiles
 from npuplan_ascendc.isa.cube.row_functions import LANES
+from npuplan_ascendc.isa.rules import MAX_REPEATS
 from npuplan_ascendc.isa.sorting import ENTRY_WORDS, RUN
 from npuplan_ascendc.paradigms.ranking.keys import LARGEST, Keys
 from npuplan_ascendc.paradigms.ranking.lines import MAX_INT32, Lines, Results, load_lines, pruned_length
@@ -23,7 +24,7 @@ from npuplan_ascendc.paradigms.ranking.shape_class import Gating, Role, ShapeCla
 from npuplan_ascendc.stock import ranking as stock
 from npuplan_ascendc.tiles import InStream, OutStream, Piece, Strided, knobs, sorting
 from npuplan_ascendc.tiles.row_calls import BLOCK_LANES, REPEAT_BLOCKS
-from npuplan_ascendc.tiles.sorting import MAX_REPEATS, WORD_BYTES, Sorter, pitch_of, room
+from npuplan_ascendc.tiles.sorting import WORD_BYTES, Sorter, pitch_of, room
 
 _MAX_STRIDE = 255  # blocks from one repeat to the next
 _MAX_EXPERTS = 2048  # with their padding; the limit on the vendor's page for MoeGatingTopK

@@ -11,6 +11,7 @@ from npuplan.builder import Builder
 from npuplan.expr import Num, ceil_div, eq, maximum, minimum, where
 from npuplan.program import View
 from npuplan_ascendc import tiles
+from npuplan_ascendc.isa.rules import MAX_REPEATS
 from npuplan_ascendc.isa.sorting import ENTRY_WORDS
 from npuplan_ascendc.paradigms.ranking.keys import Keys
 from npuplan_ascendc.paradigms.ranking.shape_class import Role, ShapeClass
@@ -66,7 +67,7 @@ class Lines:
         """The offset of an element in a tensor whose axis has this extent."""
         return (line // self.inner * extent + position) * self.inner + line % self.inner
 
-    def tile_knob(self, k: Builder, most: Num = sorting.MAX_REPEATS, stock: Num | None = None) -> Num:
+    def tile_knob(self, k: Builder, most: Num = MAX_REPEATS, stock: Num | None = None) -> Num:
         """The knob `rows`. The stock kernel takes as many as fit, unless told. Set `k.block_dim` first."""
         if self.shape_class.strided:
             most = minimum(self.width, self.inner)

@@ -9,6 +9,7 @@ from npuplan.expr import Num, ceil_div
 from npuplan.program import Kernel, View
 from npuplan_ascendc import tiles
 from npuplan_ascendc.isa.cube.row_functions import LANES
+from npuplan_ascendc.isa.rules import MAX_REPEATS
 from npuplan_ascendc.paradigms.ranking.keys import Keys
 from npuplan_ascendc.paradigms.ranking.lines import Lines, Reader, Results
 from npuplan_ascendc.paradigms.ranking.resident import CORE_STEPS
@@ -16,15 +17,7 @@ from npuplan_ascendc.paradigms.ranking.shape_class import Role, ShapeClass
 from npuplan_ascendc.stock import ranking as stock
 from npuplan_ascendc.tiles import Axis, InStream, OutStream, Piece, Strided, knobs
 from npuplan_ascendc.tiles.row_calls import BLOCK_LANES
-from npuplan_ascendc.tiles.sorting import (
-    EVEN_LANES,
-    MAX_REPEATS,
-    ODD_LANES,
-    THIRD_OF_FOUR_LANES,
-    WORD_BYTES,
-    pitch_of,
-    room,
-)
+from npuplan_ascendc.tiles.sorting import EVEN_LANES, ODD_LANES, THIRD_OF_FOUR_LANES, WORD_BYTES, pitch_of, room
 
 _PAIR = 2  # words
 _MAX_REDUCED = MAX_REPEATS * LANES  # values of one ReduceMax
