@@ -261,6 +261,12 @@ class Operator:
         return inputs
 
 
+def optional_inputs(given: Sequence[T | None], count: int) -> list[T | None]:
+    """The last `count` inputs of a `build` or a golden, with None for those that the call left out at its end."""
+    left_out = count - len(given)
+    return [*given, *[None] * left_out]
+
+
 @functools.lru_cache(maxsize=_CACHED_CALL_FORMS)
 def _with_absent(operator: Operator, absent: tuple[int, ...]) -> Operator:
     """Cached, as making an operator checks its spec."""

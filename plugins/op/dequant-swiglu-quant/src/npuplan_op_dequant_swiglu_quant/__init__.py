@@ -4,12 +4,12 @@ import numpy as np
 
 from npuplan import InputError, Operator, Tensor
 from npuplan.graph import Value, dequantised_halves, dynamic_quant, per_column, swiglu
-from npuplan.operator import Reading, Slots
+from npuplan.operator import Reading, Slots, optional_inputs
 from npuplan.profile_rows import optional_slots
 
 
 def build(x: Value, *scales: Value | None, activate_left: bool) -> tuple[Value, Value]:
-    weight_scale, activation_scale, quant_scale = (*scales, None, None, None)[:3]
+    weight_scale, activation_scale, quant_scale = optional_inputs(scales, 3)
     left, right = dequantised_halves(x, weight_scale, activation_scale)
     gated = swiglu(left, right) if activate_left else swiglu(right, left)
     if quant_scale is not None:
@@ -18,7 +18,7 @@ def build(x: Value, *scales: Value | None, activate_left: bool) -> tuple[Value, 
 
 
 def golden(x: Any, *scales: Any, activate_left: bool) -> Any:
-    weight, activation, quant = (np.ones(()) if each is None else each for each in (*scales, None, None, None)[:3])
+    weight, activation, quant = (np.ones(()) if each is None else each for each in optional_inputs(scales, 3))
     left, right = np.split(x * weight * (activation[..., None] if activation.ndim < x.ndim else activation), 2, -1)
     gated = left * right * np.exp(-np.logaddexp(0, -left if activate_left else -right)) * quant
     scale = np.abs(gated).max(-1, initial=-np.inf) / 127

@@ -7,7 +7,7 @@ import numpy as np
 from npuplan import InputError, Operator, Tensor, indexed, sampling
 from npuplan.graph import Value, transpose, with_shape
 from npuplan.indexed import as_rows, check_range, sum_rows
-from npuplan.operator import Row, Slots
+from npuplan.operator import Row, Slots, optional_inputs
 from npuplan.profile_rows import optional_slots, slot
 
 TERM_MAJOR_MODES = (0, 1)
@@ -15,12 +15,8 @@ DROPPING_MODES = (1, 3)
 OPTIONAL_INPUTS = 5
 
 
-def _padded(optional: Sequence[Any]) -> list[Any]:
-    return [*optional, *[None] * (OPTIONAL_INPUTS - len(optional))]  # absent inputs at the end are not passed
-
-
 def build(expanded_x: Value, row_idx: Value, *optional: Value | None, drop_pad_mode: int) -> Value:
-    skip1, skip2, bias, scales, expert_idx = _padded(optional)
+    skip1, skip2, bias, scales, expert_idx = optional_inputs(optional, OPTIONAL_INPUTS)
     tokens, top_k = indexed.tokens_and_terms(row_idx, scales)
     term_major = drop_pad_mode in TERM_MAJOR_MODES
     places = indexed.one_for_each(row_idx, (top_k, tokens) if term_major else (tokens, top_k), "element of scales")
@@ -39,7 +35,7 @@ def build(expanded_x: Value, row_idx: Value, *optional: Value | None, drop_pad_m
 
 
 def golden(expanded_x: Any, row_idx: Any, *optional: Any, drop_pad_mode: int) -> Any:
-    skip1, skip2, bias, scales, expert_idx = _padded(optional)
+    skip1, skip2, bias, scales, expert_idx = optional_inputs(optional, OPTIONAL_INPUTS)
     rows = as_rows(expanded_x)
     check_range("row_idx", row_idx, -1 if drop_pad_mode in DROPPING_MODES else 0, len(rows) - 1)
     shape = (row_idx.size, 1) if scales is None else scales.shape
@@ -52,7 +48,7 @@ def golden(expanded_x: Any, row_idx: Any, *optional: Any, drop_pad_mode: int) ->
 
 def sample(rng: np.random.Generator, tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Any]:
     expanded_x, row_idx, *optional = tensors
-    _, _, bias, _, expert_idx = _padded(optional)
+    _, _, bias, _, expert_idx = optional_inputs(optional, OPTIONAL_INPUTS)
     arrays = sampling.random_values(rng, tensors)
     drops = attrs["drop_pad_mode"] in DROPPING_MODES
     places = sampling.random_slots(rng, row_idx, math.prod(expanded_x.shape[:-1]), padded=drops)
