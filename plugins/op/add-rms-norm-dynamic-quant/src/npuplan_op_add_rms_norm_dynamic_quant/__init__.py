@@ -6,6 +6,7 @@ from npuplan import InputError, Operator
 from npuplan.graph import Value, dynamic_quant, per_column, reduce, rsqrt, trailing_axes
 from npuplan.operator import Row, Slots
 from npuplan.profile_rows import optional_slots
+from npuplan.vector import quantised_rows
 
 
 def build(
@@ -24,9 +25,8 @@ def build(
 def golden(x1: Any, x2: Any, gamma: Any, beta: Any = None, smooth_scale: Any = None, *, epsilon: float) -> Any:
     x = x1 + x2
     norm = x / np.sqrt((x**2).mean(-1, keepdims=True) + epsilon) * gamma + (0 if beta is None else beta)
-    norm = norm * (1 if smooth_scale is None else smooth_scale)
-    scale = np.abs(norm).max(-1, initial=-np.inf) / 127
-    return np.rint(norm / np.where(scale > 0, scale, 1)[..., None]), x, scale
+    y, scale = quantised_rows(norm if smooth_scale is None else norm * smooth_scale)
+    return y, x, scale
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:

@@ -6,6 +6,7 @@ from npuplan import InputError, Operator, Tensor
 from npuplan.graph import Value, dequantised_halves, dynamic_quant, per_column, swiglu
 from npuplan.operator import Reading, Slots, optional_inputs
 from npuplan.profile_rows import optional_slots
+from npuplan.vector import quantised_rows
 
 
 def build(x: Value, *scales: Value | None, activate_left: bool) -> tuple[Value, Value]:
@@ -21,8 +22,7 @@ def golden(x: Any, *scales: Any, activate_left: bool) -> Any:
     weight, activation, quant = (np.ones(()) if each is None else each for each in optional_inputs(scales, 3))
     left, right = np.split(x * weight * (activation[..., None] if activation.ndim < x.ndim else activation), 2, -1)
     gated = left * right * np.exp(-np.logaddexp(0, -left if activate_left else -right)) * quant
-    scale = np.abs(gated).max(-1, initial=-np.inf) / 127
-    return np.rint(gated / np.where(scale > 0, scale, 1)[..., None]), scale
+    return quantised_rows(gated)
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Reading:

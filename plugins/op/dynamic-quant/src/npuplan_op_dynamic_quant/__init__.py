@@ -1,10 +1,9 @@
 from typing import Any
 
-import numpy as np
-
 from npuplan import Operator, Tensor
 from npuplan.graph import Value, dynamic_quant
 from npuplan.operator import Row, Slots
+from npuplan.vector import quantised_rows
 
 
 def build(x: Value, smooth_scales: Value | None = None) -> tuple[Value, Value]:
@@ -12,9 +11,7 @@ def build(x: Value, smooth_scales: Value | None = None) -> tuple[Value, Value]:
 
 
 def golden(x: Any, smooth_scales: Any = 1) -> Any:
-    x = x * smooth_scales
-    scale = np.abs(x).max(-1, initial=-np.inf) / 127
-    return np.rint(x / np.where(scale > 0, scale, 1)[..., None]), scale
+    return quantised_rows(x * smooth_scales)
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:
