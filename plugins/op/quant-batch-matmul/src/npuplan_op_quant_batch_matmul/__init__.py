@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, Tensor, hookimpl, microscaling, profile_rows
+from npuplan import InputError, Operator, Tensor, microscaling, profile_rows
 from npuplan.graph import Value, product, reshape, rint, stored_as, vector
 from npuplan.operator import Row, Slots
 
@@ -72,6 +72,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     return slots, {**attrs, "dst_type": output.dtype}
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row)
