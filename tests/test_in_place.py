@@ -275,6 +275,20 @@ def test_an_input_in_the_middle_may_be_absent(gap):
         sim.run(plan, [x, shift, shift])
 
 
+@pytest.mark.parametrize(
+    ("op", "inputs"),
+    [
+        ("MatMul", ["float16:16x16", "float16:16x16"]),
+        ("LayerNorm", ["float16:4x64", "float16:64"]),
+        ("DynamicQuant", ["float16:4x64"]),
+    ],
+)
+def test_a_gap_at_the_end_is_an_input_left_out(op, inputs):
+    plan = npuplan.plan(op, [*inputs, "-"], "910B2")
+    assert plan == npuplan.plan(op, inputs, "910B2")
+    assert sim.run(plan, [*inputs, None]).verdict == "passed"
+
+
 def test_a_graphs_node_may_lack_an_input():
     g = sim.Graph()
     x = g.input("x", "float32:-1")

@@ -110,11 +110,20 @@ class Operator:
         ]
 
     def called_with(self, inputs: Iterable[Any]) -> tuple[Operator, list[Tensor]]:
-        """The operator for a call whose inputs may have gaps (None or "-"), and the tensors that are present."""
+        """The operator for a call whose inputs may have gaps (None or "-"), and the tensors that are present.
+
+        A gap at the end is the same as an input that is left out, so the defaults of `build` and `golden` apply.
+        """
         given = list(inputs)
+        while given and is_absent(given[-1]) and self._is_optional(len(given) - 1):
+            given.pop()
         absent = tuple(place for place, each in enumerate(given) if is_absent(each))
         operator = _with_absent(self, absent) if absent != self.absent else self
         return operator, [as_tensor(each) for each in given if not is_absent(each)]
+
+    def _is_optional(self, place: int) -> bool:
+        specs = self.spec.get("inputs", ())
+        return place < len(specs) and bool(specs[place].get("optional")) and not specs[place].get("variadic")
 
     def with_gaps(self, present: Iterable[T]) -> tuple[T | None, ...]:
         """One item for each input that is present, with None put in for the absent ones."""

@@ -153,6 +153,8 @@ def _in_order(plan: Plan, given: Any) -> list[Any]:
     if isinstance(given, Mapping):
         given = [given[spec["name"]] for spec in specs]
     inputs = list(given) or list(plan.inputs)
+    while len(inputs) > len(plan.inputs) and is_absent(inputs[-1]):
+        inputs.pop()
     if len(inputs) != len(plan.inputs):
         raise InputError(f"the plan takes {len(plan.inputs)} inputs, not {len(inputs)}")
     for place, (each, tensor) in enumerate(zip(inputs, plan.inputs, strict=True)):
