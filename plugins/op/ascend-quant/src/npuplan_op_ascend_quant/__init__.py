@@ -29,7 +29,8 @@ def golden(x: Any, scale: Any, offset: Any = None, *, sqrt_mode: bool, round_mod
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:
     """In the first version, scale and offset are attributes: one number each."""
-    x, scale = slot(inputs, 0), slot(inputs, 1) or Tensor("float32", ())
+    x = slot(inputs, 0)
+    scale = slot(inputs, 1) or Tensor("float32", ())
     by_row = x and len(scale.shape) == 1 and scale.shape not in ((1,), x.shape[-1:])
     return [x, scale, optional_slot(inputs, 2)], {"axis": -2 if by_row else -1}
 

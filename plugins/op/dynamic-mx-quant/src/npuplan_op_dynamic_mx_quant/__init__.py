@@ -11,7 +11,9 @@ def build(x: Value, axis: int, round_mode: str, dst_type: str) -> tuple[Value, V
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:
     """The axis is the one that is shorter in the scales."""
-    x, y, scales = slot(inputs, 0), slot(outputs, 0), slot(outputs, 1)
+    x = slot(inputs, 0)
+    y = slot(outputs, 0)
+    scales = slot(outputs, 1)
     if x is None or y is None or scales is None:
         raise InputError("the row records no input, no output or no scales")
     shorter = [axis for axis, (whole, pairs) in enumerate(zip(x.shape, scales.shape, strict=False)) if pairs != whole]

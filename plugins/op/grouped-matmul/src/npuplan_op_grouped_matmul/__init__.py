@@ -6,7 +6,7 @@ import numpy as np
 from npuplan import InputError, Operator, Tensor, UnsupportedError, grouped, microscaling
 from npuplan.graph import Value, reshape, with_shape
 from npuplan.operator import Reading, Slots
-from npuplan.profile_rows import optional_slot, read_grouped_product
+from npuplan.profile_rows import optional_slot, optional_slots, read_grouped_product
 
 SLOTS = 9  # of the vendor's prototype
 
@@ -61,7 +61,7 @@ def golden(
 
 def read_row(inputs: Slots, outputs: Slots) -> Reading:
     """The slots are x, weight, bias, scale, offset, two for quantised weights, group_list and per_token_scale."""
-    x, weight, bias, scale, *others, group_list, pertoken_scale = (optional_slot(inputs, i) for i in range(SLOTS))
+    x, weight, bias, scale, *others, group_list, pertoken_scale = optional_slots(inputs, range(SLOTS))
     output = optional_slot(outputs, 0)
     if any(others) or output is None:
         raise UnsupportedError("only one output, with no offset and no antiquant_scale, can be planned")

@@ -8,12 +8,13 @@ from npuplan.operator import Row, Slots
 def build(dy: Value, x: Value, rstd: Value, gamma: Value) -> tuple[Value, Value]:
     axes = trailing_axes(x, gamma, "gamma")
     rows = x.shape[: -len(axes)]
-    per_row = (*rows, *[1] * len(axes))
+    ones = (1,) * len(axes)
+    per_row = (*rows, *ones)
     if not dy.has_shape(x.shape):
         raise InputError(f"dy's shape {dy.shape} must be x's, {x.shape}")
     if not len(rows) <= len(rstd.shape) <= len(per_row) or not all(map(x.agree, rstd.shape, per_row)):
         raise InputError(f"rstd's shape {rstd.shape} must be {per_row} or {rows}: one value for each row of x")
-    rstd = reshape(rstd, (*rstd.shape[: len(rows)], *[1] * len(axes)))
+    rstd = reshape(rstd, (*rstd.shape[: len(rows)], *ones))
     normalised = x * rstd
     weighted = dy.astype("float32") * gamma
     dx = (weighted - normalised * reduce("mean", weighted * normalised, axes)) * rstd

@@ -14,7 +14,8 @@ def build(dy: Value, x: Value, axis: int) -> Value:
     doubled = [extent * 2 if i == axis else extent for i, extent in enumerate(dy.shape)]
     if not x.shape or len(doubled) != len(x.shape) or not all(map(x.agree, doubled, x.shape)):
         raise InputError(f"x must have dy's shape, but be twice as long on axis {axis}")
-    rows, half = math.prod(dy.shape[:axis]), math.prod(dy.shape[axis:])
+    rows = math.prod(dy.shape[:axis])
+    half = math.prod(dy.shape[axis:])
     gate, up = graph.split(graph.reshape(x, (rows, half * 2)), 2, axis=-1)
     sigmoid = graph.sigmoid(gate)
     scaled = graph.reshape(dy, (rows, half)) * sigmoid
