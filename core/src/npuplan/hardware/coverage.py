@@ -14,6 +14,7 @@ class KernelSize(NamedTuple):
     """The names are the keys of a paradigm's entry in `covers`."""
 
     bytes: float  # of all the inputs and outputs
+    output_bytes: float
     output_share: float  # of `bytes`; a product in decode and one in prefill may differ in this alone
 
 

@@ -221,7 +221,7 @@ def _size_of(graph: Graph) -> KernelSize | None:
     sizes = {i: dtypes.nbytes(tensor.dtype, tensor.elements) for i, tensor in tensors.items()}
     written = sum(sizes[i] for i in graph.outputs)
     total = written + sum(sizes[i] for i in graph.inputs)
-    return KernelSize(total, written / total if total else 0)
+    return KernelSize(total, written, written / total if total else 0)
 
 
 def _memory_use(figures: Figures, capacities: Mapping[str, int]) -> Frozen:
