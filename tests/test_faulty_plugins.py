@@ -98,8 +98,10 @@ def test_a_misspelt_label_gets_the_general_method_and_its_near_miss():
         npuplan.plan(npuplan.Operator(spec, lambda x: graph.reduce("sum", x), square), X, SOC)
 
 
-def test_a_label_that_resembles_no_paradigm_is_no_mistake():
-    assert npuplan.plan(npuplan.Operator(SPEC | {"paradigms": ["SortSelect"]}, square, square), X, SOC).notes == ()
+@pytest.mark.parametrize("label", ["Spectral", "SortSelect"])
+def test_a_label_with_no_schedule_for_the_graph_gets_the_general_method(label):
+    plan = npuplan.plan(npuplan.Operator(SPEC | {"paradigms": [label]}, square, square), X, SOC)
+    assert (plan.paradigm, plan.notes) == ("Elementwise", ())
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from npuplan.errors import UnsupportedError
@@ -59,10 +60,17 @@ def _for_updates(paradigm: Paradigm, operator: Operator, graph: Graph) -> Paradi
     return in_place(paradigm, tuple(map(Update._make, updates.items())), is_own)
 
 
+def _then_general(paradigms: Sequence[Paradigm], registry: Registry) -> Iterator[Paradigm]:
+    """The general method comes last, so that an operator keeps working when one of its labels gains a paradigm."""
+    yield from paradigms
+    if registry.has(f"paradigm.{GENERAL}") and all(paradigm.name != GENERAL for paradigm in paradigms):
+        yield registry.paradigm(GENERAL)
+
+
 def choose(operator: Operator, graph: Graph, registry: Registry) -> tuple[Paradigm, Problem]:
     """The paradigm that schedules `graph`: the operator's own kernels, or the first on its route that can."""
     paradigms = [operator.paradigm] if operator.paradigm else route(operator, graph, registry)
-    for paradigm in paradigms:
+    for paradigm in paradigms if operator.paradigm else _then_general(paradigms, registry):
         problem = _normalise(paradigm, operator, graph, registry)
         if problem is not None:
             return _for_updates(paradigm, operator, graph), problem
