@@ -122,6 +122,8 @@ def narrowings_in(block, target, scope, reached):
         match statement:
             case Let(named, value):
                 scope[named.args[0]] = resolve(value)
+            case Loop(_, 0, _):
+                pass
             case Loop(index, count, body):
                 scope[index.args[0]] = somewhere_below(resolve(count), index.args[0])
                 yield from narrowings_in(body, target, scope, every(reached, resolve(count) > 0))
@@ -196,12 +198,19 @@ def large_jobs(operator, target):
                 continue
 
 
+def kernels_of(job):
+    try:
+        return job.kernels
+    except npuplan.UnsupportedError:  # the example has a dtype that the chip lacks
+        return ()
+
+
 @pytest.mark.parametrize("operator", REGISTRY.operators(), ids=lambda operator: operator.name)
 @pytest.mark.parametrize("soc", SOCS)
 def test_every_narrowed_integer_fits(soc, operator):
     target, faults = npuplan.resolve_target(soc), {}
     for job in large_jobs(operator, target):
-        for kernel in job.kernels:
+        for kernel in kernels_of(job):
             legal = [knobs for _, knobs in job.space(kernel).best(job.problem.sizes, 10**6)]
             if not legal:
                 continue

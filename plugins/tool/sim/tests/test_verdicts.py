@@ -75,6 +75,7 @@ def spoil(monkeypatch):
 REFUSE_ONES = {
     "ApplyRotaryPosEmb",
     "DequantSwigluQuant",
+    "FlashAttentionGrad",
     "GroupedMatmul",
     "GroupedMatmulSwigluQuant",
     "InterleaveRope",
