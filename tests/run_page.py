@@ -21,7 +21,7 @@ def run_commands(page, text):
 
 
 def run_page(page):
-    scope = {"__name__": "__main__"}
+    scope = {"__name__": "__main__", "__file__": page.name}
     for language, text in EXAMPLE.findall(page.read_text("utf-8")):
         if language == "python":
             exec(compile(text, page.name, "exec"), scope)
