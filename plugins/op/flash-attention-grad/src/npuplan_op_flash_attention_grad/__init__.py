@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, attention_grad, hookimpl
+from npuplan import Operator, attention_grad
 from npuplan.graph import Value
 from npuplan_op_flash_attention_grad.golden import golden
 from npuplan_op_flash_attention_grad.profile import read_row
@@ -19,6 +19,4 @@ def sample(rng: np.random.Generator, tensors: Any, attrs: Any) -> list[Any]:
     return attention_grad.sample(rng, dict(zip(ROLES, tensors, strict=False)), attrs)
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row, sample=sample)

@@ -3,12 +3,13 @@ from typing import Any
 import numpy as np
 
 from npuplan.attention_golden import attend_backward, from_bsnd, key_heads, key_lengths, packed_sequences, to_bsnd
+from npuplan.operator import optional_inputs
 
 
 def golden(
     query: Any, key: Any, value: Any, dy: Any, maxima: Any, sums: Any, out: Any, *more: Any, **attrs: Any
 ) -> Any:
-    mask, q_ends, kv_lengths = (*more, None, None, None)[:3]
+    mask, q_ends, kv_lengths = optional_inputs(more, 3)
     layout = attrs["layout"]
     if layout == "TND":
         of_queries = (query, dy, maxima, sums, out)

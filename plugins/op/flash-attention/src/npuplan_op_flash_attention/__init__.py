@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, attention, hookimpl
+from npuplan import Operator, attention
 from npuplan.attention_golden import attend, from_bsnd, key_heads, key_lengths, packed, packed_sequences, to_bsnd
 from npuplan.graph import Value
 from npuplan_op_flash_attention.profile import read_row
@@ -37,6 +37,4 @@ def golden(
     return from_bsnd(out, layout)
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row, sample=sample)

@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import Operator, attention, hookimpl
+from npuplan import Operator, attention
 from npuplan.attention_golden import attend, key_lengths, packed, packed_sequences, paged_sequences, unpacked
 from npuplan.graph import Value
 
@@ -50,6 +50,4 @@ def golden(*inputs: Any, **attrs: Any) -> Any:
     return _tokens_first(np.reshape(results, (*query.shape[:-1], value.shape[-1])), layout)
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, sample=sample)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, sample=sample)

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from npuplan import InputError, Operator, attention, hookimpl
+from npuplan import InputError, Operator, attention
 from npuplan.attention_golden import attend, packed, paged_sequences, unpacked
 from npuplan.graph import Value
 from npuplan.operator import Reading, Slots
@@ -37,6 +37,4 @@ def read_row(inputs: Slots, outputs: Slots) -> Reading:
     return Reading([*inputs[:3], table], {}, unknown=("kv_len",))
 
 
-@hookimpl
-def npuplan_register_ops() -> list[Operator]:
-    return [Operator.load(__file__, build, golden, read_row=read_row, sample=sample)]
+npuplan_register_ops = Operator.hook(__file__, build, golden, read_row=read_row, sample=sample)
