@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from npuplan import dtypes
 from npuplan.formats import FRACTAL_NZ, ND
-from npuplan.graph import UNROUNDED, Graph, Step, needed
-from npuplan.graph import before_reshapes as before_reshapes
+from npuplan.graph import UNROUNDED, Graph, Step, before_reshapes, needed
 from npuplan_ascendc import lowering
 
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from npuplan.graph import Graph, needed
+from npuplan.graph import Graph, before_reshapes, needed
 from npuplan_ascendc import lowering
-from npuplan_ascendc.tiles.epilogue_graph import before_reshapes
 
 HALVES = 2
 

@@ -8,21 +8,13 @@ from typing import NamedTuple
 
 from npuplan.errors import UnsupportedError
 from npuplan.expr import Num, ceil_div, maximum, minimum
-from npuplan.graph import Graph, Step, needed
+from npuplan.graph import Graph, Step, before_reshapes, needed
 from npuplan.grouped import BY_GROUP, GROUPED_MATMUL
 from npuplan.paradigm import Problem
 from npuplan_ascendc import lowering
 from npuplan_ascendc.paradigms.grouped.gate_class import Gate, find_gate
 from npuplan_ascendc.paradigms.grouped.groups import TILE_HEIGHTS, row_tiles_name
-from npuplan_ascendc.tiles.epilogue_graph import (
-    EpilogueGraph,
-    Operand,
-    Stored,
-    Varies,
-    before_reshapes,
-    stored_input,
-    unscaled,
-)
+from npuplan_ascendc.tiles.epilogue_graph import EpilogueGraph, Operand, Stored, Varies, stored_input, unscaled
 
 
 class ShapeClass(NamedTuple):

@@ -7,18 +7,10 @@ from typing import NamedTuple
 
 from npuplan.expr import Num
 from npuplan.formats import ND
-from npuplan.graph import Graph, Shape, Step
+from npuplan.graph import Graph, Shape, Step, before_reshapes
 from npuplan.paradigm import Problem
 from npuplan.primitives import DequantiseAttrs
-from npuplan_ascendc.tiles.epilogue_graph import (
-    EpilogueGraph,
-    Operand,
-    Varies,
-    before_reshapes,
-    operand_steps,
-    stored_input,
-    unscaled,
-)
+from npuplan_ascendc.tiles.epilogue_graph import EpilogueGraph, Operand, Varies, operand_steps, stored_input, unscaled
 
 
 class Factor(NamedTuple):
