@@ -11,6 +11,7 @@ import fitting
 import measured
 import numpy as np
 import scores as scoring
+import sources
 from scores import Scores, Table
 
 from npuplan.cli.options import print_table
@@ -35,7 +36,7 @@ def arguments():
 
 
 def fitted_targets(fits):
-    return {soc: target for fit in fits for soc, target in fitting.targets(fit.rows, fit.config).items()}
+    return {soc: target for fit in fits for soc, target in fit.targets.items()}
 
 
 def _pairs(figures):
@@ -69,7 +70,7 @@ def best_plans(rows, target_of):
     """For each problem of a grid, the best plan beside the fastest kernel that anyone measured, lowest ratio first."""
     fastest = {}
     for row in sorted(rows, key=lambda row: row.duration_us):
-        if row.group and not row.part and row.source not in fitting.sources.RANKS_ONLY and row.soc in target_of:
+        if row.group and not row.part and row.source not in sources.RANKS_ONLY and row.soc in target_of:
             fastest.setdefault(row.problem, row)
     lines = []
     for problem, row in fastest.items():

@@ -2,81 +2,61 @@
 
 import argparse
 import json
+import pickle
 import re
 from pathlib import Path
 
-import accuracy
+import accuracy_page
+import fitting
 import measured
 import numpy as np
 import pages
-import readme_accuracy
+from priors import priors
+from scores import Scores
 
 from npuplan.files import write_tree
 from npuplan.registry import default_registry
 from npuplan_profile.calibration.engine import band, timed
-from npuplan_profile.calibration.parameters import overlay
 
 PLUGINS = pages.ROOT / "plugins" / "arch"
-PAGE = readme_accuracy.PAGE
+BAND_ROWS = 20  # a paradigm with fewer rows takes the band of all of them
 
 
-def bands(model, predicted, chosen):
-    """The 80% band of the chosen rows, and of each paradigm with enough of them."""
-    paradigms = np.array([sample.plan.paradigm for sample in model.samples])
+def bands(scores, npu_arch, test):
+    """The 80% band of an architecture's stock rows, and of each paradigm with enough of them."""
+    paradigms = np.array([plan.paradigm for plan in scores.plans])
+    chosen = scores.of_kind(measured.STOCK) & np.array([plan.npu_arch == npu_arch for plan in scores.plans])
     scopes = {"default": chosen} | {name: chosen & (paradigms == name) for name in sorted(set(paradigms))}
     return {
-        str(name): band(predicted[rows], model.measured[rows])
+        str(name): band(scores.strict[test][rows], scores.column("duration_us")[rows])
         for name, rows in scopes.items()
-        if rows.sum() >= measured.BAND_ROWS
+        if rows.sum() >= BAND_ROWS
     }
 
 
-def configs(npu_arch, model, rows, error_bands):
-    """The architecture's config, then what differs for each measured SoC and for the others with its hardware."""
-    moves, identity = model.fit(), {"format_version": 1, "npu_arch": npu_arch}
-    shared = identity | {"calibration": "architecture", "timed": timed(model.samples)} | error_bands.get(None, {})
-    result = [overlay(overlay(shared, measured.priors(npu_arch)), model.overrides(moves))]
-    timed_socs = {row.soc for row in rows}
-    for hardware in sorted({row.hardware for row in rows}):
-        overrides = model.overrides(moves, hardware)
-        twins = measured.same_hardware(hardware)
-        for soc in (name for name in twins if name in timed_socs):
-            samples = [sample for sample in model.samples if sample.plan.soc == soc]
-            claim = {"calibration": "measured", "timed": timed(samples)} | error_bands.get(soc, {})
-            result.append(identity | {"soc_versions": [soc]} | claim | overrides)
-        untimed = [name for name in twins if name not in timed_socs]
-        if untimed:
-            result.append(identity | {"soc_versions": untimed} | overrides)
+def configs(fit, scores):
+    """The architecture's config, then what is said of each measured SoC and of the others with its hardware."""
+    identity = {"format_version": 1, "npu_arch": fit.npu_arch}
+    samples = [sample for sample in fit.model.samples if sample.weight]
+    claim = {"calibration": "architecture", "timed": timed(samples)}
+    result = [identity | claim | {"error_band": bands(scores, fit.npu_arch, "source")} | fit.config]
+    timed_socs = sorted({sample.plan.soc for sample in samples})
+    for soc in timed_socs:
+        claim = {"calibration": "measured", "timed": timed(sample for sample in samples if sample.plan.soc == soc)}
+        result.append(identity | {"soc_versions": [soc]} | claim | {"error_band": bands(scores, fit.npu_arch, "shape")})
+    for twins in sorted(set(map(fitting.same_hardware, timed_socs))):
+        if own := fit.own_config(twins[0]):
+            result.append(identity | {"soc_versions": list(twins)} | own)
     return result
 
 
-def fitted(npu_arch, everything, quick):
-    """An architecture's configs, and unless `quick` its cross-validated scores."""
-    rows, model, failed = measured.model(npu_arch, everything)
-    if failed and not quick:
-        raise SystemExit(measured.not_planned(failed))
-    scores, error_bands = None if quick else accuracy.Scores.of(rows, model), {}
-    if scores:
-        stock = scores.column("scored")
-        error_bands = {row.soc: {"error_band": bands(model, scores.predicted, stock)} for row in rows if row.scored}
-        # An unmeasured SoC's band comes from leaving out whole SoCs, where there are several.
-        sibling = np.where(np.isnan(scores.apart), scores.predicted, scores.apart)
-        error_bands[None] = {"error_band": bands(model, sibling, stock)}
-    # Where the vendor is taken to choose well, its tiling depends on the fit: choose again and refit.
-    rows, model, _ = measured.model(npu_arch, rows, chosen_by=configs(npu_arch, model, rows, {}))
-    return configs(npu_arch, model, rows, error_bands), scores
-
-
-def update_page(scores):
-    """Rewrite the figures of the accuracy page and the READMEs, and redraw the plot."""
-    texts = {"coverage": f"It holds {accuracy.coverage(scores):.1%} of the rows."}
-    for name, (header, lines) in accuracy.tables(scores).items():
-        rule = ("---", *["--:"] * (len(header) - 1))
-        texts[name] = "\n".join(f"| {' | '.join(map(str, line))} |" for line in (header, rule, *lines))
-    pages.write(PAGE, {name: pages.block(text) for name, text in texts.items()})
-    readme_accuracy.main()
-    accuracy.plot(PAGE.with_suffix(".svg"), scores)
-    print("\n\n".join(texts.values()))
+def with_siblings(npu_arch, document):
+    """An architecture that needs a full SoC name serves only the SoCs that a config lists."""
+    if not default_registry().arch(npu_arch).requires_soc:
+        return document
+    bound = {name for config in document for name in config.get("soc_versions", ())}
+    siblings = [soc.name for soc in default_registry().socs(npu_arch) if soc.name not in bound]
+    return [*document, {"format_version": 1, "npu_arch": npu_arch, "soc_versions": siblings}]
 
 
 def compact(document):
@@ -97,30 +77,28 @@ def compact(document):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "folder", nargs="?", type=Path, default=measured.FOLDER, help="holds kernels.csv and tilings.csv"
-    )
-    parser.add_argument(
-        "--quick", action="store_true", help="skip the error bands, the docs, and rows that cannot be planned"
-    )
+    parser.add_argument("folder", nargs="?", type=Path, default=measured.FOLDER, help="holds the tables")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="pickle the Scores")
     args = parser.parse_args()
-    groups = measured.by_architecture(measured.all_rows(args.folder))
-    scored, files = [], {}
+    rows = measured.all_rows(args.folder)
+    fits = fitting.fits(rows)
+    print(fitting.not_planned(fits))
+    if any(row.kind == measured.STOCK for fit in fits for row, _ in fit.failed):
+        raise SystemExit("a stock row cannot be planned, so nothing was written")
+    scores = Scores.of(fits, fitting.TESTS)
+    if args.save:
+        args.save.write_bytes(pickle.dumps(scores))
+
+    # Where the vendor is taken to choose well, its tiling depends on the fit: choose again and refit.
+    final = {fit.npu_arch: fitting.Fit.of(fit.npu_arch, fit.rows, chosen_by=fit.targets) for fit in fits}
+    files = {}
     for path in sorted(PLUGINS.glob("*/src/*/bindings.json")):
         npu_arch = path.parents[2].name
-        if npu_arch in groups:
-            document, scores = fitted(npu_arch, groups[npu_arch], args.quick)
-            scored.append(scores)
-        else:
-            document = [measured.priors(npu_arch) | {"calibration": "none"}]
-        bound = {name for config in document for name in config.get("soc_versions", ())}
-        siblings = [soc.name for soc in default_registry().socs(npu_arch) if soc.name not in bound]
-        if default_registry().arch(npu_arch).requires_soc:
-            document.append({"format_version": 1, "npu_arch": npu_arch, "soc_versions": siblings})
-        files[str(path.relative_to(PLUGINS))] = compact(document)
+        unmeasured = [priors(npu_arch) | {"calibration": "none"}]
+        document = configs(final[npu_arch], scores) if npu_arch in final else unmeasured
+        files[str(path.relative_to(PLUGINS))] = compact(with_siblings(npu_arch, document))
     write_tree(PLUGINS, files, force=True)
-    if not args.quick:
-        update_page(accuracy.Scores.joined(scored))
+    accuracy_page.update(scores, final.values(), rows, args.folder)
 
 
 if __name__ == "__main__":

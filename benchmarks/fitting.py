@@ -11,12 +11,15 @@ from priors import priors
 from npuplan import resolve_target
 from npuplan.registry import default_registry
 from npuplan_profile.calibration.engine import Model, Sample, Thrift, folds
-from npuplan_profile.calibration.parameters import overlay
+from npuplan_profile.calibration.parameters import Parameter, overlay, rounded
 
 FOLDS = 5
 ROWS_PER_VALUE = 9  # of an architecture's stock rows; what is left of one value in eight goes to the priors
 PRICE = 2
 OWN_PRICE = 4
+# What may differ between sibling SoCs beyond their published figures: the memory system around the cores.
+OF_A_BOARD = ("read_efficiency", "write_efficiency", "l2_bytes_per_cycle")
+SOC_SPREAD = 0.05  # of the logarithm of such a factor
 
 # What each test leaves out, as a function of a row. `shape` needs all the rows, and is in `Fit.groups`.
 LEFT_OUT = {
@@ -27,7 +30,7 @@ LEFT_OUT = {
 }
 TESTS = ("source", "project", "chip", "operator", "shape")
 
-# What every kernel pays. A fit of some families alone holds these, and the `default` overheads, at their shipped values.
+# What every kernel pays. A fit of some families holds these, and the `default` overheads, at their shipped values.
 CHIP_WIDE = (
     "launch_cycles",
     "block_cycles",
@@ -58,8 +61,13 @@ def architecture(soc):
     return resolve_target(soc, baseline=True).arch.npu_arch
 
 
-def targets(rows, config):
-    return {soc: resolve_target(soc, baseline=True, config=config) for soc in {row.soc for row in rows}}
+def _target(soc, config):
+    return resolve_target(soc, baseline=True, config=config)
+
+
+def _factors(row):
+    hardware = same_hardware(row.soc)[0]
+    return (*sources.factors(row), *(Parameter.factor_of_soc(name, hardware, SOC_SPREAD) for name in OF_A_BOARD))
 
 
 def _is_chip_wide(parameter):
@@ -86,11 +94,11 @@ class Fit:
 
     @classmethod
     def of(cls, npu_arch, rows, hold_chip=False, chosen_by=None):
-        """Tilings that are left to a search are chosen at the start of the fit, unless `chosen_by` gives a config."""
+        """Tilings that are left to a search are chosen at the start of the fit, unless `chosen_by` gives other targets."""
         start = priors(npu_arch)
         if hold_chip:
             start = overlay(start, _shipped_chip_wide(npu_arch))
-        target_of = targets(rows, chosen_by or start)
+        target_of = chosen_by or {soc: _target(soc, start) for soc in {row.soc for row in rows}}
         planned, plans, failed = [], [], []
         for row in rows:
             try:
@@ -99,7 +107,7 @@ class Fit:
             except Exception as error:  # a bug in one operator should not hide the score of the others
                 failed.append((row, repr(error)))
         samples = [
-            Sample(plan, row.duration_us, weight, row.part, row.source, sources.method(row, plan))
+            Sample(plan, row.duration_us, weight, row.part, row.source, sources.method(row, plan), _factors(row))
             for row, plan, weight in zip(planned, plans, sources.weights(planned), strict=True)
         ]
         stock = sum(row.kind == measured.STOCK for row in planned)
@@ -120,6 +128,21 @@ class Fit:
     @property
     def config(self):
         return overlay(self.start, self.model.overrides(self.moves))
+
+    def own_config(self, soc):
+        """What differs from `config` on one SoC and on the others with its hardware."""
+        shared = {**self.model.start.chip, **self.config.get("chip_param_overrides", {})}
+        chip = {
+            factor.scales: rounded(shared[factor.scales] * value)
+            for factor, value in self.model.changes(self.moves).items()
+            if factor.scales and factor.scope == same_hardware(soc)[0]
+        }
+        return {"chip_param_overrides": chip} if chip else {}
+
+    @property
+    def targets(self):
+        """By SoC, with the fitted values."""
+        return {soc: _target(soc, overlay(self.config, self.own_config(soc))) for soc in {row.soc for row in self.rows}}
 
     def groups(self, test):
         if test == "shape":

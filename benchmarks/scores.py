@@ -65,6 +65,10 @@ def _median_and_mean(wrong):
     return f"{np.median(wrong):.1%}", f"{wrong.mean():.1%}"
 
 
+def _both(wrong):
+    return " / ".join(_median_and_mean(wrong))
+
+
 def totals(scores):
     """One line for each test, over the stock rows."""
     stock = scores.of_kind(measured.STOCK)
@@ -73,9 +77,7 @@ def totals(scores):
         wrong = scores.errors(test)[stock]
         with_method = errors(scores.as_measured[test], scores.column("duration_us"))[stock]
         tail = f"{np.quantile(wrong, 0.9):.0%}"
-        lines.append(
-            (TITLES[test], len(wrong), *_median_and_mean(wrong), tail, " / ".join(_median_and_mean(with_method)))
-        )
+        lines.append((TITLES[test], len(wrong), *_median_and_mean(wrong), tail, _both(with_method)))
     return Table(("Test", "Rows", "Median", "Mean", "90th percentile", "With the timing method"), lines)
 
 
@@ -88,7 +90,7 @@ def breakdown(scores, by, tests, kind=measured.STOCK):
     lines = []
     for key in sorted(set(keys[chosen])):
         rows = chosen & (keys == key)
-        figures = [" / ".join(_median_and_mean(each[rows])) for each in wrong]
+        figures = [_both(each[rows]) for each in wrong]
         lines.append((key, rows.sum(), *figures, f"{np.median(ratios[rows]):.2f}"))
     title = {"op": "Operator", "soc": "SoC"}.get(by, by.capitalize())
     return Table((title, "Rows", *(TITLES[test] for test in tests), "Predicted / measured"), lines)

@@ -23,6 +23,8 @@ PROJECTS = {
 LOOPS = ("aiconfigurator-npu", "aiconfigurator-prefill", "aiconfigurator-decode", "matmul-tuning", "pto-isa-fa")
 COPY_THEIR_OUTPUT = ("aiconfigurator-prefill", "aiconfigurator-decode")
 WRITE_A_CACHE = ("aiconfigurator-decode",)
+# A loop over one kernel may leave its weights in L2, which a model does not. No source says, so each has a factor.
+MAY_KEEP_WEIGHTS = ("matmul-tuning", "pto-isa-fa", "pto-fa", "pto-dsl")
 RUN_LIKE_20_CORES = ("cann-bench-gemm", "cann-bench-fa")  # stated as a part with 24
 RANKS_ONLY = ("catlass-autotune",)  # its times have a constant offset
 
@@ -67,6 +69,13 @@ def method(row, plan):
     if "OCR" in row.note:
         terms.append(term("slow_run", OCR_SLOWDOWN, 0.05, share=1))
     return tuple(terms)
+
+
+def factors(row):
+    """What the source's way of timing does to the chip's parameters."""
+    if row.source in MAY_KEEP_WEIGHTS:
+        return (Parameter.factor_of_source("persistent_miss_share", row.source, spread=2),)
+    return ()
 
 
 def weights(rows):

@@ -73,7 +73,7 @@ def _minimum(objective: Objective, linear: Linear, moves: Array, least: Array, m
 
 
 def leap(times: Times, objective: Objective, moves: Array, units: Mask) -> Array:
-    """Scale the cost of the one of `units` that gains most. No slope shows a slow unit that is far from the bottleneck."""
+    """Scale the cost of the one of `units` that gains most. No slope shows a unit that is far from the bottleneck."""
     prior = objective.prior
     trials = [moves]
     for column in np.flatnonzero(units):

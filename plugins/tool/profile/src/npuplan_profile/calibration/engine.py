@@ -101,9 +101,9 @@ class Model:
         return {self.parameters[i]: float(values[i]) for i in np.flatnonzero(values != self._prior.start.round(12))}
 
     def overrides(self, moves: Array) -> dict[str, Any]:
-        """The maps of a perf config with these moves. The terms of a method are no part of it."""
-        changes = self.changes(moves)
-        return overrides({each: value for each, value in changes.items() if not each.is_method}, self.start)
+        """The maps of a perf config with these moves. It holds no method's terms and no SoC's factors."""
+        shared = {each: value for each, value in self.changes(moves).items() if not (each.is_method or each.scales)}
+        return overrides(shared, self.start)
 
 
 def errors(predicted: Array, measured: Array) -> Array:

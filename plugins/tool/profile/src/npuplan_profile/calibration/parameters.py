@@ -59,12 +59,27 @@ class Parameter:
     start: float
     spread: float
     most: float = math.inf
-    of_one_operator: bool = False
+    is_own: bool = False  # of one operator or one chip
 
     @classmethod
     def of_method(cls, name: str, source: str, start: float, spread: float) -> Parameter:
         """A term of the way in which `source` takes its times."""
         return cls(f"method.{name}", source, start, spread)
+
+    @classmethod
+    def factor_of_source(cls, name: str, source: str, spread: float) -> Parameter:
+        """What the way in which `source` takes its times does to the chip parameter `name`."""
+        return cls(f"method.factor.{name}", source, 1, spread)
+
+    @classmethod
+    def factor_of_soc(cls, name: str, soc: str, spread: float) -> Parameter:
+        """How far the chip parameter `name` of one SoC is from its architecture's."""
+        return cls(f"soc.factor.{name}", soc, 1, spread, is_own=True)
+
+    @property
+    def scales(self) -> str | None:
+        """The chip parameter that this is a factor on, if any."""
+        return self.name.partition(".factor.")[2] or None
 
     @property
     def is_method(self) -> bool:
@@ -77,7 +92,7 @@ class Parameter:
 
     @property
     def additive(self) -> bool:
-        return bool(self.scope)
+        return bool(self.scope) and not self.scales
 
     @property
     def label(self) -> str:
@@ -161,7 +176,7 @@ def behind(variable: str, scopes: Iterable[str], op: str, params: Params) -> lis
     return [Parameter(variable, "", start, _TABLE_SPREAD)]
 
 
-def _rounded(value: float) -> float:
+def rounded(value: float) -> float:
     short = float(f"{value:.4g}")
     return int(short) if short.is_integer() else short
 
@@ -179,22 +194,22 @@ def overrides(values: Mapping[Parameter, float], params: Params) -> dict[str, An
     for parameter, value in sorted(values.items(), key=lambda item: (item[0].scope, item[0].name)):
         kind, name, *rest = parameter.name.split(".")
         if kind == "stock":
-            place("stock_overrides", parameter.scope)[name] = _rounded(value)
+            place("stock_overrides", parameter.scope)[name] = rounded(value)
         elif kind == "chip":
-            place("chip_param_overrides")[name] = _rounded(value)
+            place("chip_param_overrides")[name] = rounded(value)
         elif kind == "instruction":
             dtype = rest[0]
             row = place("instruction_overrides", name, dtype, base=params.instructions[name][dtype])
-            row["cost"] = _rounded(value)
+            row["cost"] = rounded(value)
         elif kind == "api":
             pair, field = rest[:2]
             base = params.api[name]["model_params"][pair]
-            place("api_param_overrides", name, "model_params", pair, base=base)[field] = _rounded(value)
+            place("api_param_overrides", name, "model_params", pair, base=base)[field] = rounded(value)
         else:
             for api, table in params.api.items():
                 if table["model_type"] in _DMA_MODELS and _direction(api) == name:
                     for pair, base in table["model_params"].items():
-                        rates = {field: _rounded(base[field] * value) for field in ("a", "b")}
+                        rates = {field: rounded(base[field] * value) for field in ("a", "b")}
                         place("api_param_overrides", api, "model_params", pair, base=base).update(rates)
     return config
 

@@ -38,6 +38,7 @@ class Sample:
     part: str | None = None
     source: str = ""
     method: tuple[MethodTerm, ...] = ()
+    factors: tuple[Parameter, ...] = ()  # on chip parameters, for this sample's SoC or source
 
 
 def folds(samples: Iterable[Sample], count: int, seed: int = 0) -> NDArray[np.int64]:

@@ -17,7 +17,7 @@ from npuplan_profile.calibration.times import Linear
 Mask = NDArray[np.bool_]
 
 _SLIGHT = 0.05  # prior spreads; a smaller move is dropped at once
-_SHARES_TRIED = np.array([0, 0.25, 0.5, 0.75, 1, 1.5])  # of an operator's own value, in the test on other sources
+_SHARES_TRIED = np.array([0, 0.25, 0.5, 0.75, 1, 1.5])  # of an own value, in the test on other sources
 
 
 @dataclass(frozen=True)
@@ -25,18 +25,18 @@ class Thrift:
     """What a moved value must gain to be kept, in the nats of the loss, and how many are kept at most."""
 
     price: float = 0.1
-    own_price: float = 0.1  # of a value for one operator
+    own_price: float = 0.1  # of a value for one operator or chip
     most: float = math.inf
 
 
 def fails_to_transfer(
     parameters: Sequence[Parameter], objective: Objective, moves: Array, linear: Linear, sources: NDArray[np.intp]
 ) -> Mask:
-    """The operators' own values that, set on the other sources, make the source left out worse, in sum over them all."""
+    """The own values of operators and chips that do harm on a source left out, in sum over their sources."""
     failing = np.zeros(len(parameters), bool)
     by_column = linear.slopes.tocsc()
-    for column in np.flatnonzero(moves > _SLIGHT):
-        if not parameters[column].of_one_operator:
+    for column in np.flatnonzero(np.abs(moves) > _SLIGHT):
+        if not parameters[column].is_own:
             continue
         slopes = by_column[:, [column]].toarray().ravel()
         rows = np.flatnonzero(slopes * objective.weights)
@@ -63,7 +63,7 @@ def pruned(
     """
     is_method = np.array([parameter.is_method for parameter in parameters])
     active = np.flatnonzero((np.abs(moves) >= _SLIGHT) | is_method & (moves != 0))
-    prices = np.array([thrift.own_price if parameters[i].of_one_operator else thrift.price for i in active])
+    prices = np.array([thrift.own_price if parameters[i].is_own else thrift.price for i in active])
     slopes = linear.slopes[:, active].toarray() * objective.prior.slopes(linear.values)[active]
     scaled = slopes * (np.sqrt(objective.weights) / (linear.times * NOISE))[:, None]
     kept = moves[active]

@@ -46,7 +46,7 @@ def _distinct_scopes(plans: Sequence[Plan], general: bool) -> set[str]:
 
 
 def _without_floor(cycles: Num) -> Num:
-    """A stock kernel's time is floored at its time without overheads. That seldom binds, and would hide their slopes."""
+    """A stock kernel's time is floored at its time without overheads. That seldom binds, and hides their slopes."""
     if not isinstance(cycles, Expr) or cycles.op != "max":
         return cycles
     sides: list[Num] = [side for side in cycles.args if any(name.startswith("stock.") for name in variables(side))]
@@ -87,7 +87,7 @@ class Times:
         scopes = _distinct_scopes([sample.plan for sample in samples], general)
         columns: dict[Parameter, int] = {}
         addends: dict[tuple[str, tuple[str, ...]], list[int]] = {}
-        sums, owners = [], []
+        sums, factors, owners = [], [], []
         for trace, rows in zip(traces, alike.values(), strict=True):
             for row in rows:
                 plan = samples[row].plan
@@ -101,6 +101,9 @@ class Times:
                         ]
                     variable = len(owners)
                     sums += [(variable, column, 1.0) for column in addends[name, own_scopes]]
+                    for factor in samples[row].factors:
+                        if name == f"chip.{factor.scales}":
+                            factors.append((variable, columns.setdefault(factor, len(columns)), 1.0))
                     owners.append(row)
 
         added, scaled = [], []
@@ -113,26 +116,46 @@ class Times:
         self.parameters = tuple(columns)
         self._owners = np.array(owners, int)
         self._sums = _matrix(sums, (len(owners), len(columns)))
+        self._factors = _matrix(factors, (len(owners), len(columns)))
+        self._is_factor = np.array([bool(parameter.scales) for parameter in columns])
+        self._is_method = np.array([parameter.is_method for parameter in columns])
         self._added = _matrix(added, (len(samples), len(columns)))
         self._scaled = _matrix(scaled, (len(samples), len(columns)))
 
     def of_kernels(self, values: Array) -> Array:
         """Microseconds, as a plan gives them."""
-        return self._tape.times(self._sums @ values)[self._places]
+        no_effect = np.where(self._is_factor, 1, 0)
+        return self.as_measured(np.where(self._is_method, no_effect, values))
 
     def as_measured(self, values: Array) -> Array:
-        """Microseconds, with what each sample's method adds."""
-        return self._with_method(self.of_kernels(values), values)
-
-    def _with_method(self, kernels: Array, values: Array) -> Array:
-        times: Array = kernels * (1 + self._scaled @ values) + self._added @ values
-        return times
+        """Microseconds, with the effects of each sample's method."""
+        return self._with_terms(self._kernels(self._sums @ values * self._scales(values)), values)
 
     def linearised(self, values: Array, softness: float) -> Linear:
         """`as_measured` and its slopes. See `Tape.slopes` for `softness`."""
-        kernels = self.of_kernels(values)
+        scales = self._scales(values)
+        at = self._sums @ values * scales
+        kernels = self._kernels(at)
         by_variable = self._tape.slopes(softness) * (1 + self._scaled @ values)[self._owners]
+        by_sum = self._by_row(by_variable * scales) @ self._sums
+        by_factor = (self._by_row(by_variable * at) @ self._factors).multiply(1 / self._factor_values(values))
+        by_term = self._added + self._scaled.multiply(kernels[:, None])
+        return Linear(values, self._with_terms(kernels, values), sparse.csr_array(by_sum + by_factor + by_term))
+
+    def _kernels(self, at: Array) -> Array:
+        return self._tape.times(at)[self._places]
+
+    def _factor_values(self, values: Array) -> Array:
+        return np.where(self._is_factor, values, 1)
+
+    def _scales(self, values: Array) -> Array:
+        """Of each variable: the product of its factors."""
+        return np.asarray(np.exp(self._factors @ np.log(self._factor_values(values))))
+
+    def _with_terms(self, kernels: Array, values: Array) -> Array:
+        return np.asarray(kernels * (1 + self._scaled @ values) + self._added @ values)
+
+    def _by_row(self, by_variable: Array) -> sparse.csr_array:
+        """A matrix with each variable's figure in the row that owns the variable."""
         live = np.flatnonzero(by_variable)
-        by_row = sparse.csr_array((by_variable[live], (self._owners[live], live)), (len(kernels), len(self._owners)))
-        slopes = by_row @ self._sums + self._added + self._scaled.multiply(kernels[:, None])
-        return Linear(values, self._with_method(kernels, values), sparse.csr_array(slopes))
+        return sparse.csr_array((by_variable[live], (self._owners[live], live)), (len(self._places), len(by_variable)))
