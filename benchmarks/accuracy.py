@@ -7,16 +7,14 @@ import argparse
 import pickle
 from pathlib import Path
 
+import best_plans
 import fitting
 import measured
 import numpy as np
 import scores as scoring
-import sources
-from scores import Scores, Table
+from scores import Scores
 
 from npuplan.cli.options import print_table
-
-BEST_PLAN_SLACK = 0.15  # how much faster than the best measurement a best plan may be before it is listed
 
 
 def arguments():
@@ -35,10 +33,6 @@ def arguments():
     return parser.parse_args()
 
 
-def fitted_targets(fits):
-    return {soc: target for fit in fits for soc, target in fit.targets.items()}
-
-
 def _pairs(figures):
     return " ".join(f"{name}={value:.4g}" for name, value in figures.items() if value)
 
@@ -55,7 +49,7 @@ def residuals(scores, target_of, wanted, worst):
         chosen = sorted(chosen, key=lambda i: -misses[i])[:worst]
     for i in chosen:
         row = scores.rows[i]
-        plan = row.plan(target_of[row.soc])
+        plan = row.plan(target_of(row.soc))
         inputs = " ".join(each or "-" for each in row.inputs)
         wrong = " ".join(f"{test} {times[i] / row.duration_us - 1:+.0%}" for test, times in scores.strict.items())
         cycles = {**plan.parts, **plan.pipes, "overhead": plan.overhead_cycles}
@@ -64,21 +58,6 @@ def residuals(scores, target_of, wanted, worst):
         print(_pairs({name: value / plan.clock_mhz for name, value in cycles.items()}), end=" | ")
         print(f"{plan.schedule}/{plan.block_dim} {_pairs(plan.tiling)}", end="")
         print(f" | measured {_pairs(row.counters)}" if row.counters else "")
-
-
-def best_plans(rows, target_of):
-    """For each problem of a grid, the best plan beside the fastest kernel that anyone measured, lowest ratio first."""
-    fastest = {}
-    for row in sorted(rows, key=lambda row: row.duration_us):
-        if row.group and not row.part and row.source not in sources.RANKS_ONLY and row.soc in target_of:
-            fastest.setdefault(row.problem, row)
-    lines = []
-    for problem, row in fastest.items():
-        plan = row.best_plan(target_of[row.soc])
-        ratio = round(plan.time_us / row.duration_us, 2)
-        lines.append((problem, row.duration_us, f"{plan.time_us:.1f}", ratio, f"{plan.schedule} {_pairs(plan.tiling)}"))
-    lines.sort(key=lambda line: line[3])
-    return Table(("Problem", "Best measured (µs)", "Best plan (µs)", "Ratio", "Tiling"), lines)
 
 
 def show(table):
@@ -98,17 +77,20 @@ def main():
     if args.save:
         args.save.write_bytes(pickle.dumps(scores))
     if args.show is not None or args.worst:
-        residuals(scores, fitted_targets(fits), args.show or (), args.worst)
+        residuals(scores, fitting.target_of(fits), args.show or (), args.worst)
     if args.values:
         for fit in fits:
             changes = fit.model.changes(fit.moves)
             print(f"\n{fit.npu_arch}:", *sorted(f"{each.label}={value:.3g}" for each, value in changes.items()))
     if args.best:
-        show(best_plans(rows, fitted_targets(fits)))
+        compared = best_plans.comparisons(rows, fitting.target_of(fits))
+        show(best_plans.too_fast(compared))
+        show(best_plans.by_source(compared))
     if scores.of_kind(measured.PINNED).any():
         show(scoring.breakdown(scores, "source", args.tests, measured.PINNED))
-        show(scoring.grids(scores))
-        regrets = sorted(scoring.regrets(scores, args.tests[-1]).items(), key=lambda item: -item[1])
+        show(scoring.grids(scores, args.tests))
+        by_problem = scoring.regrets(scores, args.tests[-1], scores.of_kind(measured.PINNED))
+        regrets = sorted(by_problem.items(), key=lambda item: -item[1])
         print("Worst:", "; ".join(f"{problem} {regret:.0%}" for problem, regret in regrets[:5]))
     for column in args.by:
         show(scoring.breakdown(scores, column, args.tests))

@@ -1,6 +1,7 @@
 """Writes every arch plugin's bindings.json from the measurements, and the accuracy figures of the docs and READMEs."""
 
 import argparse
+import itertools
 import json
 import pickle
 import re
@@ -9,44 +10,49 @@ from pathlib import Path
 import accuracy_page
 import fitting
 import measured
-import numpy as np
 import pages
+import shipped_values
 from priors import priors
 from scores import Scores
 
 from npuplan.files import write_tree
 from npuplan.registry import default_registry
-from npuplan_profile.calibration.engine import band, timed
+from npuplan_profile.calibration import bands
+from npuplan_profile.calibration.samples import timed
 
 PLUGINS = pages.ROOT / "plugins" / "arch"
-BAND_ROWS = 20  # a paradigm with fewer rows takes the band of all of them
+BAND_TESTS = ("source", "operator", "shape")
 
 
-def bands(scores, npu_arch, test):
-    """The 80% band of an architecture's stock rows, and of each paradigm with enough of them."""
-    paradigms = np.array([plan.paradigm for plan in scores.plans])
-    chosen = scores.of_kind(measured.STOCK) & np.array([plan.npu_arch == npu_arch for plan in scores.plans])
-    scopes = {"default": chosen} | {name: chosen & (paradigms == name) for name in sorted(set(paradigms))}
-    return {
-        str(name): band(scores.strict[test][rows], scores.column("duration_us")[rows])
-        for name, rows in scopes.items()
-        if rows.sum() >= BAND_ROWS
-    }
+def band_trials(scores):
+    """The stock rows as each test predicts them."""
+    stock = scores.of_kind(measured.STOCK)
+    plans = list(itertools.compress(scores.plans, stock))
+    actual = scores.column("duration_us")[stock]
+    origins = scores.column("source")[stock]
+    return [
+        trial
+        for test in BAND_TESTS
+        for trial in bands.trials(test, plans, actual, scores.strict[test][stock], scores.groups[test][stock], origins)
+    ]
 
 
-def configs(fit, scores):
-    """The architecture's config, then what is said of each measured SoC and of the others with its hardware."""
+def _claim(calibration, samples):
+    return {"calibration": calibration, "timed": timed(samples), "timed_us": bands.timed_us(samples)}
+
+
+def configs(fit, error_bands):
+    """The architecture's config, what was timed on each SoC, and the values of the SoCs that have their own."""
     identity = {"format_version": 1, "npu_arch": fit.npu_arch}
     samples = [sample for sample in fit.model.samples if sample.weight]
-    claim = {"calibration": "architecture", "timed": timed(samples)}
-    result = [identity | claim | {"error_band": bands(scores, fit.npu_arch, "source")} | fit.config]
+    result = [identity | _claim("architecture", samples) | {"bands": error_bands} | fit.config]
     timed_socs = sorted({sample.plan.soc for sample in samples})
     for soc in timed_socs:
-        claim = {"calibration": "measured", "timed": timed(sample for sample in samples if sample.plan.soc == soc)}
-        result.append(identity | {"soc_versions": [soc]} | claim | {"error_band": bands(scores, fit.npu_arch, "shape")})
+        own_samples = [sample for sample in samples if sample.plan.soc == soc]
+        result.append(identity | {"soc_versions": [soc]} | _claim("measured", own_samples))
     for twins in sorted(set(map(fitting.same_hardware, timed_socs))):
-        if own := fit.own_config(twins[0]):
-            result.append(identity | {"soc_versions": list(twins)} | own)
+        if own_values := fit.own_config(twins[0]):
+            result.append(identity | {"soc_versions": list(twins)} | own_values)
     return result
 
 
@@ -91,14 +97,19 @@ def main():
 
     # Where the vendor is taken to choose well, its tiling depends on the fit: choose again and refit.
     final = {fit.npu_arch: fitting.Fit.of(fit.npu_arch, fit.rows, chosen_by=fit.targets) for fit in fits}
+    trials = band_trials(scores)
+    error_bands = bands.fit(trials)
     files = {}
+    values = []
     for path in sorted(PLUGINS.glob("*/src/*/bindings.json")):
         npu_arch = path.parents[2].name
         unmeasured = [priors(npu_arch) | {"calibration": "none"}]
-        document = configs(final[npu_arch], scores) if npu_arch in final else unmeasured
+        document = configs(final[npu_arch], error_bands) if npu_arch in final else unmeasured
+        if npu_arch in final:
+            values += shipped_values.names(npu_arch, document)
         files[str(path.relative_to(PLUGINS))] = compact(with_siblings(npu_arch, document))
     write_tree(PLUGINS, files, force=True)
-    accuracy_page.update(scores, final.values(), rows, args.folder)
+    accuracy_page.update(scores, trials, fitting.target_of(final.values()), len(values), args.folder)
 
 
 if __name__ == "__main__":

@@ -177,6 +177,11 @@ def fits(rows, hold_chip=False):
     return [Fit.of(npu_arch, group, hold_chip) for npu_arch, group in sorted(by_architecture.items())]
 
 
+def target_of(fits):
+    """A function from a SoC to its target with the fitted values."""
+    return {soc: target for fit in fits for soc, target in fit.targets.items()}.__getitem__
+
+
 def not_planned(fits):
     failed = [pair for fit in fits for pair in fit.failed]
     return "\n".join(f"not planned: {row.op} {row.inputs} on {row.soc}: {why[:200]}" for row, why in failed)

@@ -44,6 +44,7 @@ class Row:
     duration_us: float
     tiling: dict | None = None
     group: str = ""  # the problem within which tilings are compared
+    translated: bool = False  # whether the table lacks the tiling in our knobs, so that it is our reading
     note: str = ""
     counters: dict = field(default_factory=dict)
     part: str | None = None
@@ -104,7 +105,8 @@ def grid_rows(folder):
         kind = PINNED if tiling else UNPINNED
         if "vendor_default" in cells["tiling"]:
             kind = DEFAULT
-        rows.append(row_of(cells, kind, tiling=tiling, attrs=attrs, group=cells["group"], note=cells["note"]))
+        row = row_of(cells, kind, tiling=tiling, attrs=attrs, group=cells["group"], note=cells["note"])
+        rows.append(replace(row, translated=not cells["npuplan_tiling"]))
     return rows
 
 

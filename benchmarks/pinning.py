@@ -2,15 +2,16 @@
 
 import json
 
+import grid_tilings
+
 
 def of_grid_row(cells):
     """The `tiling` and the attributes of `plan` for a row of tiling-grids.csv. Without a tiling we cannot pin it."""
     attrs = json.loads(cells["attrs"])
-    theirs = json.loads(cells["tiling"])
-    ours = json.loads(cells["npuplan_tiling"]) if cells["npuplan_tiling"] else None
-    if theirs.get("layoutB") == "zN":
-        attrs["weight_format"] = "FRACTAL_NZ"
-    return ours, attrs
+    if cells["op"] != "MatMul":
+        return json.loads(cells["npuplan_tiling"] or "null"), attrs
+    call = grid_tilings.call(cells)
+    return (call.tiling, call.attrs) if call else (None, attrs)
 
 
 def of_example(cells):

@@ -13,22 +13,22 @@ class Total(NamedTuple):
     mean: str
 
 
-def total(table):
-    """The last line of one of the page's tables, which is over all rows."""
-    last_line = pages.read(PAGE, table).strip().splitlines()[-1]
-    _label, rows, median, mean, _percentile = (cell.strip() for cell in last_line.strip("|").split("|"))
+def total(test):
+    """The line of the page's first table for one test."""
+    (line,) = (line for line in pages.read(PAGE, "totals").splitlines() if line.startswith(f"| {test} left out"))
+    _test, rows, median, mean, *_ = (cell.strip() for cell in line.strip("|").split("|"))
     return Total(rows, median, mean)
 
 
 def main():
-    by_shape = total("families")
-    by_soc = total("left-out")
+    by_source = total("Source")
+    by_shape = total("Shape")
     figures = {
-        "timings": by_shape.rows,
+        "timings": by_source.rows,
+        "new-source-median-error": by_source.median,
+        "new-source-mean-error": by_source.mean,
         "median-error": by_shape.median,
         "mean-error": by_shape.mean,
-        "new-soc-median-error": by_soc.median,
-        "new-soc-mean-error": by_soc.mean,
     }
     for readme in (pages.README, pages.CHINESE_README):
         pages.write(readme, figures)

@@ -61,12 +61,12 @@ class Scores:
         return errors(self.strict[test], self.column("duration_us"))
 
 
-def _median_and_mean(wrong):
+def median_and_mean(wrong):
     return f"{np.median(wrong):.1%}", f"{wrong.mean():.1%}"
 
 
 def _both(wrong):
-    return " / ".join(_median_and_mean(wrong))
+    return " / ".join(median_and_mean(wrong))
 
 
 def totals(scores):
@@ -77,7 +77,7 @@ def totals(scores):
         wrong = scores.errors(test)[stock]
         with_method = errors(scores.as_measured[test], scores.column("duration_us"))[stock]
         tail = f"{np.quantile(wrong, 0.9):.0%}"
-        lines.append((TITLES[test], len(wrong), *_median_and_mean(wrong), tail, _both(with_method)))
+        lines.append((TITLES[test], len(wrong), *median_and_mean(wrong), tail, _both(with_method)))
     return Table(("Test", "Rows", "Median", "Mean", "90th percentile", "With the timing method"), lines)
 
 
@@ -96,13 +96,13 @@ def breakdown(scores, by, tests, kind=measured.STOCK):
     return Table((title, "Rows", *(TITLES[test] for test in tests), "Predicted / measured"), lines)
 
 
-def regrets(scores, test):
+def regrets(scores, test, chosen):
     """By problem with several pinned tilings: how much slower the one priced lowest measures than the fastest.
 
     Tilings that are priced alike count with their mean. The run that is known to be slow is not compared with others.
     """
     batches = {}
-    for i in np.flatnonzero(scores.of_kind(measured.PINNED)):
+    for i in np.flatnonzero(chosen):
         row = scores.rows[i]
         batches.setdefault(row.problem + (" OCR" if "OCR" in row.note else ""), []).append(i)
     actual = scores.column("duration_us")
@@ -115,13 +115,15 @@ def regrets(scores, test):
     return result
 
 
-def grids(scores):
+def grids(scores, tests):
     """The error of pinned tilings, and the regret of the choice among them."""
-    timed = scores.of_kind(measured.PINNED) & ~np.isin(scores.column("source"), sources.RANKS_ONLY)
+    pinned = scores.of_kind(measured.PINNED)
+    ranks_only = np.isin(scores.column("source"), sources.RANKS_ONLY)
     lines = []
-    for test in scores.strict:
-        regret = np.array(list(regrets(scores, test).values()) or [np.nan])
-        wrong = scores.errors(test)[timed]
-        choice = (len(regret), f"{regret.mean():.1%}", f"{regret.max():.1%}")
-        lines.append((TITLES[test], len(wrong), *_median_and_mean(wrong), *choice))
-    return Table(("Test", "Tilings", "Median", "Mean", "Problems", "Mean regret", "Worst regret"), lines)
+    for name, chosen in {"published": pinned & ~scores.column("translated"), "all": pinned}.items():
+        for test in tests:
+            regret = np.array(list(regrets(scores, test, chosen).values()) or [np.nan])
+            wrong = scores.errors(test)[chosen & ~ranks_only]
+            choice = (len(regret), f"{regret.mean():.1%}", f"{regret.max():.1%}")
+            lines.append((TITLES[test], name, len(wrong), *median_and_mean(wrong), *choice))
+    return Table(("Test", "Tilings", "Rows", "Median", "Mean", "Problems", "Mean regret", "Worst regret"), lines)

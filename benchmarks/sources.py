@@ -34,7 +34,6 @@ SMALL_KERNEL_US = 5  # about the shortest stock kernels in a trace
 OCR_SLOWDOWN = 0.15  # that run's control is 7 to 28% slow
 
 FULL_WEIGHT_ROWS = 30  # of one source, chip and family; beyond this, their total weight grows as a square root
-FULL_WEIGHT_TILINGS = 4  # the same for one problem of a grid
 DOUBTFUL_WEIGHT = 0.3
 PIPE_WEIGHT = 0.3  # of a stock kernel's pipe time, which is not what is scored
 LAUNCH_WEIGHT = 3  # nothing else tells the launch from a stock kernel's set-up
@@ -82,7 +81,7 @@ def weights(rows):
     """Rows that were timed together share their errors, so many of them say less than as many from many sources."""
 
     def batch(row):
-        return row.kind, row.problem if row.kind == measured.PINNED else (row.source, row.soc, row.family)
+        return row.kind, row.translated, row.source, row.soc, row.family
 
     sizes = Counter(map(batch, rows))
 
@@ -91,11 +90,10 @@ def weights(rows):
             return 0
         if row.part == "launch":
             return LAUNCH_WEIGHT
-        full = FULL_WEIGHT_TILINGS if row.kind == measured.PINNED else FULL_WEIGHT_ROWS
-        share = min(1, math.sqrt(full / sizes[batch(row)]))
+        share = min(1, math.sqrt(FULL_WEIGHT_ROWS / sizes[batch(row)]))
         if row.part and not row.tiling:
             return PIPE_WEIGHT * share
-        if row.source in RUN_LIKE_20_CORES + RANKS_ONLY or "OCR" in row.note:
+        if row.source in RUN_LIKE_20_CORES + RANKS_ONLY or "OCR" in row.note or row.translated:
             return DOUBTFUL_WEIGHT * share
         return share
 

@@ -38,6 +38,7 @@ _STOCK_SPREAD = {
     "memory_extra": 0.05,
     "serial_share": 0.2,
 }
+_METHOD_REACH = 2  # prior spreads; a larger term would hide a fault of the model, which a user would then meet
 _FACTOR_SPREAD = 0.3  # of any other chip parameter, and of the DMA rates
 _TABLE_SPREAD = 0.5  # of a vector cost
 _CYCLES_SPREAD = 100.0  # of any other stock overhead in cycles
@@ -64,7 +65,7 @@ class Parameter:
     @classmethod
     def of_method(cls, name: str, source: str, start: float, spread: float) -> Parameter:
         """A term of the way in which `source` takes its times."""
-        return cls(f"method.{name}", source, start, spread)
+        return cls(f"method.{name}", source, start, spread, most=start + _METHOD_REACH * spread)
 
     @classmethod
     def factor_of_source(cls, name: str, source: str, spread: float) -> Parameter:
