@@ -51,7 +51,8 @@ def configs(fit, error_bands):
         own_samples = [sample for sample in samples if sample.plan.soc == soc]
         result.append(identity | {"soc_versions": [soc]} | _claim("measured", own_samples))
     for twins in sorted(set(map(fitting.same_hardware, timed_socs))):
-        if own_values := fit.own_config(twins[0]):
+        own_values = fit.own_config(twins[0])
+        if own_values:
             result.append(identity | {"soc_versions": list(twins)} | own_values)
     return result
 

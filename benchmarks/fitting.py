@@ -1,6 +1,7 @@
 """The fit of one architecture's rows, and their times as predicted by fits that have not seen them."""
 
 import functools
+from collections import Counter
 from dataclasses import dataclass
 
 import measured
@@ -14,6 +15,7 @@ from npuplan_profile.calibration.engine import Model, Sample, Thrift, folds
 from npuplan_profile.calibration.parameters import Parameter, overlay, rounded
 
 FOLDS = 5
+OPERATOR_FOLDS = 10  # a fit for each of the operators would take six times as long
 ROWS_PER_VALUE = 9  # of an architecture's stock rows; what is left of one value in eight goes to the priors
 PRICE = 2
 OWN_PRICE = 4
@@ -21,12 +23,11 @@ OWN_PRICE = 4
 OF_A_BOARD = ("read_efficiency", "write_efficiency", "l2_bytes_per_cycle")
 SOC_SPREAD = 0.05  # of the logarithm of such a factor
 
-# What each test leaves out, as a function of a row. `shape` needs all the rows, and is in `Fit.groups`.
+# What each test leaves out, as a function of a row. The other two need all the rows; see `Fit.groups`.
 LEFT_OUT = {
     "source": lambda row: row.source,
     "project": lambda row: sources.project(row.source),
     "chip": lambda row: same_hardware(row.soc)[0],
-    "operator": lambda row: row.op,
 }
 TESTS = ("source", "project", "chip", "operator", "shape")
 
@@ -70,6 +71,14 @@ def _factors(row):
     return (*sources.factors(row), *(Parameter.factor_of_soc(name, hardware, SOC_SPREAD) for name in OF_A_BOARD))
 
 
+def _operator_folds(rows):
+    """Operators are dealt out family by family, so those of one fold have little to do with each other."""
+    sizes = Counter((row.family, row.op) for row in rows)
+    order = dict.fromkeys(op for _, op in sorted(sizes, key=lambda kind: (kind[0], sizes[kind], kind[1])))
+    fold_of = {op: i % OPERATOR_FOLDS for i, op in enumerate(order)}
+    return np.array([fold_of[row.op] for row in rows])
+
+
 def _is_chip_wide(parameter):
     return parameter.scope == "default" or parameter.name.removeprefix("chip.") in CHIP_WIDE
 
@@ -94,7 +103,7 @@ class Fit:
 
     @classmethod
     def of(cls, npu_arch, rows, hold_chip=False, chosen_by=None):
-        """Tilings that are left to a search are chosen at the start of the fit, unless `chosen_by` gives other targets."""
+        """A tiling that is left to a search is chosen under the priors, unless `chosen_by` gives targets by SoC."""
         start = priors(npu_arch)
         if hold_chip:
             start = overlay(start, _shipped_chip_wide(npu_arch))
@@ -147,6 +156,8 @@ class Fit:
     def groups(self, test):
         if test == "shape":
             return folds(self.model.samples, FOLDS)
+        if test == "operator":
+            return _operator_folds(self.rows)
         return np.array([LEFT_OUT[test](row) for row in self.rows])
 
     def predicted(self, test):

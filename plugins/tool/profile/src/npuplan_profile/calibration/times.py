@@ -101,9 +101,8 @@ class Times:
                         ]
                     variable = len(owners)
                     sums += [(variable, column, 1.0) for column in addends[name, own_scopes]]
-                    for factor in samples[row].factors:
-                        if name == f"chip.{factor.scales}":
-                            factors.append((variable, columns.setdefault(factor, len(columns)), 1.0))
+                    scaling = [factor for factor in samples[row].factors if name == f"chip.{factor.scales}"]
+                    factors += [(variable, columns.setdefault(factor, len(columns)), 1.0) for factor in scaling]
                     owners.append(row)
 
         added, scaled = [], []
