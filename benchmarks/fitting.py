@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import measured
 import numpy as np
 import sources
-from priors import priors
+from priors import priors, spread_factor
 
 from npuplan import resolve_target
 from npuplan.registry import default_registry
@@ -17,11 +17,11 @@ from npuplan_profile.calibration.parameters import Parameter, overlay, rounded
 FOLDS = 5
 OPERATOR_FOLDS = 10  # a fit for each of the operators would take six times as long
 ROWS_PER_VALUE = 9  # of an architecture's stock rows; what is left of one value in eight goes to the priors
-PRICE = 2
-OWN_PRICE = 4
+PRICE = 1  # what a shared value must gain to be kept, in the nats of the fit's loss
+OWN_PRICE = 2  # the same for a value of one operator or SoC
 # What may differ between sibling SoCs beyond their published figures: the memory system around the cores.
 OF_A_BOARD = ("read_efficiency", "write_efficiency", "l2_bytes_per_cycle")
-SOC_SPREAD = 0.05  # of the logarithm of such a factor
+SOC_SPREAD = 0.1  # of the logarithm of such a factor
 
 # What each test leaves out, as a function of a row. The other two need all the rows; see `Fit.groups`.
 LEFT_OUT = {
@@ -66,8 +66,11 @@ def _target(soc, config):
     return resolve_target(soc, baseline=True, config=config)
 
 
-def _factors(row):
+def _factors(row, with_stock_rows):
+    """Boards that have only a few hand-written kernels have no values of their own, and so anchor the shared ones."""
     hardware = same_hardware(row.soc)[0]
+    if hardware not in with_stock_rows:
+        return sources.factors(row)
     return (*sources.factors(row), *(Parameter.factor_of_soc(name, hardware, SOC_SPREAD) for name in OF_A_BOARD))
 
 
@@ -115,8 +118,17 @@ class Fit:
                 planned.append(row)
             except Exception as error:  # a bug in one operator should not hide the score of the others
                 failed.append((row, repr(error)))
+        with_stock_rows = {same_hardware(row.soc)[0] for row in planned if row.kind == measured.STOCK}
         samples = [
-            Sample(plan, row.duration_us, weight, row.part, row.source, sources.method(row, plan), _factors(row))
+            Sample(
+                plan,
+                row.duration_us,
+                weight,
+                row.part,
+                row.source,
+                sources.method(row, plan),
+                _factors(row, with_stock_rows),
+            )
             for row, plan, weight in zip(planned, plans, sources.weights(planned), strict=True)
         ]
         stock = sum(row.kind == measured.STOCK for row in planned)
@@ -125,6 +137,7 @@ class Fit:
             resolve_target(arch=npu_arch, baseline=True, config=start).params,
             general=True,
             held=_is_chip_wide if hold_chip else None,
+            spread_factor=spread_factor,
             thrift=Thrift(PRICE, OWN_PRICE, most=np.inf if hold_chip else stock // ROWS_PER_VALUE),
         )
         return cls(npu_arch, planned, model, start, failed)

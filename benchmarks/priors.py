@@ -42,3 +42,29 @@ def priors(npu_arch):
         widening = baseline["api"]["Cast"]["model_params"]["float16tofloat32"]
         tables["Cast"] = {"float32tofloat16": dict(widening)}
     return config | {"api_param_overrides": {api: {"model_params": pairs} for api, pairs in tables.items()}}
+
+
+# What a launch costs, and what L2 has lost. Every stock kernel has these, so they carry over from source to source.
+COMMON_OVERHEADS = ("setup_cycles", "tiling_setup_cycles", "tiling_read_cycles", "warm_block_cycles", "evicted_share")
+CUBE_PARADIGMS = ("FA", "Contraction")
+
+
+def spread_factor(parameter):
+    """How freely the bindings' fit moves a parameter, beside a user's fit of their own timings.
+
+    An overhead that is learnt on one source and shared by many operators does the most harm on another source.
+    """
+    kind, name, *_ = parameter.name.split(".")
+    if parameter.is_method or parameter.scales:
+        return 1
+    if kind == "rate" or name == "l2_bytes_per_cycle":  # published, or timed in isolation
+        return 0.25
+    if kind == "chip":
+        return 0.5
+    if parameter.is_own:
+        return 0.6
+    if parameter.scope in CUBE_PARADIGMS and name == "setup_cycles":  # the vendor's cube kernels set up far more
+        return 3
+    if name in COMMON_OVERHEADS and "/" not in parameter.scope:
+        return 1
+    return 0.1 if parameter.scope == "default" else 0.3

@@ -108,7 +108,8 @@ def regrets(scores, test, chosen):
     actual = scores.column("duration_us")
     result = {}
     for problem, rows in batches.items():
-        predicted = scores.strict[test][rows]
+        # Among tilings whose times are close, the search prefers the conventional one.
+        predicted = scores.strict[test][rows] * [scores.plans[i].score / scores.plans[i].cycles for i in rows]
         if len({repr((scores.rows[i].tiling, scores.rows[i].attrs)) for i in rows}) > 1:
             lowest = np.isclose(predicted, predicted.min(), rtol=1e-6)
             result[problem] = actual[rows][lowest].mean() / actual[rows].min() - 1

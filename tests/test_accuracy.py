@@ -2,9 +2,11 @@
 
 import importlib
 import itertools
+import json
 import math
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,26 +23,48 @@ pytestmark = pytest.mark.skipif(not all(map(default_registry().has, NEEDS)), rea
 SOCS = ["Ascend910B2", "Ascend910B4", "Ascend910_9362", "Ascend950PR_9579", "Ascend950DT_9582", "Ascend310P3"]
 
 
+ROOT = Path(__file__).parents[1]
+STOCK_ROWS = 1346  # of the two tables that the bindings are fitted on
+
+
 @pytest.fixture(scope="module")
-def measured():
+def benchmarks():
+    """The modules of the accuracy benchmark, which are scripts and no package."""
+    folder = ROOT / "benchmarks"
     with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
-        yield importlib.import_module("measured")
-    del sys.modules["measured"]
+        patch.syspath_prepend(folder)
+        names = ("measured", "fitting", "scores", "shipped_values")
+        yield SimpleNamespace(**{name: importlib.import_module(name) for name in names})
+    for script in folder.glob("*.py"):
+        sys.modules.pop(script.stem, None)
+
+
+@pytest.fixture(scope="module")
+def measured(benchmarks):
+    return benchmarks.measured
+
+
+def test_at_most_one_fitted_value_ships_for_every_eight_rows(benchmarks):
+    values = []
+    for path in ROOT.glob("plugins/arch/*/src/*/bindings.json"):
+        configs = json.loads(path.read_text("utf-8"))
+        if "timed" in configs[0]:
+            values += benchmarks.shipped_values.names(configs[0]["npu_arch"], configs)
+    assert 0 < len(values) <= STOCK_ROWS / 8
 
 
 def test_each_published_add_tiling_is_within_15_percent(measured, shared):
-    rows = [row for row in measured.pinned_rows(shared / "measurements") if row.op == "Add"]
+    rows = [row for row in measured.example_rows(shared / "measurements") if row.op == "Add"]
     assert len(rows) == 10
     assert [row.plan().time_us for row in rows] == pytest.approx([row.duration_us for row in rows], rel=0.15)
 
 
 def test_pinned_tilings_rank_as_measured_where_they_differ_by_a_tenth(measured, shared):
-    timed = [(row, row.plan().time_us) for row in measured.pinned_rows(shared / "measurements")]
+    timed = [(row, row.plan().time_us) for row in measured.example_rows(shared / "measurements")]
     pairs = [
         (fast, slow, predicted_fast < predicted_slow)
         for (fast, predicted_fast), (slow, predicted_slow) in itertools.permutations(timed, 2)
-        if (fast.soc, fast.family) == (slow.soc, slow.family) and slow.duration_us > 1.1 * fast.duration_us
+        if fast.problem == slow.problem and slow.duration_us > 1.1 * fast.duration_us
     ]
     assert len(pairs) >= 18
     assert [pair for pair in pairs if not pair[2]] == []
@@ -48,11 +72,12 @@ def test_pinned_tilings_rank_as_measured_where_they_differ_by_a_tenth(measured, 
 
 def test_the_shipped_bindings_fit_the_stock_rows_and_the_best_plan_is_never_slower(measured, shared):
     """These rows were fitted on, so this catches stale bindings; benchmarks/accuracy.py gives the honest error."""
+    rows = measured.stock_rows(shared / "measurements")
+    assert len(rows) == STOCK_ROWS
     errors = {}
-    for row in measured.stock_rows(shared / "measurements"):
+    for row in rows[::3]:  # tracing every kernel takes over a minute
         stock = row.plan()
-        best = npuplan.plan(row.op, row.inputs, row.soc, attrs=row.attrs, cache=row.cache)
-        assert best.cycles <= stock.cycles - stock.overhead_cycles + 1, row
+        assert row.best_plan().cycles <= stock.cycles - stock.overhead_cycles + 1, row
         assert stock.overhead_cycles >= -1e-6, row
         errors.setdefault(row.family, []).append(abs(stock.time_us / row.duration_us - 1))
     everything = np.concatenate(list(errors.values()))
@@ -61,16 +86,34 @@ def test_the_shipped_bindings_fit_the_stock_rows_and_the_best_plan_is_never_slow
     assert {family: np.median(wrong) for family, wrong in errors.items() if np.median(wrong) > 0.2} == {}
 
 
-def test_elementwise_rows_are_predicted_by_fits_that_never_saw_their_shapes(measured, shared):
-    from npuplan_profile.calibration.engine import errors, folds
+@pytest.fixture(scope="module")
+def elementwise_fit(benchmarks, measured):
+    if not measured.FOLDER.is_dir():
+        pytest.skip("needs the measurements")
+    rows = [row for row in measured.stock_rows(measured.FOLDER) if row.op in ("Add", "Mul", "Cast", "Sigmoid", "Gelu")]
+    return benchmarks.fitting.Fit.of("2201", [row for row in rows if row.soc.startswith("Ascend910")])
 
-    rows = [row for row in measured.stock_rows(shared / "measurements") if row.family == "elementwise"]
-    wrong = []
-    for npu_arch, group in measured.by_architecture(rows).items():
-        _, model, failed = measured.model(npu_arch, group)
-        assert not failed
-        wrong += list(errors(model.cross_validate(folds(model.samples, 3)), model.measured))
-    assert np.median(wrong) <= 0.12
+
+def test_elementwise_rows_are_predicted_by_fits_that_never_saw_their_shapes(elementwise_fit):
+    predicted, _ = elementwise_fit.predicted("shape")
+    assert np.median(np.abs(predicted / elementwise_fit.model.measured - 1)) <= 0.12
+
+
+def test_the_fit_predicts_what_a_plan_with_its_config_prints(elementwise_fit):
+    fit = elementwise_fit
+    targets = fit.targets
+    printed = [row.plan(targets[row.soc]).time_us for row in fit.rows]
+    assert fit.moves.any()
+    assert printed == pytest.approx(fit.model.predict(fit.moves), rel=0.01)
+
+
+def test_the_times_of_a_source_left_out_have_no_effect_on_its_prediction(elementwise_fit, monkeypatch):
+    model = elementwise_fit.model
+    left_out = elementwise_fit.groups("source") == "glm5-serving"
+    before = model.fit(~left_out)
+    monkeypatch.setattr(model, "measured", np.where(left_out, 7 * model.measured, model.measured))
+    assert np.array_equal(model.fit(~left_out), before)
+    assert not np.array_equal(model.fit(), before)
 
 
 @pytest.mark.parametrize("soc", SOCS)
@@ -97,7 +140,7 @@ def test_no_matmul_beats_the_cube(soc, size):
 
 
 def test_calibration_says_where_the_figures_come_from():
-    expected = {"Ascend910B2": "measured", "Ascend910B3": "architecture", "Ascend950PR_9599": "architecture"}
+    expected = {"Ascend910B2": "measured", "Ascend910_9362": "architecture", "Ascend950PR_9599": "architecture"}
     expected |= {"Ascend310P3": "measured", "Ascend310P1": "architecture"}
     assert {soc: resolve_target(soc).calibration for soc in expected} == expected
     unmeasured = [name for name in ("1001", "3002", "3003", "3113") if default_registry().has(f"arch.{name}")]

@@ -26,7 +26,8 @@ class Model:
     """The predicted times of `samples` as a function of a vector of moves away from `start`.
 
     `tables` frees the vector costs. `general` gives an overhead to the widest scope that has the same samples, so that
-    it reaches operators without any. A parameter that is `held` stays at its start.
+    it reaches operators without any. A parameter that is `held` stays at its start, and `spread_factor` scales a
+    parameter's prior spread.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Model:
         tables: bool = False,
         general: bool = False,
         held: Callable[[Parameter], bool] | None = None,
+        spread_factor: Callable[[Parameter], float] | None = None,
         thrift: Thrift | None = None,
     ) -> None:
         self.samples = samples
@@ -47,7 +49,7 @@ class Model:
         self._sources = np.unique([sample.source for sample in samples], return_inverse=True)[1]
         self._times = Times(samples, start, tables, general)
         self.parameters = self._times.parameters
-        self._prior = Prior(self.parameters)
+        self._prior = Prior(self.parameters, [spread_factor(each) if spread_factor else 1 for each in self.parameters])
         self._free = np.array([not (held and held(parameter)) for parameter in self.parameters])
         self._tables = tables
 

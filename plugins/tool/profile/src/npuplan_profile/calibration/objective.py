@@ -23,9 +23,9 @@ _SMOOTH = 0.3  # prior spreads; smaller moves count as squares
 class Prior:
     """The parameters' values as a function of their moves. An additive one moves by an amount, the rest by a factor."""
 
-    def __init__(self, parameters: Sequence[Parameter]) -> None:
+    def __init__(self, parameters: Sequence[Parameter], spread_factors: Sequence[float]) -> None:
         self.start = np.array([parameter.start for parameter in parameters], float)
-        self.spread = np.array([parameter.spread for parameter in parameters])
+        self.spread = np.array([parameter.spread for parameter in parameters]) * spread_factors
         self.additive = np.array([parameter.additive for parameter in parameters])
         most = np.array([parameter.most for parameter in parameters], float)
         with np.errstate(divide="ignore"):
@@ -35,7 +35,7 @@ class Prior:
     def values(self, moves: Array) -> Array:
         amounts = self.spread * moves
         factors = np.exp(np.where(self.additive, 0, amounts))
-        return np.where(self.additive, self.start + amounts, self.start * factors)
+        return np.asarray(np.where(self.additive, self.start + amounts, self.start * factors))
 
     def slopes(self, values: Array) -> Array:
         """Of each value in its move."""

@@ -17,6 +17,7 @@ from npuplan_profile.calibration.times import Linear
 Mask = NDArray[np.bool_]
 
 _SLIGHT = 0.05  # prior spreads; a smaller move is dropped at once
+_HARM = 0.5  # nats; half of what one row loses by being 10% further off
 _SHARES_TRIED = np.array([0, 0.25, 0.5, 0.75, 1, 1.5])  # of an own value, in the test on other sources
 
 
@@ -35,7 +36,7 @@ def fails_to_transfer(
     """The own values of operators and chips that do harm on a source left out, in sum over their sources."""
     failing = np.zeros(len(parameters), bool)
     by_column = linear.slopes.tocsc()
-    for column in np.flatnonzero(np.abs(moves) > _SLIGHT):
+    for column in np.flatnonzero(np.abs(moves) > _SLIGHT).tolist():
         if not parameters[column].is_own:
             continue
         slopes = by_column[:, [column]].toarray().ravel()
@@ -50,7 +51,7 @@ def fails_to_transfer(
         for source in set(sources[rows]):
             own = losses[:, sources[rows] == source].sum(axis=1)
             gain += own[0] - own[np.argmin(everyone - own)]
-        failing[column] = gain < 0
+        failing[column] = gain < -_HARM
     return failing
 
 
@@ -63,7 +64,7 @@ def pruned(
     """
     is_method = np.array([parameter.is_method for parameter in parameters])
     active = np.flatnonzero((np.abs(moves) >= _SLIGHT) | is_method & (moves != 0))
-    prices = np.array([thrift.own_price if parameters[i].is_own else thrift.price for i in active])
+    prices = np.array([thrift.own_price if parameter.is_own else thrift.price for parameter in parameters])[active]
     slopes = linear.slopes[:, active].toarray() * objective.prior.slopes(linear.values)[active]
     scaled = slopes * (np.sqrt(objective.weights) / (linear.times * NOISE))[:, None]
     kept = moves[active]

@@ -53,7 +53,7 @@ class Trace(NamedTuple):
 def _share_of_larger(a: Array, b: Array, softness: float) -> Array:
     """How much of the slope of max(a, b) goes to `a`. Within `softness` of a tie, both get some."""
     lead = (a - b) / (softness * (np.abs(a) + np.abs(b)) + _TINY)
-    return 0.5 + 0.5 * np.clip(lead, -1, 1)
+    return np.asarray(0.5 + 0.5 * np.clip(lead, -1, 1))
 
 
 def _slopes(op: str, operands: Sequence[Array], result: Array, softness: float) -> Sequence[Any]:
@@ -203,7 +203,7 @@ class Tape:
             for place, slope in zip(places, slopes, strict=True):
                 if slope is not None:
                     np.add.at(sensitivity, place, above * slope)
-        return sensitivity[self._variables]
+        return np.asarray(sensitivity[self._variables])
 
 
 def _calls(kinds: Places, operands: Places) -> list[_Call]:

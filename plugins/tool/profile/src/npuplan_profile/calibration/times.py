@@ -16,6 +16,8 @@ from npuplan_profile.calibration.parameters import Parameter, behind, symbolic, 
 from npuplan_profile.calibration.samples import Sample
 from npuplan_profile.calibration.tape import Array, Tape, Trace
 
+_Link = tuple[int, int, float]
+
 
 class Linear(NamedTuple):
     """The samples' times at some `values` of the parameters, and the slope of each time in each parameter."""
@@ -64,10 +66,46 @@ def _trace(samples: Sequence[Sample], params: Params) -> Trace:
     return Trace(cycles / (plan.clock_mhz or 1), names, [sample.plan.values for sample in samples])
 
 
-def _matrix(entries: Sequence[tuple[int, int, float]], shape: tuple[int, int]) -> sparse.csr_array:
-    """From (row, column, value) triples."""
-    rows, columns, values = np.array(entries).reshape(-1, 3).T
-    return sparse.csr_array((values, (rows.astype(int), columns.astype(int))), shape)
+class _Links:
+    """How the parameters reach the tape's variables and the samples' times, as (row, column, weight) of matrices."""
+
+    def __init__(self, start: Params, scopes: set[str]) -> None:
+        self._start = start
+        self._scopes = scopes
+        self._addends: dict[tuple[str, tuple[str, ...]], list[int]] = {}
+        self.columns: dict[Parameter, int] = {}
+        self.owners: list[int] = []  # of each variable, its sample
+        self.sums: list[_Link] = []
+        self.factors: list[_Link] = []
+        self.added: list[_Link] = []
+        self.scaled: list[_Link] = []
+
+    def _column(self, parameter: Parameter) -> int:
+        return self.columns.setdefault(parameter, len(self.columns))
+
+    def add_variables(self, row: int, sample: Sample, names: Sequence[str]) -> None:
+        """A variable is a sum of parameters, since an overhead has one for each scope, times the sample's factors."""
+        plan = sample.plan
+        scopes = plan.job.scopes(plan.kernel)
+        factors = [(f"chip.{factor.scales}", factor) for factor in sample.factors]
+        for name in names:
+            if (name, scopes) not in self._addends:
+                addends = behind(name, scopes, plan.op, self._start)
+                wanted = [each for each in addends if each.start or each.scope in self._scopes]
+                self._addends[name, scopes] = [self._column(each) for each in wanted]
+            variable = len(self.owners)
+            self.owners.append(row)
+            self.sums += [(variable, column, 1) for column in self._addends[name, scopes]]
+            self.factors += [(variable, self._column(factor), 1) for scaled, factor in factors if scaled == name]
+
+    def add_method(self, row: int, sample: Sample) -> None:
+        for term in sample.method:
+            self.added.append((row, self._column(term.parameter), term.microseconds))
+            self.scaled.append((row, self._column(term.parameter), term.share))
+
+    def matrix(self, links: Sequence[_Link], height: int) -> sparse.csr_array:
+        rows, columns, weights = np.array(links, float).reshape(-1, 3).T
+        return sparse.csr_array((weights, (rows.astype(int), columns.astype(int))), (height, len(self.columns)))
 
 
 class Times:
@@ -83,43 +121,19 @@ class Times:
         self._tape = Tape(traces)
         self._places = np.argsort(np.concatenate(list(alike.values())))  # of each sample among the tape's rows
 
-        # Each variable of each row is a sum of parameters: an overhead has one for each of the row's scopes.
-        scopes = _distinct_scopes([sample.plan for sample in samples], general)
-        columns: dict[Parameter, int] = {}
-        addends: dict[tuple[str, tuple[str, ...]], list[int]] = {}
-        sums, factors, owners = [], [], []
+        links = _Links(start, _distinct_scopes([sample.plan for sample in samples], general))
         for trace, rows in zip(traces, alike.values(), strict=True):
             for row in rows:
-                plan = samples[row].plan
-                own_scopes = plan.job.scopes(plan.kernel)
-                for name in trace.variables:
-                    if (name, own_scopes) not in addends:
-                        addends[name, own_scopes] = [
-                            columns.setdefault(parameter, len(columns))
-                            for parameter in behind(name, own_scopes, plan.op, start)
-                            if parameter.start or parameter.scope in scopes
-                        ]
-                    variable = len(owners)
-                    sums += [(variable, column, 1.0) for column in addends[name, own_scopes]]
-                    scaling = [factor for factor in samples[row].factors if name == f"chip.{factor.scales}"]
-                    factors += [(variable, columns.setdefault(factor, len(columns)), 1.0) for factor in scaling]
-                    owners.append(row)
-
-        added, scaled = [], []
-        for row, sample in enumerate(samples):
-            for term in sample.method:
-                column = columns.setdefault(term.parameter, len(columns))
-                added.append((row, column, term.microseconds))
-                scaled.append((row, column, term.share))
-
-        self.parameters = tuple(columns)
-        self._owners = np.array(owners, int)
-        self._sums = _matrix(sums, (len(owners), len(columns)))
-        self._factors = _matrix(factors, (len(owners), len(columns)))
-        self._is_factor = np.array([bool(parameter.scales) for parameter in columns])
-        self._is_method = np.array([parameter.is_method for parameter in columns])
-        self._added = _matrix(added, (len(samples), len(columns)))
-        self._scaled = _matrix(scaled, (len(samples), len(columns)))
+                links.add_variables(row, samples[row], trace.variables)
+                links.add_method(row, samples[row])
+        self.parameters = tuple(links.columns)
+        self._owners = np.array(links.owners, int)
+        self._sums = links.matrix(links.sums, len(links.owners))
+        self._factors = links.matrix(links.factors, len(links.owners))
+        self._added = links.matrix(links.added, len(samples))
+        self._scaled = links.matrix(links.scaled, len(samples))
+        self._is_factor = np.array([bool(parameter.scales) for parameter in self.parameters])
+        self._is_method = np.array([parameter.is_method for parameter in self.parameters])
 
     def of_kernels(self, values: Array) -> Array:
         """Microseconds, as a plan gives them."""
