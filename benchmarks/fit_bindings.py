@@ -42,18 +42,19 @@ def _claim(calibration, samples):
 
 
 def configs(fit, error_bands):
-    """The architecture's config, what was timed on each SoC, and the values of the SoCs that have their own."""
+    """The architecture's config, then one for each measured SoC, and for the others that have its hardware."""
     identity = {"format_version": 1, "npu_arch": fit.npu_arch}
     samples = [sample for sample in fit.model.samples if sample.weight]
     result = [identity | _claim("architecture", samples) | {"bands": error_bands} | fit.config]
     timed_socs = sorted({sample.plan.soc for sample in samples})
     for soc in timed_socs:
         own_samples = [sample for sample in samples if sample.plan.soc == soc]
-        result.append(identity | {"soc_versions": [soc]} | _claim("measured", own_samples))
+        result.append(identity | {"soc_versions": [soc]} | _claim("measured", own_samples) | fit.own_config(soc))
     for twins in sorted(set(map(fitting.same_hardware, timed_socs))):
+        untimed = [soc for soc in twins if soc not in timed_socs]
         own_values = fit.own_config(twins[0])
-        if own_values:
-            result.append(identity | {"soc_versions": list(twins)} | own_values)
+        if untimed and own_values:
+            result.append(identity | {"soc_versions": untimed} | own_values)
     return result
 
 

@@ -2,6 +2,23 @@
 
 from npuplan.registry import default_registry
 
+# Priors of the terms that were added after a look at the residuals. They count as fitted values.
+READ_OFF_TIMINGS = {
+    "2201": (
+        "api.Cast.float32tofloat16",
+        "chip.cube_fetch_factor",
+        "chip.first_read_share",
+        "chip.fixpipe_split_cycles",
+        "chip.l0_latency_cycles",
+        "chip.l1_split_factor",
+        "chip.l2_miss_span",
+        "chip.narrow_row_bytes",
+        "chip.persistent_miss_share",
+        "chip.ub_row_cycles",
+        "chip.unaligned_row_cycles",
+    )
+}
+
 
 def priors(npu_arch):
     """What the fit starts from: the baseline, with its DMA records restated as the rate of one core served by L2.

@@ -1,6 +1,7 @@
 """The fitted values that the arch plugins ship."""
 
-from priors import priors
+from fitting import same_hardware
+from priors import READ_OFF_TIMINGS, priors
 
 from npuplan.registry import default_registry
 
@@ -21,12 +22,17 @@ def _copy_rates(config, start):
 
 
 def names(npu_arch, configs):
-    """Every chip parameter and copy rate in an architecture's bindings, and every stock overhead that is not zero."""
+    """Every chip parameter and copy rate in an architecture's bindings, and every stock overhead that is not zero.
+
+    A prior that was read off the timings counts even if the fit leaves it alone.
+    """
     overheads = dict(_leaves(default_registry().arch(npu_arch).baseline["stock"]))
-    found = []
+    found = set()
     for config in configs:
-        owner = config.get("soc_versions", [npu_arch])[0]
+        owner = same_hardware(config["soc_versions"][0])[0] if "soc_versions" in config else npu_arch
         overheads |= dict(_leaves(config.get("stock_overrides", {})))
-        found += [f"{owner} chip.{name}" for name in config.get("chip_param_overrides", {})]
-        found += [f"{owner} {rate}" for rate in sorted(_copy_rates(config, priors(npu_arch)))]
-    return found + [f"{npu_arch} stock.{scope}.{name}" for (scope, name), value in overheads.items() if value]
+        found |= {f"{owner} chip.{name}" for name in config.get("chip_param_overrides", {})}
+        found |= {f"{owner} {rate}" for rate in _copy_rates(config, priors(npu_arch))}
+    found |= {f"{npu_arch} stock.{scope}.{name}" for (scope, name), value in overheads.items() if value}
+    found |= {f"{npu_arch} {name}" for name in READ_OFF_TIMINGS.get(npu_arch, ())}
+    return sorted(found)

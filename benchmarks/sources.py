@@ -36,6 +36,7 @@ OCR_SLOWDOWN = 0.15  # that run's control is 7 to 28% slow
 FULL_WEIGHT_ROWS = 30  # of one source, chip and family; beyond this, their total weight grows as a square root
 DOUBTFUL_WEIGHT = 0.3
 PIPE_WEIGHT = 0.3  # of a stock kernel's pipe time, which is not what is scored
+EXAMPLE_WEIGHT = 2  # of the Add example, whose whole source is known, so that its times are the hardware's alone
 LAUNCH_WEIGHT = 3  # nothing else tells the launch from a stock kernel's set-up
 
 
@@ -90,6 +91,8 @@ def weights(rows):
             return 0
         if row.part == "launch":
             return LAUNCH_WEIGHT
+        if row.group == "add_high_performance" and not row.part:
+            return EXAMPLE_WEIGHT
         share = min(1, math.sqrt(FULL_WEIGHT_ROWS / sizes[batch(row)]))
         if row.part and not row.tiling:
             return PIPE_WEIGHT * share

@@ -47,7 +47,7 @@ def test_known_parameters_are_recovered_from_noisy_timings_with_outliers(tmp_pat
     assert len(result.changes) <= 8
     assert resolve_target(SOC, config=result.config).calibration == "measured"
     assert result.config["timed"] == result.timed
-    assert npuplan.plan("MatMul", ["float16:64x64"] * 2, SOC, config=result.config).calibration == "architecture"
+    assert npuplan.plan("BatchMatMul", ["float16:2x64x64"] * 2, SOC, config=result.config).calibration == "architecture"
 
 
 def test_a_vector_coefficient_is_recovered_and_unused_ones_are_left_alone(tmp_path):

@@ -21,7 +21,10 @@ AT = np.random.default_rng(0).uniform(2, 9, (len(TIMES), len(ROWS), len(NAMES)))
 def evaluated(at):
     return np.array(
         [
-            [substitute(time, row | dict(zip(NAMES, values, strict=True))) for row, values in zip(ROWS, each, strict=True)]
+            [
+                substitute(time, row | dict(zip(NAMES, values, strict=True)))
+                for row, values in zip(ROWS, each, strict=True)
+            ]
             for time, each in zip(TIMES, at.tolist(), strict=True)
         ]
     )

@@ -17,7 +17,7 @@ from npuplan_profile.calibration.selection import Mask, Thrift
 from npuplan_profile.calibration.tape import Array
 from npuplan_profile.calibration.times import Times
 
-__all__ = ["Array", "Model", "Sample", "Thrift", "band", "errors", "folds", "timed"]
+__all__ = ["Array", "Model", "Sample", "Thrift", "errors", "folds", "timed"]
 
 _LEAPS = 3  # how many units of a core may be far slower or faster than their tables say
 
@@ -110,9 +110,3 @@ class Model:
 
 def errors(predicted: Array, measured: Array) -> Array:
     return np.abs(predicted / measured - 1)
-
-
-def band(predicted: Array, measured: Array) -> list[float]:
-    """The ratios of measured to predicted time between which 80% of the rows fall. It always holds the prediction."""
-    low, high = np.quantile(measured / predicted, (0.1, 0.9), method="weibull")  # unbiased for a new row
-    return [round(min(float(low), 1.0), 3), round(max(float(high), 1.0), 3)]

@@ -19,6 +19,8 @@ _CHIP_SPREAD = {
     "l2_kept_share": 0.6,
     "block_cycles": 0.2,
     "cold_start_cycles": 1.0,
+    "core_fetch_bytes_per_cycle": 0.15,  # timed on one core; if it were freer, it would stand in for a slow memory
+    **dict.fromkeys(("load_latency_cycles", "store_latency_cycles"), 0.15),  # timed on one core too
     # These were read off the time of their own pipe, which says more than a whole kernel's.
     **dict.fromkeys(("l1_row_cycles", "l0_load_cycles", "mmad_cycles", "dma_row_cycles"), 0.08),
     **dict.fromkeys(("l1_load_bytes_per_cycle", "fixpipe_store_bytes_per_cycle", "knee_share"), 0.1),
