@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,13 +38,15 @@ def visible(queries: int, keys: int, attrs: Mapping[str, Any], hidden: Any) -> A
 def attend(query: Any, key: Any, value: Any, attrs: Mapping[str, Any], hidden: Any = False) -> Any:
     """One sequence. The tensors and the result are tokens x heads x depth. A query that sees no key gives zeros."""
     queries, heads, depth = query.shape
-    keys, shared_heads, _ = key.shape
-    key, value = (np.repeat(x, heads // shared_heads, axis=1) for x in (key, value))
-    scores = query.transpose(1, 0, 2) @ key.transpose(1, 2, 0) * (attrs["scale"] or depth**-0.5)
+    keys, shared_heads, value_depth = value.shape
+    rows = heads // shared_heads * queries  # of all the query heads that share a head of keys and values
+    grouped = query.swapaxes(0, 1).reshape(shared_heads, rows, depth)
+    scores = (grouped @ key.transpose(1, 2, 0)).reshape(heads, queries, keys) * (attrs["scale"] or depth**-0.5)
     seen = visible(queries, keys, attrs, hidden)
     top = scores.max(axis=-1, keepdims=True, where=seen, initial=-np.inf)
     weights = np.exp(scores - top, where=seen, out=np.zeros_like(scores))
-    return (weights @ value.swapaxes(0, 1) / np.maximum(weights.sum(axis=-1, keepdims=True), 1)).swapaxes(0, 1)
+    weighted = (weights.reshape(shared_heads, rows, keys) @ value.swapaxes(0, 1)).reshape(heads, queries, value_depth)
+    return (weighted / np.maximum(weights.sum(axis=-1, keepdims=True), 1)).swapaxes(0, 1)
 
 
 def attend_backward(
@@ -110,16 +112,17 @@ def key_lengths(tensor: Any, kv_len: Sequence[int] | None, sequences: int, room:
     return lengths
 
 
-def paged_sequences(cache: Any, block_table: Any, lengths: Any, kv_len: Sequence[int] | None) -> list[Any]:
-    """The rows of each sequence, from a cache of blocks x block size x anything."""
+def paged_sequences(cache: Any, block_table: Any, lengths: Any, kv_len: Sequence[int] | None) -> Iterator[Any]:
+    """The rows of each sequence in turn, from a cache of blocks x block size x anything.
+
+    Sequences may share blocks, so all of them together can be far larger than the cache.
+    """
     blocks, block_size = cache.shape[:2]
     sequences, width = block_table.shape
-    found = []
     for pages, length in zip(block_table, key_lengths(lengths, kv_len, sequences, width * block_size), strict=True):
         rows = np.arange(length)
         used = pages[rows // block_size]
         outside = used[(used < 0) | (used >= blocks)]
         if outside.size:
             raise InputError(f"block_table names block {outside[0]}, but the cache has blocks 0 to {blocks - 1}")
-        found.append(cache[used, rows % block_size])
-    return found
+        yield cache[used, rows % block_size]
