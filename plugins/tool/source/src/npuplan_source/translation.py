@@ -18,20 +18,22 @@ VECTOR_FUNCTION_MARK = "__npuplan_simd_vf__"
 TASK_TYPE_MARK = "__npuplan_task_type__"
 
 # Text in which nothing is code: the preprocessor's own lines, raw strings, strings and characters.
+# Each alternative of a pattern that scans the whole text begins with a literal, and only then looks behind. So `re`
+# skips to the next such character, which is several times faster than trying each alternative at each place.
 OPAQUE = (
-    r"^\#[^\n]*"
+    r"\#(?<=^\#)[^\n]*"
     r'|R"(?P<delimiter>[^\s()\\]{0,16})\((?s:.*?)\)(?P=delimiter)"'
     r'|"(?:\\.|[^"\\\n])*"'
-    r"|(?<![0-9A-Fa-f])'(?:\\.|[^'\\\n])+'"
+    r"|'(?<![0-9A-Fa-f]')(?:\\.|[^'\\\n])+'"
 )
 _STARTS = re.compile(
-    rf"{OPAQUE}|(?P<code>{KERNEL_MARK}|{VECTOR_FUNCTION_MARK}|{TASK_TYPE_MARK}|(?<!operator)<<<)", re.MULTILINE
+    rf"{OPAQUE}|{KERNEL_MARK}|{VECTOR_FUNCTION_MARK}|{TASK_TYPE_MARK}|<<<(?<!operator<<<)", re.MULTILINE
 )
 _PUNCTUATION = re.compile(rf"{OPAQUE}|(?P<code><<<|>>>(?!>)|[(){{}};])", re.MULTILINE)
 _GAP = r"(?:\s|(?<=\n)#[^\n]*\n)*"
 _TASK_TYPE = re.compile(rf"{TASK_TYPE_MARK}{_GAP}\({_GAP}(?:\w*::)*(\w+){_GAP}\)")
 _DIRECTIVE = re.compile(r"^#[^\n]*", re.MULTILINE)
-_LINE_MARKER = re.compile(r'^# (\d+) "((?:\\.|[^"\\])*)"', re.MULTILINE)
+_LINE_MARKER = re.compile(r'# (?<=^# )(\d+) "((?:\\.|[^"\\])*)"', re.MULTILINE)
 _ESCAPE = re.compile(rb"\\(?:(?P<octal>[0-3][0-7]{2})|(?P<character>.))")
 _NAME_AT_END = re.compile(r"(\w+)\s*(?:<[^;{}]*>\s*)?$")
 _CLOSERS = {"(": ")", "{": "}"}
@@ -162,16 +164,16 @@ class _Translator:
 
     def run(self) -> Translation:
         for match in _STARTS.finditer(self.text):
-            if match["code"] == KERNEL_MARK:
+            if match[0] == KERNEL_MARK:
                 self.blank(match.start(), match.end())
                 self.kernel(match.end())
-            elif match["code"] == VECTOR_FUNCTION_MARK:
+            elif match[0] == VECTOR_FUNCTION_MARK:
                 self.blank(match.start(), match.end())
                 self.vector_function(match.end())
-            elif match["code"] == TASK_TYPE_MARK:
+            elif match[0] == TASK_TYPE_MARK:
                 task_type = _TASK_TYPE.match(self.text, match.start()) or match
                 self.blank(match.start(), task_type.end())
-            elif match["code"]:
+            elif match[0] == "<<<":
                 self.launch(match.start())
         pieces = []
         done = 0
