@@ -63,6 +63,7 @@ class Bounds:
         self._less = functools.cache(self._derive_less)
         self._simplified = functools.cache(self._simplify)
         self._never_negative = functools.cache(self._prove_never_negative)
+        self._size = functools.cache(_size)
 
     @property
     def premise(self) -> Num:
@@ -184,7 +185,7 @@ class Bounds:
         is_spent = self._products_left < 0 or self._nesting >= _MAX_NESTING
         if is_spent or any(each.op not in _EXPANSION_ORDER for each in open_above):
             return by_sign
-        factor = min(open_above, key=lambda each: (_EXPANSION_ORDER.index(each.op), -_size(each)))
+        factor = min(open_above, key=lambda each: (_EXPANSION_ORDER.index(each.op), -self._size(each)))
         above.remove(factor)
         self._nesting += 1
         bound = self._least_with(factor, tuple(above), tuple(below))
@@ -235,7 +236,7 @@ class Bounds:
         if set(weights.values()) != {-1}:
             return None
         rest = total([difference, *weights])
-        for term in sorted(weights, key=_size, reverse=True):  # a larger term may hold a smaller one
+        for term in sorted(weights, key=self._size, reverse=True):  # a larger term may hold a smaller one
             smaller = self._less(rest, term)
             if smaller is None:
                 return None
