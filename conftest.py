@@ -23,10 +23,14 @@ settings.load_profile("seeded")
 COLLECTION_THRESHOLD = 100_000
 
 
-def pytest_configure():
+def pytest_configure(config):
     gc.set_threshold(COLLECTION_THRESHOLD)
     # The workers already fill the cores. They and the commands that tests start inherit this.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # xdist's default hands out hundreds of tests at a time and never takes them back, so a worker can be left idle.
+    # This is not among pytest's options in pyproject.toml, since the slim test environments have no xdist.
+    if config.getoption("dist", None) == "load":
+        config.option.dist = "worksteal"
 
 
 def pytest_addoption(parser):

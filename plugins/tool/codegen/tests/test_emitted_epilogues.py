@@ -18,6 +18,11 @@ FORMULAS = {
     "a @ b + residual": ("residual",),
     "rows - gelu(a @ b + bias) * gate": ("rows", "bias", "gate"),
 }
+*SIMPLER_FORMULAS, RICHEST_FORMULA = FORMULAS
+GROUPS = [
+    pytest.param([RICHEST_FORMULA], id="richest"),
+    pytest.param(SIMPLER_FORMULAS, id="simpler", marks=pytest.mark.emitted),
+]
 SHALLOW, DEEP = {"m": 37, "n": 80, "k": 48}, {"m": 19, "n": 16, "k": 16384}
 
 
@@ -38,6 +43,7 @@ def check(program, soc, formula, extents):
     return program.package.schedules[answer.key]
 
 
+@pytest.mark.emitted
 @pytest.mark.parametrize("soc", ["Ascend910B2", "Ascend950PR_9589"])
 def test_static_packages(build, soc):
     target = npuplan.resolve_target(soc)
@@ -50,14 +56,16 @@ def test_static_packages(build, soc):
     assert schedules == ["tiles", "split_k"] * len(FORMULAS)
 
 
+@pytest.mark.parametrize("formulas", GROUPS)
 @pytest.mark.parametrize("soc", ["Ascend910B2", "Ascend950PR_9589"])
-def test_dynamic_packages(build, soc):
+def test_dynamic_packages(build, soc, formulas):
     target = npuplan.resolve_target(soc)
     packages = []
-    for number, (formula, operands) in enumerate(FORMULAS.items()):
+    for number, formula in enumerate(formulas):
+        operands = FORMULAS[formula]
         shapes = {name: ["1" if axis == "1" else "-1" for axis in AXES[name]] for name in ("a", "b", *operands)}
         inputs = {name: "float16:" + "x".join(shape) for name, shape in shapes.items()}
         packages.append(codegen.emit(expr=formula, inputs=inputs, target=target, name=f"Dynamic{number}"))
-    for formula, program in zip(FORMULAS, build(packages), strict=True):
+    for formula, program in zip(formulas, build(packages), strict=True):
         assert check(program, target.soc, formula, SHALLOW) == "tiles"
         assert check(program, target.soc, formula, DEEP) == "split_k"

@@ -29,7 +29,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("soc", ["Ascend910B2", "Ascend950PR_9589"])
+@pytest.mark.parametrize("soc", ["Ascend910B2", pytest.param("Ascend950PR_9589", marks=pytest.mark.emitted)])
 def test_emitted_formulas_give_numpys_values(build, soc):
     target = npuplan.resolve_target(soc)
     packages = [

@@ -46,6 +46,13 @@ FAMILIES = {
     ],
     "IndexGather": [("Gather", ["float16:{a}x{b}", "int32:{c}"], (10**5, 10**4, 10**5), {})],
 }  # fmt: skip
+# A vector search and a cube search run always. The others run with the marker `emitted`.
+ALWAYS_SEARCHED = {("Ascend910B2", "Reduction"), ("Ascend950PR_9589", "Contraction")}
+SEARCHES = [
+    pytest.param(soc, family, marks=() if (soc, family) in ALWAYS_SEARCHED else pytest.mark.emitted)
+    for soc in SOCS
+    for family in FAMILIES
+]
 
 
 def need(*operators):
@@ -66,8 +73,7 @@ def score_of(plan, answer):
     return cycles * plan.job.handicap(kernel, knobs)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("soc", SOCS)
+@pytest.mark.parametrize(("soc", "family"), SEARCHES)
 def test_the_host_finds_the_planned_tiling_or_one_of_equal_cost(build, soc, family):
     cases, target, rng = FAMILIES[family], npuplan.resolve_target(soc), np.random.default_rng(0)
     need(*(case[0] for case in cases))
