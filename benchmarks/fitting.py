@@ -16,12 +16,13 @@ from npuplan_profile.calibration.parameters import Parameter, overlay, rounded
 
 FOLDS = 5
 OPERATOR_FOLDS = 10  # a fit for each of the operators would take six times as long
-ROWS_PER_VALUE = 9  # of an architecture's stock rows; what is left of one value in eight goes to the priors
-PRICE = 1  # what a shared value must gain to be kept, in the nats of the fit's loss
-OWN_PRICE = 2  # the same for a value of one operator or SoC
+FEWEST_VALUES = 6  # that an architecture may have, however few its rows
+ROWS_PER_VALUE = 10  # of an architecture's stock rows; what is left of one value in eight goes to the priors
+PRICE = 0.5  # what a shared value must gain to be kept, in the nats of the fit's loss
+OWN_PRICE = 1  # the same for a value of one operator or SoC
 # What may differ between sibling SoCs beyond their published figures: the memory system around the cores.
 OF_A_BOARD = ("read_efficiency", "write_efficiency", "l2_bytes_per_cycle")
-SOC_SPREAD = 0.1  # of the logarithm of such a factor
+SOC_SPREAD = 0.06  # of the logarithm of such a factor
 
 # What each test leaves out, as a function of a row. The other two need all the rows; see `Fit.groups`.
 LEFT_OUT = {
@@ -138,7 +139,7 @@ class Fit:
             general=True,
             held=_is_chip_wide if hold_chip else None,
             spread_factor=spread_factor,
-            thrift=Thrift(PRICE, OWN_PRICE, most=np.inf if hold_chip else stock // ROWS_PER_VALUE),
+            thrift=Thrift(PRICE, OWN_PRICE, most=np.inf if hold_chip else max(stock // ROWS_PER_VALUE, FEWEST_VALUES)),
         )
         return cls(npu_arch, planned, model, start, failed)
 

@@ -74,12 +74,12 @@ def spread_factor(parameter):
     kind, name, *_ = parameter.name.split(".")
     if parameter.is_method or parameter.scales:
         return 1
-    if kind == "rate" or name == "l2_bytes_per_cycle":  # published, or timed in isolation
+    if kind == "rate":  # timed in isolation
         return 0.25
     if kind == "chip":
-        return 0.5
+        return 1 if name.endswith("_efficiency") else 0.5
     if parameter.is_own:
-        return 0.6
+        return 0.4
     if parameter.scope in CUBE_PARADIGMS and name == "setup_cycles":  # the vendor's cube kernels set up far more
         return 3
     if name in COMMON_OVERHEADS and "/" not in parameter.scope:

@@ -19,15 +19,11 @@ AT = np.random.default_rng(0).uniform(2, 9, (len(TIMES), len(ROWS), len(NAMES)))
 
 
 def evaluated(at):
-    return np.array(
-        [
-            [
-                substitute(time, row | dict(zip(NAMES, values, strict=True)))
-                for row, values in zip(ROWS, each, strict=True)
-            ]
-            for time, each in zip(TIMES, at.tolist(), strict=True)
-        ]
-    )
+    times = np.empty(at.shape[:2])
+    for trace, row in np.ndindex(times.shape):
+        values = dict(zip(NAMES, at[trace, row].tolist(), strict=True))
+        times[trace, row] = substitute(TIMES[trace], ROWS[row] | values)
+    return times
 
 
 def test_times_and_slopes_are_those_of_the_expressions():
