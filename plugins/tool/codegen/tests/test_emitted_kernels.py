@@ -169,10 +169,17 @@ def check(build, plans_and_packages, every_schedule=True):
     assert not found, "\n".join(found)
 
 
-@pytest.mark.parametrize("soc", SOCS)
-def test_a_kernel_of_each_paradigm(build, soc):
-    plans = installed_plans(EACH_PARADIGM, soc)
-    check(build, emitted(emit_static, plans) + emitted(emit_dynamic, plans), every_schedule=False)
+def chips_and_emitters():
+    """Plain pytest runs each chip and each kind of shape once."""
+    emitters = (emit_dynamic, emit_static)
+    always = list(zip(SOCS, emitters, strict=False))
+    for pair in itertools.product(SOCS, emitters):
+        yield pytest.param(*pair, marks=() if pair in always else pytest.mark.emitted)
+
+
+@pytest.mark.parametrize(("soc", "emit"), list(chips_and_emitters()))
+def test_a_kernel_of_each_paradigm(build, soc, emit):
+    check(build, emitted(emit, installed_plans(EACH_PARADIGM, soc)), every_schedule=False)
 
 
 @pytest.mark.emitted
