@@ -280,7 +280,8 @@ class BodyWriter:
             return Line(code, work)
         key = variable_name(call.result)
         self._signed.add(key)
-        return self._assignment(key, replace(self._scalar(call.result, _widened(call, code)), work=work))
+        declaration = self._scalar(call.result, _widened(call, code))
+        return self._assignment(key, replace(declaration, work=work, is_snapshot=call.name == "GetValue"))
 
     def _work(self, call: Call) -> Work:
         if call.name == "PipeBarrier":

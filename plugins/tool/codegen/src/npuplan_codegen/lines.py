@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -55,6 +56,7 @@ class Declaration:
     value: str  # empty if a function sets it through a reference
     work: Work = _NO_WORK
     pure: bool = False  # the value has no side effect, so the line may move, or go if the variable is unused
+    is_snapshot: bool = False  # of memory that may change, so the line may go if unused, but never move
 
     @property
     def text(self) -> str:
@@ -68,7 +70,7 @@ class Declaration:
         return Line(
             f"{name} = {self.value};",
             self.work._replace(sets=self.work.sets | {name}),
-            serves=name if self.pure else "",
+            serves=_served(self),
         )
 
 
@@ -179,12 +181,32 @@ def without_unused(parts: Sequence[Code]) -> list[Code]:
         used = {name for node in nodes for name in _identifiers(node.text) if name != _served(node)}
         kept = [_used_only(part, used) for part in parts]
         if kept == parts:
-            return kept
+            break
         parts = kept
+    counts = Counter(name for node in nodes for name in _identifiers(node.text))
+    return [_without_aliases(part, counts) for part in parts]
+
+
+def _without_aliases(code: Code, mention_counts: Mapping[str, int]) -> Code:
+    """`a = x.GetValue(0); b = a;` becomes `b = x.GetValue(0);` where only those two lines mention `a`."""
+    kept: list[Node] = []
+    for node in code:
+        last = kept[-1] if kept else None
+        if (
+            isinstance(last, Declaration)
+            and isinstance(node, Declaration)
+            and last.is_snapshot
+            and node.value == last.variable.name
+            and mention_counts[node.value] == 2
+        ):
+            kept[-1] = replace(last, variable=node.variable)
+        else:
+            kept.append(with_bodies(node, lambda body: _without_aliases(body, mention_counts)))
+    return tuple(kept)
 
 
 def _served(node: Node) -> str:
-    if isinstance(node, Declaration) and node.pure:
+    if isinstance(node, Declaration) and (node.pure or node.is_snapshot):
         return node.variable.name
     return node.serves if isinstance(node, Line) else ""
 
