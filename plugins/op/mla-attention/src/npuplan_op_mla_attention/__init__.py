@@ -42,7 +42,7 @@ def golden(*inputs: Any, **attrs: Any) -> Any:
         sequences = packed_sequences(query, key, value, (query_ends, lengths), attrs)
     else:
         lengths = key_lengths(lengths, attrs["kv_len"], *key.shape[:2])
-        keys, values = ([rows[:length] for rows, length in zip(x, lengths, strict=True)] for x in (key, value))
+        keys, values = ((rows[:length] for rows, length in zip(x, lengths, strict=True)) for x in (key, value))
         sequences = zip(query, keys, values, strict=True)
     results = [attend(*each, attrs) for each in sequences]
     if layout == attention.PACKED:
