@@ -24,6 +24,9 @@ OWN_PRICE = 1  # the same for a value of one operator or SoC
 OF_A_BOARD = ("read_efficiency", "write_efficiency", "l2_bytes_per_cycle")
 SOC_SPREAD = 0.06  # of the logarithm of such a factor
 
+# Their vector calls and copies were timed in isolation, so the fit keeps those costs. The others only borrow them.
+WITH_OWN_TABLES = ("2201", "3510")
+
 # What each test leaves out, as a function of a row. The other two need all the rows; see `Fit.groups`.
 LEFT_OUT = {
     "source": lambda row: row.source,
@@ -132,12 +135,17 @@ class Fit:
             )
             for row, plan, weight in zip(planned, plans, sources.weights(planned), strict=True)
         ]
+
+        def is_held(parameter):
+            return (parameter.is_table and npu_arch in WITH_OWN_TABLES) or (hold_chip and _is_chip_wide(parameter))
+
         stock = sum(row.kind == measured.STOCK for row in planned)
         model = Model(
             samples,
             resolve_target(arch=npu_arch, baseline=True, config=start).params,
             general=True,
-            held=_is_chip_wide if hold_chip else None,
+            tables=npu_arch not in WITH_OWN_TABLES,
+            held=is_held,
             spread_factor=spread_factor,
             thrift=Thrift(PRICE, OWN_PRICE, most=np.inf if hold_chip else max(stock // ROWS_PER_VALUE, FEWEST_VALUES)),
         )

@@ -72,10 +72,8 @@ def spread_factor(parameter):
     An overhead that is learnt on one source and shared by many operators does the most harm on another source.
     """
     kind, name, *_ = parameter.name.split(".")
-    if parameter.is_method or parameter.scales:
+    if parameter.is_method or parameter.scales or parameter.is_table:
         return 1
-    if kind == "rate":  # timed in isolation
-        return 0.25
     if kind == "chip":
         return 1 if name.endswith("_efficiency") else 0.5
     if parameter.is_own:
