@@ -33,6 +33,7 @@ def update(scores, trials, target_of, value_count, folder):
         "socs": scoring.breakdown(scores, "soc", ("source", "chip", "shape")),
         "grids": scoring.grids(scores, SHOWN),
         "best-plans": best_plans.by_source(compared),
+        "reasons": best_plans.by_reason(compared),
         "sums": kernel_sums.table(folder, target_of),
         "coverage": coverage(trials),
     }

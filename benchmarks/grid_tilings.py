@@ -179,6 +179,8 @@ def call(row):
             tiling = tiling | {"schedule": "converted"} if tiling["schedule"] == "tiles" else None
     elif "L1TileShape" in given and "swizzle" not in given:  # its swizzles by columns are not among ours
         tiling = catlass(given, problem_of(row, attrs)) | released
+    elif given.get("swizzle") == "linear":  # row after row of tiles, which is a band of one row
+        tiling = released | {"swizzle": 1}
     return Call(attrs, tiling) if tiling else None
 
 

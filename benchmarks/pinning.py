@@ -8,6 +8,9 @@ import grid_tilings
 def of_grid_row(cells):
     """The `tiling` and the attributes of `plan` for a row of tiling-grids.csv. Without a tiling we cannot pin it."""
     attrs = json.loads(cells["attrs"])
+    given = json.loads(cells["tiling"])
+    if "CUBE_S0" in given:  # the queries of one block of PTO's attention
+        return {"schedule": "full", "block_m": given["CUBE_S0"]}, attrs
     if cells["op"] != "MatMul":
         return json.loads(cells["npuplan_tiling"] or "null"), attrs
     call = grid_tilings.call(cells)

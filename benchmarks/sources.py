@@ -71,6 +71,12 @@ def method(row, plan):
     return tuple(terms)
 
 
+def as_timed_us(row, plan):
+    """What the source's way of timing makes of the plan's time, with each term at its prior."""
+    added = (term.parameter.start * (term.microseconds + term.share * plan.time_us) for term in method(row, plan))
+    return plan.time_us + sum(added)
+
+
 def factors(row):
     """What the source's way of timing does to the chip's parameters."""
     if row.source in MAY_KEEP_WEIGHTS:

@@ -33,7 +33,7 @@ def benchmarks():
     folder = ROOT / "benchmarks"
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
-        names = ("measured", "fitting", "scores", "shipped_values")
+        names = ("measured", "fitting", "scores", "shipped_values", "best_plans")
         yield SimpleNamespace(**{name: importlib.import_module(name) for name in names})
     for script in folder.glob("*.py"):
         sys.modules.pop(script.stem, None)
@@ -84,6 +84,28 @@ def test_the_shipped_bindings_fit_the_stock_rows_and_the_best_plan_is_never_slow
     assert np.median(everything) <= 0.10
     assert everything.mean() <= 0.18
     assert {family: np.median(wrong) for family, wrong in errors.items() if np.median(wrong) > 0.2} == {}
+
+
+@pytest.mark.parametrize(
+    ("tiling", "slowdown", "reason"),
+    [
+        ({"cores": 2}, 1, "leaves cores idle"),
+        ({"cores": 2}, 2, "Unexplained: we price the measured kernel too low"),
+        ({"cores": 2}, 0.7, "Unexplained: we price the measured kernel too high"),
+        (None, 1, "Unexplained: no schedule"),
+    ],
+)
+def test_a_gain_has_a_reason_only_if_the_measured_kernel_is_priced_right(benchmarks, tiling, slowdown, reason):
+    measured = benchmarks.measured
+    inputs = ("float32:4194304",)
+    time_us = slowdown * npuplan.plan("Abs", inputs, "Ascend910B2", cache="cold", tiling={"cores": 2}).time_us
+    kind = measured.PINNED if tiling else measured.UNPINNED
+    row = measured.Row(kind, "test", "elementwise", "Ascend910B2", "Abs", inputs, {}, "cold", time_us, tiling, "abs")
+    (compared,) = benchmarks.best_plans.comparisons([row])
+    assert reason in compared.reason
+    if tiling:
+        assert compared.price == pytest.approx(1 / slowdown)
+        assert compared.price * compared.gain == pytest.approx(compared.ratio)
 
 
 @pytest.fixture(scope="module")
