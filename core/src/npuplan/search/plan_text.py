@@ -61,7 +61,8 @@ def _band_rows(plan: Plan) -> list[tuple[str, str]]:
     text = _BAND_CASES[plan.band_case]
     if band.timed_us and band.outside_widening and error_bands.doublings_outside(plan.time_us, band.timed_us):
         shortest, longest = band.timed_us
-        text += f"; widened, as the timings span only {shortest:,.1f} to {longest:,.1f} us"
+        nearest = shortest if plan.time_us < shortest else longest
+        text += f"; widened, as the nearest timing is {nearest:,.1f} us"
     return [("Band", text)]
 
 
