@@ -52,7 +52,9 @@ def test_a_rival_of_a_record_that_plans_do_not_load_is_still_refused():
 
 
 def test_routing_finds_a_combined_paradigm_without_importing_the_others():
-    modules = modules_after("assert [p.name for p in npuplan.default_registry().combined_paradigms()] == ['FA', 'FAGrad']")
+    modules = modules_after(
+        "assert [p.name for p in npuplan.default_registry().combined_paradigms()] == ['FA', 'FAGrad']"
+    )
     assert "npuplan_ascendc.paradigms.attention" in modules
     assert "npuplan_ascendc.paradigms.layout" not in modules
 

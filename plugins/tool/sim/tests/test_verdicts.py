@@ -101,7 +101,8 @@ def plans_of(name):
     soc = "Ascend950PR_9589" if name == "DynamicMxQuant" else SOC
     tensors = [as_tensor(each) for each in example["inputs"]]
     alike = [each for each, tensor in zip(spec["inputs"], tensors, strict=False) if tensor.dtype == tensors[0].dtype]
-    for dtype in {*FLOATS, "int8", "int32"}.intersection(*(each["dtypes"] for each in alike)):
+    tried = {*FLOATS} if name == "Pow" else {*FLOATS, "int8", "int32"}  # Pow takes at most one integer tensor
+    for dtype in tried.intersection(*(each["dtypes"] for each in alike)):
         typed = [Tensor(dtype, each.shape) if each.dtype == tensors[0].dtype else each for each in tensors]
         yield npuplan.plan(name, typed, attrs=example.get("attrs", {}), soc=soc)
     if name not in REFUSE_ONES | ZERO_FOR_ONES | COMPARISONS:
