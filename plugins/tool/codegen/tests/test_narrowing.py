@@ -18,6 +18,7 @@ from npuplan.ir.evaluate import compile_exprs
 from npuplan.planning import Job, find_operator
 from npuplan.program import Call, Let, Loop, Section, View, When
 from npuplan.search.space import Space
+from npuplan.tensor import as_tensor
 
 REGISTRY = npuplan.default_registry()
 SOCS = [soc for arch, soc in (("2201", "Ascend910B2"), ("3510", "Ascend950PR_9589")) if REGISTRY.has(f"arch.{arch}")]
@@ -84,6 +85,8 @@ def helper_arguments(text, definitions):
 
 def narrowed_by(call, target):
     """Each (value, lowest, highest) in the call's C++."""
+    if call.name == "SetValue" and call.args["dst"].buffer.kind == "variable":  # it assigns to an int64_t
+        return []
     marker = Marker(target)
     text = REGISTRY.instructions()[call.name].cpp(call, marker)
     found = [(offset, *span("uint32_t")) for offset in marker.offsets]
@@ -193,7 +196,8 @@ def large_jobs(operator, target):
         _, tensors = find_operator(operator, example["inputs"], target, None)
         for specs in enlarged(tensors):
             try:
-                yield Job.of(operator, [Tensor(*spec) for spec in specs], example.get("attrs") or {}, target)
+                large = [as_tensor(Tensor(*spec)) for spec in specs]
+                yield Job.of(operator, large, example.get("attrs") or {}, target)
             except npuplan.Error:  # too many elements, or the operator needs the extent as it was
                 continue
 

@@ -52,7 +52,7 @@ def golden(x1: Any, x2: Any, scale: Any, pertoken_scale: Any = None, bias: Any =
     factor = scale.ravel() if pertoken_scale is None else scale.ravel() * pertoken_scale.reshape(-1, 1)
     bias = np.zeros(1) if bias is None else bias.ravel()
     y = (sums + bias) * factor if bias.dtype.kind == "i" else sums * factor + bias
-    return np.clip(np.rint(y), -128, 127) if attrs["dst_type"] == "int8" else y
+    return np.clip(np.rint(y), -128, 127) if attrs.get("dst_type") == "int8" else y
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:
