@@ -22,14 +22,16 @@ def plan(op, soc, **options):
     ("op", "soc", "wanted"),
     [
         ("MatMul", "Ascend910B2", "measured"),
-        ("MatMul", "Ascend910B3", "architecture"),
+        ("MatMul", "Ascend910B3", "measured"),
+        ("Softmax", "Ascend910B3", "architecture"),
         ("MatMul", "Ascend910_9381", "architecture"),
-        ("MatMul", "Ascend950PR_9589", "architecture"),
-        ("MatMul", "Ascend950PR_9579", "architecture"),  # only QuantBatchMatmul was timed there
+        ("MatMul", "Ascend950PR_9599", "architecture"),
+        ("MatMul", "Ascend950PR_9579", "architecture"),  # only quantised products were timed there
         ("MatMul", "Ascend310P3", "none"),
         ("Exp", "Ascend310P3", "measured"),
         ("Exp", "Ascend910B2", "architecture"),
-        ("Gather", "Ascend910B2", "none"),
+        ("Gather", "Ascend910B2", "architecture"),
+        ("Gather", "Ascend950PR_9579", "none"),
     ],
 )
 def test_the_label_is_of_this_kind_of_kernel_on_this_chip(op, soc, wanted):

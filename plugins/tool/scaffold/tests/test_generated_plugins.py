@@ -43,5 +43,5 @@ def test_making_an_installed_soc_again_keeps_its_figures(new, run_installed, sav
     first, second = (tmp_path / folder / "src/npuplan_soc_acme1" for folder in ("first", "second"))
     assert json.loads((second / "socs.json").read_text())["socs"]["Acme1"]["vector_cores"] == 8
     perf = json.loads((first / "perf.json").read_text())
-    del perf["timed"]  # the config claims its own calibration
+    del perf["timed"], perf["timed_us"]  # the config claims its own calibration
     assert json.loads((second / "perf.json").read_text()) == perf | {"calibration": "measured"}
