@@ -7,6 +7,7 @@ earlier one wrote. Some calls allow no sharing at all.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,20 @@ from npuplan import dtypes
 from npuplan.instruction import Array, Machine, Operand
 from npuplan.program import BLOCK_BYTES
 from npuplan_ascendc.isa.rules import REPEAT
+
+
+class Span(NamedTuple):
+    """The first `elements` of an operand."""
+
+    operand: Operand
+    elements: int
+
+    @property
+    def end(self) -> int:
+        return self.operand.address + self.elements * dtypes.size(self.operand.dtype)
+
+    def overlaps(self, other: Span) -> bool:
+        return max(self.operand.address, other.operand.address) < min(self.end, other.end)
 
 
 def possible(dst: Operand, src: Operand) -> bool:

@@ -9,12 +9,11 @@ ScaleRows(dst, src, factors, rows, pitch, addend=None)      dst = src * factors[
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from npuplan import dtypes
 from npuplan.calls import Node, node_cost
 from npuplan.expr import Num
 from npuplan.instruction import Instruction, Machine, Operand, Printer
@@ -23,6 +22,7 @@ from npuplan.program import Call
 from npuplan_ascendc.isa import numerics, rules
 from npuplan_ascendc.isa.cube import fractals
 from npuplan_ascendc.isa.cube.cpp_printer import boolean, helper
+from npuplan_ascendc.isa.overlap import Span
 
 LANES = 64  # float32 elements in a register
 _MAX_ROWS = 65535  # a vector function's loops count in 16 bits
@@ -45,28 +45,14 @@ def _check(core: Machine, call: Call, pitch: int, *operands: Operand | None) -> 
         core.fault("operand", f"the pitch is {pitch}, and must be a multiple of {LANES}", stop=True)
 
 
-class _Span(NamedTuple):
-    """The elements that a call touches of one operand."""
-
-    name: str
-    operand: Operand
-    elements: int
-
-    @property
-    def end(self) -> int:
-        return self.operand.address + self.elements * dtypes.size(self.operand.dtype)
-
-
-def _apart(core: Machine, a: _Span, b: _Span) -> None:
+def _all_apart(core: Machine, written: Mapping[str, Span], read: Mapping[str, Span]) -> None:
     """Loads and stores within a vector function are in no fixed order."""
-    if max(a.operand.address, b.operand.address) < min(a.end, b.end):
-        core.fault("overlap", f"{a.name} overlaps {b.name}, and the call may write one before it has read the other")
-
-
-def _all_apart(core: Machine, written: list[_Span], read: list[_Span]) -> None:
-    for place, span in enumerate(written):
-        for other in (*written[place + 1 :], *read):
-            _apart(core, span, other)
+    named = [*written.items(), *read.items()]
+    for place, (name, span) in enumerate(written.items()):
+        for other_name, other in named[place + 1 :]:
+            if span.overlaps(other):
+                cause = f"{name} overlaps {other_name}"
+                core.fault("overlap", f"{cause}, and the call may write one before it has read the other")
 
 
 class _Loop(NamedTuple):
@@ -107,15 +93,15 @@ def _softmax(
     if dst.dtype not in ("float16", "bfloat16"):
         core.fault("dtype", f"OnlineSoftmax writes float16 or bfloat16, not {dst.dtype}", stop=True)
     weight_count = rows * fractals.padded(columns, LANES)
-    read = [_Span("scores", scores, rows * pitch)]
+    read = {"scores": Span(scores, rows * pitch)}
     if limits is not None:
         rules.within(core, "first_column", first_column, 0, _MAX_COLUMN - columns)
-        read.append(_Span("limits", limits, rows))
-    written = [
-        _Span("dst", dst, weight_count),
-        _Span("state", state, 2 * LANES + rows),
-        _Span("factors", factors, rows),
-    ]
+        read["limits"] = Span(limits, rows)
+    written = {
+        "dst": Span(dst, weight_count),
+        "state": Span(state, 2 * LANES + rows),
+        "factors": Span(factors, rows),
+    }
     _all_apart(core, written, read)
     values = core.read(scores, (rows, columns), (pitch, 1))
     factor = np.float32(scale)
@@ -162,11 +148,11 @@ def _scale(
 ) -> None:
     _check(core, call, pitch, dst, src, factors, addend)
     rules.within(core, "the number of rows", rows, 0, _MAX_ROWS)
-    read = [_Span("factors", factors, rows)]
+    read = {"factors": Span(factors, rows)}
     for name, tile in (("src", src), ("addend", addend)):
         if tile is not None and tile.address != dst.address:  # in place, each store depends on its own load
-            read.append(_Span(name, tile, rows * pitch))
-    _all_apart(core, [_Span("dst", dst, rows * pitch)], read)
+            read[name] = Span(tile, rows * pitch)
+    _all_apart(core, {"dst": Span(dst, rows * pitch)}, read)
     values = core.read(src, (rows, pitch)) * core.read(factors, (rows, 1))
     core.write(dst, values if addend is None else values + core.read(addend, (rows, pitch)))
 

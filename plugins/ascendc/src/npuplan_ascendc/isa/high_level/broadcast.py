@@ -15,7 +15,7 @@ from npuplan.program import BLOCK_BYTES, Call
 from npuplan_ascendc.cost.records import same
 from npuplan_ascendc.isa import rules
 from npuplan_ascendc.isa.high_level import scratch, steps
-from npuplan_ascendc.isa.high_level.scratch import Span
+from npuplan_ascendc.isa.overlap import Span
 
 # The page lists int8, uint8, half and float. The vendor's source moves any 16-bit or 32-bit elements alike.
 _DTYPES_IN_UB = ("int8", "uint8", "int16", "uint16", "float16", "bfloat16", "int32", "uint32", "float32")

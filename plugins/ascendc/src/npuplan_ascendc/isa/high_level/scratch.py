@@ -3,30 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from npuplan import dtypes
 from npuplan.instruction import Machine, Operand, Printer, Scratch
 from npuplan.program import Call, View
 from npuplan_ascendc.isa import rules
+from npuplan_ascendc.isa.overlap import Span
 
 NONE = Scratch(0, 0)
 FLOATS = ("float16", "float32")
 FLOAT_BYTES = 4
-
-
-class Span(NamedTuple):
-    """The first `elements` of an operand."""
-
-    operand: Operand
-    elements: int
-
-    @property
-    def end(self) -> int:
-        return self.operand.address + self.elements * dtypes.size(self.operand.dtype)
-
-    def overlaps(self, other: Span) -> bool:
-        return max(self.operand.address, other.operand.address) < min(self.end, other.end)
 
 
 def is_tensor(argument: object) -> bool:

@@ -13,7 +13,8 @@ from npuplan.pricing import Price, Pricing
 from npuplan.program import BLOCK_BYTES, Call
 from npuplan_ascendc.isa import numerics, rules
 from npuplan_ascendc.isa.high_level import scratch, steps
-from npuplan_ascendc.isa.high_level.scratch import FLOAT_BYTES, FLOATS, Span
+from npuplan_ascendc.isa.high_level.scratch import FLOAT_BYTES, FLOATS
+from npuplan_ascendc.isa.overlap import Span
 
 _LANES = rules.REPEAT // FLOAT_BYTES
 _BLOCK_FLOATS = BLOCK_BYTES // FLOAT_BYTES
