@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from npuplan.builder import Builder
 from npuplan.expr import Num, align_up, ceil_div
 from npuplan.formats import FRACTAL_ROWS, strip_width
 from npuplan.program import View
@@ -106,3 +107,10 @@ class ConvertedMatrices(Matrices):
 
     fractals: FractalMatrices
     is_converted: Num
+
+
+def rows_to_strips(k: Builder, strips: View, tile: View, area: Area, pitch: Num, height: Num) -> None:
+    """Rearranges an area in UB, from rows that are `pitch` apart to strips of FRACTAL_NZ that have `height` rows."""
+    width = strip_width(tile.dtype)
+    with k.loop("strip", ceil_div(area.columns, width)) as strip:
+        k.DataCopy(strips[strip * height * width], tile[strip * width], width, area.rows, pitch, width)

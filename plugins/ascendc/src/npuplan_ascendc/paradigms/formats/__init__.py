@@ -17,7 +17,7 @@ from npuplan.paradigm import Paradigm, Problem
 from npuplan.program import Kernel
 from npuplan_ascendc import tiles
 from npuplan_ascendc.tiles import Axis, InStream, OutStream, knobs, waves
-from npuplan_ascendc.tiles.matrices import Area, Batches, FractalMatrices, Matrices
+from npuplan_ascendc.tiles.matrices import Area, Batches, FractalMatrices, Matrices, rows_to_strips
 
 # Our own choices: four of the largest tiles fit in the UB of every chip.
 _MOST_ROW_BYTES = 512
@@ -63,8 +63,7 @@ class _Mover:
             with k.when(area.rows < height, 0):
                 halves = height * pitch * dtypes.size(strips.dtype) // dtypes.size("int16")
                 k.Duplicate(strips.reinterpret("int16"), 0, halves)
-            with k.loop("strip", stored.rows) as strip:
-                k.DataCopy(strips[strip * height * width], rows[strip * width], width, area.rows, pitch, width)
+            rows_to_strips(k, strips, rows, area, pitch, height)
 
     def to_nd(self, area: Area) -> None:
         k, width = self.k, self._width

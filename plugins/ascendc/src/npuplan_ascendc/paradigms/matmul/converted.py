@@ -19,7 +19,7 @@ from npuplan_ascendc.paradigms.matmul.tensors import Tensors
 from npuplan_ascendc.stock import matmul as stock
 from npuplan_ascendc.tiles import Axis, InStream, OutStream, Piece, drains, product_tiling
 from npuplan_ascendc.tiles.cube_vector_channels import VECTOR_CORES
-from npuplan_ascendc.tiles.matrices import Area, ConvertedMatrices, FractalMatrices, Matrices
+from npuplan_ascendc.tiles.matrices import Area, ConvertedMatrices, FractalMatrices, Matrices, rows_to_strips
 
 _TILE_BYTES = 32768  # of UB, which holds four such tiles; our choice
 _ROW_BYTES = 1024  # the most of a row in a tile; our choice, so that a tile is at least as high as it has strips
@@ -85,14 +85,11 @@ class _Converter:
                 self._convert_tile(source, fractals, area, width)
 
     def _convert_tile(self, source: Matrices, fractals: FractalMatrices, area: Area, pitch: Num) -> None:
-        k, strip = self.k, self._strip
-        destination = fractals.strips(area)
         with (
             self._rows.reading(source.part(area), pitch, pad=0) as rows,
-            self._strips.writing(destination) as strips,
-            k.loop("strip", destination.rows) as index,
+            self._strips.writing(fractals.strips(area)) as strips,
         ):
-            k.DataCopy(strips[index * destination.columns], rows[index * strip], strip, area.rows, pitch, strip)
+            rows_to_strips(self.k, strips, rows, area, pitch, height=area.rows)
 
 
 def kernel(shape_class: ShapeClass, target: Target) -> Kernel:
