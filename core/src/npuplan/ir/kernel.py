@@ -216,6 +216,8 @@ class Kernel:
         True  # whether the vendor's kernel starts by reading more than a few words of tiling data
     )
     stock_calls: tuple[StockCall, ...] = ()  # on the busiest core
+    why_inexact: str | None = None  # how its results can be wrong; no search takes it, unless it is pinned by name
+    why_no_stock: str | None = None  # why the vendor's kernel cannot be priced wherever this schedule is its stand-in
 
     @property
     def inputs(self) -> tuple[Buffer, ...]:
