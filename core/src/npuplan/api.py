@@ -9,6 +9,7 @@ from typing import Any
 from npuplan.errors import CostError, InputError, UnsupportedError
 from npuplan.ir.kernel import Kernel
 from npuplan.ir.tensor import Tensor
+from npuplan.search.l2 import Carried
 from npuplan.search.operator import Operator
 from npuplan.search.planner import Job
 from npuplan.search.result import Plan
@@ -71,7 +72,7 @@ def top(
     expr: str | None = None,
     attrs: Mapping[str, Any] | None = None,
     tiling: Mapping[str, Any] | None = None,
-    cache: str = "cold",
+    cache: str | Carried = "cold",
     stock: bool = False,
     target: Target | None = None,
     needs_time: bool = True,

@@ -13,7 +13,8 @@ from npuplan.formula.partition import NoKernelError, Piece, partition
 from npuplan.formula.printer import formula_text
 from npuplan.ir.graph import Graph
 from npuplan.search import routing
-from npuplan.search.sequence import Operand, OperatorCall, OperatorSequence
+from npuplan.search.l2 import Operand
+from npuplan.search.sequence import OperatorCall, OperatorSequence
 from npuplan.search.traces import traces_of
 from npuplan.target.resolve import Target
 
@@ -59,7 +60,7 @@ class _Splitter:
             self._routed.add(piece)
             try:
                 call = self._unnamed_call(piece)
-                graph = call.operator.graph([each.tensor for each in call.reads], {})
+                graph = call.planned_operator.graph([each.tensor for each in call.reads], {})
                 routing.choose(call.operator, graph, self.target.registry)
             except (UnsupportedError, InputError) as error:  # the latter if the text is too long
                 self.refusals[piece] = error

@@ -7,6 +7,7 @@ from typing import Protocol, runtime_checkable
 
 from npuplan.ir.expr import Num
 from npuplan.ir.kernel import Kernel
+from npuplan.search.l2 import Carried
 from npuplan.search.pricing import Estimate
 from npuplan.target.resolve import Target
 
@@ -26,8 +27,9 @@ class ChipModel(Protocol):
     def overheads(self, target: Target, scopes: tuple[str, ...]) -> Mapping[str, Num]:
         """What the vendor's stock kernel adds to ours. `scopes` are the kernel's keys in `target.params.stock`."""
 
-    def estimate(self, kernel: Kernel, target: Target, warm: bool, overheads: Mapping[str, Num]) -> Estimate:
+    def estimate(self, kernel: Kernel, target: Target, warm: bool | Carried, overheads: Mapping[str, Num]) -> Estimate:
         """The cost of `kernel`. `warm` says that its inputs may be in L2. `overheads` is empty for our own kernel.
 
+        In a sequence, `warm` is a `Carried` of variables. A model that does not use them may take it as true.
         The calibrator passes variables as `overheads` and in `target.params`, so compute with `npuplan.expr`.
         """

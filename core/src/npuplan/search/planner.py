@@ -19,6 +19,7 @@ from npuplan.ir.tensor import Tensor
 from npuplan.plugins.blame import Blame
 from npuplan.search import conventions, routing, run_time, selection
 from npuplan.search.evidence import NONE, Evidence, evidence
+from npuplan.search.l2 import ANY_CARRIED, Carried
 from npuplan.search.operator import HAND_WRITTEN, Operator
 from npuplan.search.paradigm import Paradigm, Problem
 from npuplan.search.pricing import Estimate
@@ -29,6 +30,7 @@ from npuplan.search.timing import Timing, bound_of
 from npuplan.search.traces import Traces, traces_of
 from npuplan.target.resolve import Target
 
+CACHE_STATES = ("cold", "warm")
 Figures = dict[str, dict[Any, Any]]  # of one tiling, by group and name, as `space.report` lists them
 
 
@@ -45,6 +47,7 @@ class Job:
     target: Target
     traces: Traces = field(repr=False)
     run_time: RunTime = ALL_FIXED
+    is_in_sequence: bool = False  # the problem's sizes then include what L2 carries to it
 
     @classmethod
     def of(cls, operator: Operator, inputs: Sequence[Tensor], attrs: Mapping[str, Any], target: Target) -> Job:
@@ -115,6 +118,10 @@ class Job:
         typed = f"{op}>{output_dtype}" if converts_on_cube else f"{op}:{input_dtype}"
         return self.paradigm.stock_like or paradigm, op, f"{paradigm}/{kernel.name}", typed
 
+    def _l2(self, warm: bool) -> bool | Carried:
+        """What the chip model is told of L2."""
+        return ANY_CARRIED if warm and self.is_in_sequence else warm
+
     def estimate(self, kernel: Kernel, warm: bool = False, stock: bool = False) -> Estimate:
         """The cost of `kernel`, with the stock kernel's overheads if asked."""
         scopes = self.scopes(kernel) if stock else None
@@ -123,15 +130,15 @@ class Job:
             model = self.target.chip_model
             with Blame(self.target.registry, "the chip model", model):
                 overheads = model.overheads(self.target, scopes) if scopes else {}
-                return model.estimate(kernel, self.target, warm, overheads)
+                return model.estimate(kernel, self.target, self._l2(warm), overheads)
 
-        return self.traces.once(("estimate", kernel, warm, scopes), make)
+        return self.traces.once(("estimate", kernel, self._l2(warm), scopes), make)
 
     def space(
         self, kernel: Kernel, warm: bool = False, pinned: frozenset[str] = frozenset(), stock: bool = False
     ) -> Space:
         return self.traces.once(
-            ("space", kernel, warm, pinned, stock),
+            ("space", kernel, self._l2(warm), pinned, stock),
             lambda: Space(kernel, self.target.soc, self.estimate(kernel, warm).cycles, pinned, stock),
         )
 
@@ -143,10 +150,15 @@ class Job:
         (factor,) = function({**self.problem.sizes, **knobs})
         return float(factor)
 
-    def plans(self, tiling: Mapping[str, Any], cache: str = "cold", stock: bool = False, count: int = 1) -> list[Plan]:
+    def plans(
+        self, tiling: Mapping[str, Any], cache: str | Carried = "cold", stock: bool = False, count: int = 1
+    ) -> list[Plan]:
         """Up to `count` distinct plans, the best first. One whose time depends on loaded values has no time."""
-        if cache not in ("cold", "warm"):
-            raise InputError(unknown("cache state", cache, ("cold", "warm")))
+        if isinstance(cache, Carried):
+            problem = self.problem._replace(sizes={**self.problem.sizes, **cache.values})
+            return replace(self, problem=problem, is_in_sequence=True).plans(tiling, "warm", stock, count)
+        if cache not in CACHE_STATES:
+            raise InputError(unknown("cache state", cache, CACHE_STATES))
         if self.run_time.variables:
             problem = self.problem._replace(sizes=self.run_time.at_given_values(self.problem.sizes))
             return replace(self, problem=problem, run_time=ALL_FIXED).plans(tiling, cache, stock, count)
@@ -165,7 +177,7 @@ class Job:
         return self.traces.once(("evidence", *names), lambda: evidence(self.target, *names))
 
     def _figures(self, kernel: Kernel, knobs: Mapping[str, int], warm: bool, stock: bool) -> Figures:
-        key = ("report", kernel, warm, stock and self.scopes(kernel))
+        key = ("report", kernel, self._l2(warm), stock and self.scopes(kernel))
         names, function = self.traces.once(key, lambda: report(kernel, self.estimate(kernel, warm, stock)))
         figures: Figures = {"pipes": {}, "used": {}, "bytes": {}}
         for (group, name), value in zip(names, function({**self.problem.sizes, **knobs}), strict=True):

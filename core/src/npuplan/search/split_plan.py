@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from npuplan.errors import InputError, TilingError
+from npuplan.errors import InputError, TilingError, unknown
 from npuplan.ir import dtypes
 from npuplan.ir.graph import Graph
 from npuplan.ir.tensor import Tensor
@@ -17,9 +17,9 @@ from npuplan.search.evidence import weakest
 from npuplan.search.operator import Operator
 from npuplan.search.paradigm import Paradigm, Problem
 from npuplan.search.plan_text import split_plan_text
-from npuplan.search.planner import Job
+from npuplan.search.planner import CACHE_STATES, Job
 from npuplan.search.result import Frozen, Plan
-from npuplan.search.sequence import OperatorCall, OperatorSequence
+from npuplan.search.sequence import CacheState, OperatorCall, OperatorSequence
 from npuplan.search.timing import Timing
 from npuplan.search.traces import Traces
 from npuplan.target.resolve import Target
@@ -79,7 +79,7 @@ class SplitPlan(Plan):
 
 def _dataflow(call: OperatorCall) -> dict[str, Any]:
     return {
-        "expr": call.operator.summary,
+        "expr": call.planned_operator.summary,
         "reads": {parameter: each.name for parameter, each in zip(call.parameters, call.reads, strict=True)},
         "writes": [each.name for each in call.writes],
     }
@@ -115,13 +115,21 @@ def split_plans(
     count: int,
 ) -> list[Plan]:
     """Up to `count` plans, the fastest first. `sequence` computes `graph`, which is the operator's."""
-    calls = zip(sequence.calls, _pins_by_kernel(tiling, len(sequence.calls)), sequence.cache_states(cache), strict=True)
-    fastest: list[tuple[Plan, ...]] = [()]
-    for number, (call, pins, state) in enumerate(calls, 1):
+    pins = _pins_by_kernel(tiling, len(sequence.calls))
+    choices: list[list[Plan]] = []  # for each call, the best first
+
+    def best_time_us(index: int, state: CacheState) -> float | None:
         try:
-            plans = call.job(target).plans(pins, state, stock, count)
+            choices.append(sequence.calls[index].job(target).plans(pins[index], state, stock, count))
         except TilingError as error:
-            raise TilingError(f"kernel {number}: {error}") from None
+            raise TilingError(f"kernel {index + 1}: {error}") from None
+        return choices[index][0].time_us
+
+    if cache not in CACHE_STATES:
+        raise InputError(unknown("cache state", cache, CACHE_STATES))
+    sequence.carry(target, best_time_us, cache)
+    fastest: list[tuple[Plan, ...]] = [()]
+    for plans in choices:
         longer = [(*earlier, plan) for earlier in fastest for plan in plans]
         fastest = sorted(longer, key=lambda kernels: sum(each.score for each in kernels))[:count]
     inputs = tuple(each.tensor for each in sequence.inputs)

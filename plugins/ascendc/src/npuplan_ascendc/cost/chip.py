@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from npuplan import Target, hookimpl
 from npuplan.expr import Num, ceil_div, maximum, minimum, total, variables, where
-from npuplan.pricing import ChipModel, Estimate
+from npuplan.pricing import Carried, ChipModel, Estimate
 from npuplan.program import Kernel
 from npuplan_ascendc.cost import chip_level
 from npuplan_ascendc.cost.closed_form import Span, core_span
@@ -32,7 +32,7 @@ class DefaultChipModel:
         included = _included_by_stored_fits(target, ("default", *scopes))
         return {name: 0 if name in included else total(table.get(name, 0) for table in tables) for name in tables[0]}
 
-    def estimate(self, kernel: Kernel, target: Target, warm: bool, overheads: Mapping[str, Num]) -> Estimate:
+    def estimate(self, kernel: Kernel, target: Target, warm: bool | Carried, overheads: Mapping[str, Num]) -> Estimate:
         return _estimate(kernel, target, warm, overheads)
 
     def time_calls(
@@ -117,7 +117,7 @@ def _waves(kernel: Kernel, target: Target) -> Num:
     return ceil_div(kernel.block_dim, chip_level.block_cores(target, kernel.core))
 
 
-def _estimate(kernel: Kernel, target: Target, warm: bool, stock: Mapping[str, Num]) -> Estimate:
+def _estimate(kernel: Kernel, target: Target, warm: bool | Carried, stock: Mapping[str, Num]) -> Estimate:
     """`stock` holds a stock kernel's overheads."""
     stock = chip_level.overheads_for(kernel.core, stock)
     span = core_span(kernel, target, stock)

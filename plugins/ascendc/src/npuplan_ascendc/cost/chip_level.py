@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from npuplan import Target
 from npuplan.expr import Num, maximum, minimum, total
+from npuplan.pricing import Carried
 
 VECTOR_SIDE = "AIV "  # before the name of a pipe of the vector cores, in a mixed kernel
 _BYTES_PER_MICROSECOND = 1e3  # at 1 GB/s
@@ -61,7 +62,7 @@ class Shape(NamedTuple):
     core: str  # vector, cube or mix
     blocks: Num
     fetching: Num  # how many cores share the reads evenly
-    warm: bool
+    warm: bool | Carried
     reads_tiling: bool = True  # of a stock kernel: see `Kernel.stock_reads_tiling`
 
 
@@ -122,17 +123,38 @@ class _Misses(NamedTuple):
     flushed: Num  # written to memory
 
 
-def _warm_misses(target: Target, footprint: Footprint, evicted: Num) -> _Misses:
-    """Of the inputs and of what is written. `evicted` is the share of all its data that a stock kernel has lost."""
-    evicted *= _evictable_share(target, footprint.inputs)
-    lost = evicted + (1 - evicted) * lost_share(target, footprint.distinct)
-    # L2 holds what the kernels just before this one wrote. Weights and caches were last used a whole step ago.
-    stale = footprint.persistent * target.params.chip.get("persistent_miss_share", 0)
+def _stale(target: Target, persistent: Num) -> Num:
+    """Of weights and caches, the bytes that are not in L2. They were last used a whole step ago."""
+    stale: Num = persistent * target.params.chip.get("persistent_miss_share", 0)
+    return stale
+
+
+def _misses_beside(footprint: Footprint, lost: Num, stale: Num) -> _Misses:
+    """Where the share `lost` of all data misses, and so do `stale` bytes of the inputs."""
     written = footprint.outputs + footprint.scratch
     # Each line that is brought in pushes out at most one that was written earlier.
     return _Misses(
         fetched=footprint.inputs * lost + stale * (1 - lost),
         flushed=written * lost + minimum(written, stale) * (1 - lost),
+    )
+
+
+def _warm_misses(target: Target, footprint: Footprint, evicted: Num) -> _Misses:
+    """Of the inputs and of what is written. `evicted` is the share of all its data that a stock kernel has lost."""
+    evicted *= _evictable_share(target, footprint.inputs)
+    lost = evicted + (1 - evicted) * lost_share(target, footprint.distinct)
+    return _misses_beside(footprint, lost, _stale(target, footprint.persistent))
+
+
+def _carried_misses(target: Target, footprint: Footprint, carried: Carried) -> _Misses:
+    """In a sequence, which knows what is absent. Weights that it has not seen miss as those of a warm kernel do."""
+    absent = minimum(carried.fetched, footprint.inputs)
+    persistent = minimum(absent, footprint.persistent)
+    lost = lost_share(target, footprint.distinct)
+    own = _misses_beside(footprint, lost, _stale(target, persistent))
+    return _Misses(
+        fetched=own.fetched + (absent - persistent) * (1 - lost),
+        flushed=maximum(own.flushed, carried.flushed),
     )
 
 
@@ -144,7 +166,12 @@ def _cold_misses(target: Target, footprint: Footprint) -> _Misses:
 
 def _misses(target: Target, shape: Shape, traffic: Traffic, evicted: Num) -> _Misses:
     footprint = traffic.footprint
-    first = _warm_misses(target, footprint, evicted) if shape.warm else _cold_misses(target, footprint)
+    if isinstance(shape.warm, Carried):
+        first = _carried_misses(target, footprint, shape.warm)
+    elif shape.warm:
+        first = _warm_misses(target, footprint, evicted)
+    else:
+        first = _cold_misses(target, footprint)
     scratch_lost = lost_share(target, footprint.distinct if shape.core == "vector" else footprint.scratch)
     return _Misses(
         fetched=traffic.read_bypassing + first.fetched + traffic.reread + footprint.scratch * scratch_lost,

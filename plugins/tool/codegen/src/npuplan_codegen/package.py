@@ -162,7 +162,7 @@ def _in_parts(whole: SplitPlan, name: str, namespace: str) -> Package:
     files = {}
     for number, (call, kernel) in enumerate(zip(whole.sequence.calls, whole.kernels, strict=True), 1):
         part = emit(
-            expr=call.operator.summary,
+            expr=call.planned_operator.summary,
             inputs=split.inputs_of(call),
             tiling={"schedule": kernel.schedule, **kernel.tiling},
             cache=kernel.cache,

@@ -56,7 +56,11 @@ def launcher(plan: SplitPlan, name: str, namespace: str) -> Mapping[str, str]:
     parameters = [*map(variable, sequence.inputs)]
     parts = [
         Part(
-            f"{namespace}_{op}", op, call.operator.summary, [*map(variable, call.reads)], [*map(variable, call.writes)]
+            f"{namespace}_{op}",
+            op,
+            call.planned_operator.summary,
+            [*map(variable, call.reads)],
+            [*map(variable, call.writes)],
         )
         for op, call in zip(ops, sequence.calls, strict=True)
     ]

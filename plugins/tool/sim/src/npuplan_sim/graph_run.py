@@ -15,6 +15,7 @@ from npuplan.tensor import UNKNOWN_EXTENT, UNKNOWN_RANK, as_tensor, is_array
 from npuplan_sim.device import Device
 from npuplan_sim.graph_nodes import Edge, Node, infer
 from npuplan_sim.graph_order import Order
+from npuplan_sim.graph_time import GraphPlans, in_sequence
 from npuplan_sim.inputs import as_array, auto_sync_on
 from npuplan_sim.plan_run import launch_node
 from npuplan_sim.reference import Reference
@@ -30,6 +31,7 @@ class GraphResult:
     nodes: Mapping[str, Result]  # in the order that they ran
     findings: tuple[Finding, ...]
     auto_sync: bool = True
+    write_back_us: float = 0  # after `time_us`, to write to memory what the nodes have left in L2
 
     @property
     def ok(self) -> bool:
@@ -51,7 +53,7 @@ class GraphResult:
 
     @property
     def time_us(self) -> float | None:
-        """The nodes' predicted times added up, each with a cold L2; None if the clock is unknown."""
+        """The nodes' predicted times added up, from a cold L2; None if the clock is unknown."""
         times = [result.plan.time_us if result.plan else None for result in self.nodes.values()]
         return None if None in times else sum(filter(None, times))
 
@@ -60,6 +62,7 @@ class GraphResult:
             "format_version": 1,
             "ok": self.ok,
             "time_us": self.time_us,
+            "write_back_us": self.write_back_us,
             "notes": list(self.notes),
             "outputs": {name: str(as_tensor(array)) for name, array in self.outputs.items()},
             "nodes": {name: result.to_json() for name, result in self.nodes.items()},
@@ -89,7 +92,7 @@ class CompiledGraph:
 
     def __init__(self, graph: Graph, target: Target) -> None:
         self.target = target
-        self.plans: dict[str, Plan] = {}
+        self._alone: dict[Node, Plan] = {}  # of the static nodes, each with a cold L2
         self._inputs = dict(graph.inputs)
         self._outputs = dict(graph.outputs)
         self._operators: dict[Node, Operator] = {}
@@ -100,6 +103,8 @@ class CompiledGraph:
                 with node.blamed():
                     self._compile(node, target.registry.operator(node.op) if isinstance(node.op, str) else node.op)
         self.outputs = {name: self._tensor(edge) for name, edge in self._outputs.items()}
+        self._static = in_sequence(self._alone, self._home, target).plans
+        self.plans = {node.name: plan for node, plan in self._static.items()}
 
     def _tensor(self, edge: Edge) -> Tensor:
         tensors = self._tensors[edge.node]
@@ -121,7 +126,7 @@ class CompiledGraph:
                 raise InputError("the same tensor is updated in place and is also another operand; give it once")
             self._homes[node[output]] = homes[updated]
         if not any(each.dynamic for each in tensors):
-            self.plans[node.name] = self._plan(node, tensors)
+            self._alone[node] = self._plan(node, tensors)
         elif operator.paradigm:
             # An operator's own kernels say which chips they refuse, whatever the shapes turn out to be.
             job = Job.of(operator, inferred.symbolic_inputs, node.attrs, self.target)
@@ -130,12 +135,22 @@ class CompiledGraph:
     def _home(self, edge: Edge) -> Edge:
         return self._homes.get(edge, edge)
 
-    def _plan(self, node: Node, tensors: Sequence[Any]) -> Plan:
+    def _plan(self, node: Node, tensors: Sequence[Tensor]) -> Plan:
         operator = self._operators[node]
         inputs = operator.with_gaps(tensors)
         return npuplan.plan(
             operator, inputs, target=self.target, attrs=node.attrs, tiling=node.tiling, needs_time=False
         )
+
+    def _plans_for(self, feeds: Mapping[Edge, Array]) -> GraphPlans:
+        tensors = {edge: as_tensor(array) for edge, array in feeds.items()}
+        plans = {}
+        for node in self._operators:
+            with node.blamed():
+                plan = self._static.get(node) or self._plan(node, [tensors[edge] for edge in node.inputs])
+            plans[node] = plan
+            tensors.update((node[place], tensor) for place, tensor in enumerate(plan.outputs))
+        return in_sequence(plans, self._home, self.target, settled=self._static)
 
     def _feed(self, feeds: Mapping[str, Any]) -> dict[Edge, Array]:
         names = [node.name for node in self._inputs]
@@ -167,12 +182,12 @@ class CompiledGraph:
         if device.target.soc != self.target.soc:
             raise TargetError("the graph was compiled for another chip than this device; give both the same target")
         values = self._feed({} if feeds is None else feeds)
+        planned = self._plans_for(values)
         results = {}
-        for node in self._operators:
+        for node, plan in planned.plans.items():
             homes = [*map(self._home, node.inputs)]
             arrays = [values[edge] for edge in homes]
             with node.blamed():
-                plan = self.plans.get(node.name) or self._plan(node, arrays)
                 result = results[node] = launch_node(plan, Reference.of(plan, arrays), device, auto_sync)
             if not result.completed:
                 break
@@ -183,7 +198,8 @@ class CompiledGraph:
         findings = (*(each for result in results.values() for each in result.findings), *order.findings())
         completed = all(result.completed for result in results.values())
         outputs = {name: values[self._home(edge)] for name, edge in self._outputs.items() if completed}
-        return GraphResult(outputs, {node.name: result for node, result in results.items()}, findings, auto_sync)
+        by_name = {node.name: result for node, result in results.items()}
+        return GraphResult(outputs, by_name, findings, auto_sync, planned.write_back_us)
 
 
 def _shape_fits(given: tuple[int, ...], declared: tuple[int, ...]) -> bool:
