@@ -81,7 +81,7 @@ def _arithmetic(name: str) -> Callable[..., Any]:
 
 def _is_npuplan(caller: FrameType) -> bool:
     """npuplan's own code folds and looks up expressions, so to it == and hash are about the node, not its value."""
-    return str(caller.f_globals.get("__name__")).startswith(("npuplan.", "npuplan_ascendc.", "weakref"))
+    return str(caller.f_globals.get("__name__")).startswith(("npuplan.", "npuplan_ascendc."))
 
 
 def _comparison(equal: bool) -> Callable[[Scalar, Any], Any]:

@@ -8,9 +8,9 @@ from __future__ import annotations
 import functools
 import math
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar, Union, cast, overload
-from weakref import WeakValueDictionary
 
 from npuplan.errors import InputError
 from npuplan.ir.operations import OPERATIONS, Gives
@@ -42,8 +42,8 @@ class Expr:
     args: tuple[Any, ...]
     real: bool
 
-    __add__, __radd__ = _methods(lambda a, b: _total((a, b)))
-    __sub__, __rsub__ = _methods(lambda a, b: _total((a, _multiply(b, -1))))
+    __add__, __radd__ = _methods(lambda a, b: _add(a, b))  # noqa: PLW0108  (it is defined below)
+    __sub__, __rsub__ = _methods(lambda a, b: _add(a, _multiply(b, -1)))
     __mul__, __rmul__ = _methods(lambda a, b: _multiply(a, b))  # noqa: PLW0108  (it is defined below)
     __truediv__, __rtruediv__ = _methods(lambda a, b: _apply("div", a, b))
     __floordiv__, __rfloordiv__ = _methods(lambda a, b: _apply("floordiv", a, b))
@@ -84,25 +84,43 @@ def _keeps_handles(function: Function) -> Function:
     return cast(Function, keeping)
 
 
-_NODES_LOCK = threading.RLock()  # without it, two threads could each keep a node of their own for one expression
-_NODES: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
-
-
 def is_real(value: Num) -> bool:
     return value.real if isinstance(value, Expr) else not isinstance(value, int)
 
 
-def _node(op: str, args: tuple[Any, ...], real: bool) -> Expr:
-    key = (op, args, *map(type, args))
-    known = _NODES.get(key)
-    if known is not None:
-        return known
-    node = Expr()
-    node.op = op
-    node.args = args
-    node.real = real
-    with _NODES_LOCK:
-        return _NODES.setdefault(key, node)
+class _Entry(weakref.ref[Expr]):
+    __slots__ = ("key",)
+    key: tuple[Any, ...]
+
+
+class _NodeTable:
+    """Every node that is in use. With a WeakValueDictionary, making a node takes twice as long."""
+
+    def __init__(self) -> None:
+        self._entries: dict[tuple[Any, ...], _Entry] = {}
+        self._lock = threading.RLock()  # without it, two threads could each keep their own node for one expression
+
+    def node(self, op: str, args: tuple[Any, ...], real: bool) -> Expr:
+        key = (op, args, *map(type, args))  # 1 and 1.0 are equal, but only one is whole
+        with self._lock:
+            entry = self._entries.get(key)
+            node = None if entry is None else entry()
+            if node is None:
+                node = Expr()
+                node.op = op
+                node.args = args
+                node.real = real
+                entry = self._entries[key] = _Entry(node, self._forget)
+                entry.key = key
+            return node
+
+    def _forget(self, entry: _Entry) -> None:
+        with self._lock:
+            if self._entries.get(entry.key) is entry:
+                del self._entries[entry.key]
+
+
+_node = _NodeTable().node
 
 
 def var(name: str, real: bool = False, multiple: int = 1) -> Expr:
@@ -132,7 +150,17 @@ def total(values: Iterable[Num]) -> Num:
     for each in terms:
         if isinstance(each, Handle):
             return each.apply(_total, (terms,), {})
+    if len(terms) == 1 and isinstance(terms[0], Expr):
+        return terms[0]
     return _total(terms)
+
+
+def _add(a: Num, b: Num) -> Num:
+    if type(a) is int and a == 0:
+        return b
+    if type(b) is int and b == 0:
+        return a
+    return _total((a, b))
 
 
 def _total(values: Iterable[Num]) -> Num:
@@ -162,6 +190,10 @@ def _total(values: Iterable[Num]) -> Num:
 
 
 def _multiply(a: Num, b: Num) -> Num:
+    if type(b) is int and b == 1 and isinstance(a, Expr):
+        return a
+    if type(a) is int and a == 1 and isinstance(b, Expr):
+        return b
     left_factor, left = _factor_and_rest(a)
     right_factor, right = _factor_and_rest(b)
     weight: int | float = left_factor * right_factor

@@ -6,6 +6,7 @@ Loop indices and named scalars are taken never to be negative.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
@@ -22,28 +23,34 @@ Guard = tuple[Num, str]  # a condition and what it means, as in `Kernel.requires
 
 
 class Extremes:
-    """Bounds of expressions. `ceilings` has the largest value of each variable that varies; the others are fixed."""
+    """Bounds of expressions. `ceilings` has the largest value of each variable that varies; the others are fixed.
+
+    Answers are kept, so a variable's ceiling must be added before the first question about that variable.
+    """
 
     def __init__(self, ceilings: Mapping[str, Num]) -> None:
         self.ceilings = dict(ceilings)
-        self._names: dict[Expr, set[str]] = {}
+        self._is_fixed: dict[Expr, bool] = {}
+        self._most: dict[Expr, Num] = {}
 
     def is_fixed(self, value: Num) -> bool:
-        return not isinstance(value, Expr) or self.ceilings.keys().isdisjoint(self._names_in(value))
-
-    def _names_in(self, value: Expr) -> set[str]:
-        """Its variables. They are kept, since a bound asks for them again at every level of an expression."""
-        if value not in self._names:
-            names = {value.args[0]} if value.op == "var" else set()
-            for arg in value.args:
-                if isinstance(arg, Expr):
-                    names |= self._names_in(arg)
-            self._names[value] = names
-        return self._names[value]
+        if not isinstance(value, Expr):
+            return True
+        if value not in self._is_fixed:
+            if value.op == "var":
+                self._is_fixed[value] = value.args[0] not in self.ceilings
+            else:
+                self._is_fixed[value] = all(map(self.is_fixed, value.args))
+        return self._is_fixed[value]
 
     def most(self, value: Num) -> Num:
         if not isinstance(value, Expr) or self.is_fixed(value):
             return value
+        if value not in self._most:
+            self._most[value] = self._most_of_varying(value)
+        return self._most[value]
+
+    def _most_of_varying(self, value: Expr) -> Num:
         if value.op == "var":
             return self.ceilings[value.args[0]]
         if value.op == "sum":
@@ -105,7 +112,10 @@ class _Walk:
         self.named: dict[str, Num] = {}  # what each named scalar is in a full tile, where that is fixed
         self.fixed: dict[str, Num] = {}  # the named scalars that never vary
         any_size = Extremes(dict.fromkeys(variables(*(knob.high for knob in kernel.knobs)), UNBOUNDED))
-        self.knob_ceilings = {knob.name: any_size.most(knob.high) for knob in kernel.knobs}
+        self.in_any_tiling = Extremes({knob.name: any_size.most(knob.high) for knob in kernel.knobs})
+        # Calls have most of their operands in common, so what is substituted once is kept.
+        self._with_fixed = functools.partial(substitute, values=self.fixed, done={})
+        self._with_named = functools.partial(substitute, values=self.named, done={})
 
     def block(self, block: Block, reached: Num) -> Iterator[Guard]:
         """`reached` is a fixed condition that is true if the block ever runs."""
@@ -116,7 +126,7 @@ class _Walk:
                 self.extremes.ceilings[statement.var.args[0]] = self._most(statement.count) - 1
                 yield from self.block(statement.body, reached)
             elif isinstance(statement, When):
-                condition = substitute(statement.condition, self.fixed)
+                condition = self._with_fixed(statement.condition)
                 if self.worst_case or self.extremes.is_fixed(condition):
                     yield from self.block(statement.body, every(reached, self.extremes.may_hold(condition)))
             elif isinstance(statement, Section):
@@ -125,16 +135,16 @@ class _Walk:
                 yield from self._call(statement, reached)
 
     def _most(self, value: Num) -> Num:
-        return self.extremes.most(substitute(value, self.fixed))
+        return self.extremes.most(self._with_fixed(value))
 
     def _name(self, let: Let) -> None:
         name = let.var.args[0]
-        value = substitute(let.value, self.fixed)
+        value = self._with_fixed(let.value)
         if self.extremes.is_fixed(value):
             self.fixed[name] = self.named[name] = value
             return
         self.extremes.ceilings[name] = self._most(let.most)
-        self.named[name] = substitute(let.most, self.named)
+        self.named[name] = self._with_named(let.most)
 
     def _call(self, call: Call, reached: Num) -> Iterator[Guard]:
         record = self.records[call.name]
@@ -143,7 +153,7 @@ class _Walk:
         if record.fields is not None:
             for field in record.fields(self.target, *(call.args[name] for name in record.params)):
                 for met, bound in self._bounds(field):
-                    read = every(reached, self.extremes.may_hold(substitute(field.read, self.fixed)))
+                    read = every(reached, self.extremes.may_hold(self._with_fixed(field.read)))
                     yield either(negate(read), met), f"{field.name} in {call.name} to be {bound}"
         yield from self.block(call.body, reached)
 
@@ -153,14 +163,14 @@ class _Walk:
             yield fits, f"at most {field.high:,}"
         # A paradigm's schedule never steps backwards, so only a kernel written by hand pays for this one.
         if not self.worst_case and isinstance(field.low, int):
-            value = substitute(field.value, self.fixed)
+            value = self._with_fixed(field.value)
             if self.extremes.is_fixed(value) and not _cannot_be_below(value, field.low):
                 yield value >= field.low, f"at least {field.low:,}"
 
     def _fits(self, field: Field) -> Num:
         if field.on_chip:
             return 1
-        if not self.worst_case and not self.extremes.is_fixed(substitute(field.value, self.named)):
+        if not self.worst_case and not self.extremes.is_fixed(self._with_named(field.value)):
             return 1
         most = self._most(field.value)
         if most == UNBOUNDED or self._within_by_knob_ranges(most, field.high):
@@ -169,8 +179,9 @@ class _Walk:
 
     def _within_by_knob_ranges(self, value: Num, high: int) -> bool:
         """Whether no size and no legal knob can take `value` past `high`. Each guard saved makes the search faster."""
-        sizes = dict.fromkeys(variables(value), UNBOUNDED)
-        ceiling = Extremes(sizes | self.knob_ceilings).most(value)
+        for name in variables(value):
+            self.in_any_tiling.ceilings.setdefault(name, UNBOUNDED)
+        ceiling = self.in_any_tiling.most(value)
         return not isinstance(ceiling, Expr) and ceiling <= high
 
 

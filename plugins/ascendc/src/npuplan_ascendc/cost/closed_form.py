@@ -6,10 +6,11 @@ The first iteration overlaps with nothing, which is the fill and the drain.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakKeyDictionary
 
 from npuplan.expr import Num, maximum, minimum, total
 from npuplan.pricing import Price, Pricing
@@ -48,8 +49,22 @@ class Span:
         return self.period + total(self.slack.values())
 
 
+# A span serves every state of L2, and a stock kernel's estimate needs our own kernel's too. Each is kept, by its
+# overheads, for as long as its kernel and its target live.
+_SPANS: WeakKeyDictionary[Kernel, WeakKeyDictionary[Target, dict[Hashable, Span]]] = WeakKeyDictionary()
+
+
 def core_span(kernel: Kernel, target: Target, overheads: Mapping[str, Num]) -> Span:
     """The whole kernel on one core. `overheads` are a stock kernel's; they are empty for our own."""
+    by_target = _SPANS.setdefault(kernel, WeakKeyDictionary())
+    spans = by_target.setdefault(target, {})
+    key = tuple(overheads.items())
+    if key not in spans:
+        spans[key] = _whole_kernel(kernel, target, overheads)
+    return spans[key]
+
+
+def _whole_kernel(kernel: Kernel, target: Target, overheads: Mapping[str, Num]) -> Span:
     pricing = Pricing(kernel, target, overheads, stand_in=False)
     span = _block(kernel.body, pricing, "")
     if overheads and kernel.stock_calls:
@@ -110,8 +125,8 @@ def _repeated(span: Span, busiest: Num, mean: Num, slack: Num) -> Span:
     drain = span.drain * (slack if traffic else busiest)
     period = busiest * span.period
     waste = {write: mean * size for write, size in span.waste.items()}
-    scaled = replace(span, period=period, busy=busy, traffic=traffic, slack=slacks, waste=waste, drain=drain)
-    return replace(scaled, stall=busiest * span.stall)
+    stall = busiest * span.stall
+    return replace(span, period=period, busy=busy, traffic=traffic, slack=slacks, waste=waste, drain=drain, stall=stall)
 
 
 def _share(branch: When, pricing: Pricing) -> Num:

@@ -6,7 +6,7 @@ pipe's. Dependences are found by buffer, not by byte. The schedule itself orders
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -29,6 +29,11 @@ class Access(NamedTuple):
     handle: str  # which of a queue's buffers, where the queue keeps those apart; else empty
     writes: bool
 
+    def conflicts(self) -> list[Access]:
+        """The earlier uses that this one must wait for: a write and, if it is a write itself, a read."""
+        earlier_writes = (True, False) if self.writes else (True,)
+        return [Access(self.event, self.buffer, self.handle, writes) for writes in earlier_writes]
+
 
 @dataclass(frozen=True)
 class Effects:
@@ -39,18 +44,19 @@ class Effects:
     events: frozenset[str] = frozenset()  # those that are certainly set and waited for
 
     def then(self, later: Effects) -> Effects:
+        if later is _NO_EFFECTS:
+            return self
         entering = {each for each in later.entering if each.event not in self.events}
         leaving = {each for each in self.leaving if each.event not in later.events}
         return Effects(self.entering | entering, later.leaving | leaving, self.events | later.events)
 
     def needs(self, later: Effects) -> list[str]:
         """The events that must stand between these statements and the later ones."""
-        found = {
-            use.event
-            for use in later.entering
-            if use._replace(writes=True) in self.leaving or (use.writes and use._replace(writes=False) in self.leaving)
-        }
+        found = {use.event for use in later.entering if not self.leaving.isdisjoint(use.conflicts())}
         return sorted(found)
+
+
+_NO_EFFECTS = Effects()
 
 
 class _Pass:
@@ -97,20 +103,22 @@ class _Pass:
         if call.name == "PipeBarrier" and call.args["pipe"] == "V":
             return Effects(events=frozenset({_VECTOR_BARRIER}))
         pipe = self.records[call.name].pipe(call)
-        entering = set()
-        leaving = set()
-        for view, writes in self._operands(call):
-            for event in self.events:
-                first, second = event.split("_")
-                by_handle = event == _VECTOR_BARRIER and view.name in self.queued_handles
-                access = Access(event, view.buffer, view.name if by_handle else "", writes)
-                if pipe == first:
-                    leaving.add(access)
-                if pipe == second:
-                    entering.add(access)
-        return Effects(frozenset(entering), frozenset(leaving))
+        operands = list(self._operands(call))
+        if not operands:
+            return _NO_EFFECTS
+        waiting = [event for event in self.events if event.endswith(f"_{pipe}")]
+        setting = [event for event in self.events if event.startswith(f"{pipe}_")]
+        return Effects(frozenset(self._accesses(waiting, operands)), frozenset(self._accesses(setting, operands)))
 
-    def _fences(self, events: Iterable[str], on_vector_core: bool) -> tuple[Block, Effects]:
+    def _accesses(self, events: Iterable[str], operands: Sequence[tuple[View, bool]]) -> Iterator[Access]:
+        for event in events:
+            for view, writes in operands:
+                by_handle = event == _VECTOR_BARRIER and view.name in self.queued_handles
+                yield Access(event, view.buffer, view.name if by_handle else "", writes)
+
+    def _fences(self, events: Sequence[str], on_vector_core: bool) -> tuple[Block, Effects]:
+        if not events:
+            return (), _NO_EFFECTS
         calls: list[Statement] = []
         covered = set(events)
         # The scalar unit issues every call, so once it has waited for the vector pipe, no barrier is needed.
@@ -130,7 +138,7 @@ class _Pass:
             return statement, self._call(statement)
         if isinstance(statement, Section) and self.has_sections:
             if statement.core != "vector":
-                return statement, Effects()
+                return statement, _NO_EFFECTS
             body, effects = self.block(statement.body, on_vector_core=True)
             return replace(statement, body=body), effects
         if isinstance(statement, Loop | When | Section):
@@ -141,11 +149,11 @@ class _Pass:
                 effects = fenced.then(effects)
             # The body may not run at all, so its events order nothing around it.
             return replace(statement, body=body), replace(effects, events=frozenset())
-        return statement, Effects()
+        return statement, _NO_EFFECTS
 
     def block(self, block: Block, on_vector_core: bool) -> tuple[Block, Effects]:
         statements: list[Statement] = []
-        so_far = Effects()
+        so_far = _NO_EFFECTS
         for statement in block:
             statement, effects = self._statement(statement, on_vector_core)
             fences, fenced = self._fences(so_far.needs(effects), on_vector_core)
