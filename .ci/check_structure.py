@@ -24,6 +24,7 @@ PUBLIC_MODULES = (
     "attention_grad",
     "builder",
     "calls",
+    "collectives",
     "dtypes",
     "expr",
     "formats",

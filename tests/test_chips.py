@@ -19,6 +19,9 @@ ARCHS = {
     "3113": (1, (512, 32, 32, 64, 128, 1), 0, (16, 16, 8), True),
 }
 MEASURED_CLOCKS = {"Ascend910B4": 1650, "Ascend310P3": 1150}
+# What npu-smi prints, where the platform file is blank or wrong.
+REPORTED_MEMORY = {"Ascend910B2C": 64 * GB, "Ascend910B4-1": 64 * GB}
+REPORTED_MEMORY |= {f"Ascend910{sku}": 32 * GB for sku in ("A", "B", "PremiumA", "ProA", "ProB")}
 INI_MEMORIES = {"UB": "ub", "L1": "l1", "L0A": "l0_a", "L0B": "l0_b", "L0C": "l0_c", "BT": "bt", "FB": "fb0"}
 
 
@@ -96,7 +99,8 @@ def test_a3_runs_as_ascend910b_but_has_its_own_opdef_name():
 def test_every_known_figure_is_labelled(npu_arch):
     for soc in socs(npu_arch).values():
         figures = ("vector_cores", "cube_cores", "clock_mhz", "memories", "bandwidth_gbps", "cube_shapes")
-        assert set(soc.provenance) == {figure for figure in figures if getattr(soc, figure) is not None}
+        known = {figure for figure in figures if getattr(soc, figure) is not None}
+        assert set(soc.provenance) == (known | {"links"} if soc.links else known)
         assert (soc.provenance.get("clock_mhz") == "measured") == (soc.name in MEASURED_CLOCKS)
 
 
@@ -132,7 +136,7 @@ def test_socs_match_their_platform_files(shared, npu_arch):
     for ini in platform_files(shared, npu_arch):
         soc, chip, core = registered.pop(ini["version"]["SoC_version"]), ini["SoCInfo"], ini["AICoreSpec"]
         sizes = {name: core.get(f"{key}_size") for name, key in INI_MEMORIES.items()}
-        sizes |= {"L2": chip["l2_size"], "GM": chip["memory_size"]}
+        sizes |= {"L2": chip["l2_size"], "GM": REPORTED_MEMORY.get(soc.name, chip["memory_size"])}
         assert soc.memories == {name: int(size) for name, size in sizes.items() if size}
         assert soc.cube_cores == chip.getint("ai_core_cnt")
         if chip.getint("vector_core_cnt"):

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from npuplan.configs import config_error, freeze, load_json, thaw
 from npuplan.errors import unknown
 from npuplan.hardware.facts import ArchFacts, read_facts
+from npuplan.hardware.links import CollectiveCosts, Link, as_json
 from npuplan.hookspecs import hookimpl
 
 if TYPE_CHECKING:
@@ -38,6 +40,8 @@ class Soc:
     virtual_cores: tuple[int, ...] = ()  # the numbers of AI cores that a virtual NPU of it can have
     ub_reserved: int = 0  # bytes of `memories["UB"]` that Ascend C keeps from a kernel's buffers
     template: str | None = None  # such as "vir04", if this is a virtual NPU of the chip `name`
+    links: tuple[Link, ...] = ()  # between its devices, from the innermost level outwards
+    collective_costs: CollectiveCosts | None = None
 
     @property
     def label(self) -> str | None:
@@ -59,7 +63,11 @@ class Soc:
         return self.cube_shapes.get(dtype) or self.cube_shapes.get("default")
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: thaw(value) for key, value in vars(self).items()}
+        records = {
+            "links": [as_json(link) for link in self.links],
+            "collective_costs": self.collective_costs and as_json(self.collective_costs),
+        }
+        return {key: thaw(value) for key, value in (vars(self) | records).items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +126,9 @@ def load_socs(path: Path, data: Mapping[str, Any] | None = None) -> list[Soc]:
         socs.append(_soc(name, data["npu_arch"], data.get("defaults", {}), series, entry, {"aliases": aliases[name]}))
         if not socs[-1].vector_cores or not socs[-1].memories.get("UB"):
             raise config_error(path, ("socs", name), "give vector_cores and memories.UB here, or in series or defaults")
+        if any(inner.ranks >= outer.ranks for inner, outer in pairwise(socs[-1].links)):
+            fix = "list its links from the innermost level outwards, each with more ranks than the one before"
+            raise config_error(path, ("socs", name), fix)
     return socs
 
 
@@ -143,6 +154,9 @@ def _soc(name: str | None, npu_arch: str, *layers: Mapping[str, Any]) -> Soc:
     merged: dict[str, Any] = {}
     for layer in layers:
         merged |= {k: {**merged.get(k, {}), **v} if isinstance(v, Mapping) else v for k, v in layer.items()}
-    figures = ("vector_cores", "cube_cores", "clock_mhz", "memories", "bandwidth_gbps", "cube_shapes")
+    figures = ("vector_cores", "cube_cores", "clock_mhz", "memories", "bandwidth_gbps", "cube_shapes", "links")
     merged["provenance"] = {key: merged.get("provenance", {}).get(key, "assumed") for key in figures if key in merged}
-    return Soc(name, npu_arch, **freeze(merged))
+    # These two are frozen already, and many SoCs share them.
+    links = tuple(Link(**level) for level in merged.pop("links", ()))
+    costs = CollectiveCosts(**merged.pop("collective_costs")) if "collective_costs" in merged else None
+    return Soc(name, npu_arch, **freeze(merged), links=links, collective_costs=costs)
