@@ -61,7 +61,7 @@ class _Splitter:
             try:
                 call = self._unnamed_call(piece)
                 graph = call.planned_operator.graph([each.tensor for each in call.reads], {})
-                routing.choose(call.operator, graph, self.target.registry)
+                routing.choose(call.planned_operator, graph, self.target.registry)
             except (UnsupportedError, InputError) as error:  # the latter if the text is too long
                 self.refusals[piece] = error
         return piece not in self.refusals

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from npuplan.ir import dtypes
-from npuplan.ir.expr import Num, var
+from npuplan.ir.expr import var
 from npuplan.ir.tensor import Tensor
 
 
@@ -28,17 +28,17 @@ class Operand(NamedTuple):
 class Carried(NamedTuple):
     """The traffic with memory that earlier kernels leave to this one, in bytes."""
 
-    fetched: Num  # of its inputs, what is not in L2
-    flushed: Num  # what L2 must write to memory while it runs
+    fetched: float  # of its inputs, what is not in L2
+    flushed: float  # what L2 must write to memory while it runs
 
     @property
-    def values(self) -> dict[str, Num]:
+    def values(self) -> dict[str, float]:
         """By the names of the variables in `ANY_CARRIED`."""
         return {f"l2_{name}": value for name, value in self._asdict().items()}
 
 
-# One cost expression serves every state of L2.
-ANY_CARRIED = Carried(var("l2_fetched", real=True), var("l2_flushed", real=True))
+# The chip model gets variables in place of the numbers, so that one cost expression serves every state of L2.
+ANY_CARRIED = Carried(cast(float, var("l2_fetched", real=True)), cast(float, var("l2_flushed", real=True)))
 
 
 class _Lines(NamedTuple):
