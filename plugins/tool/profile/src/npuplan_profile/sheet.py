@@ -1,4 +1,4 @@
-"""CSV files as profilers write them and spreadsheets save them: the header, the separator and the decimal mark."""
+"""Tables as profilers write them and spreadsheets save them: the sheet, header, separator and decimal mark."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
@@ -18,11 +18,14 @@ MAX_TITLE_LINES = 50  # in which the header must come
 MAX_LINE = 1 << 20  # characters
 MAX_US = 1e12  # of one call
 TIME_COLUMNS = ("duration", "taskduration", "时长")
+_TENSOR_COLUMNS = ("inputshapes", "inputshape", "输入shapes", "输入shape", "inputs")  # a summary's sheet has none
+_PROFILE_SHEETS = ("kernel_details", "op_summary")  # a spreadsheet names a sheet after the CSV file that it opened
 _HEAD_LINES = 2000  # read ahead, to find the header and the decimal mark
 _BLOCK_BYTES = 1 << 20  # decoded at once, so that a file of any size takes little memory
 _ENCODINGS = ("utf-8", "gb18030")  # GB18030 contains GBK, which Chinese Excel saves
 _UNITS = {"us": 1.0, "µs": 1.0, "μs": 1.0, "ms": 1e3, "ns": 1e-3, "s": 1e6, "微秒": 1.0, "毫秒": 1e3}
 _BLANKS = frozenset({"", "n/a", "na", "#n/a", "nan", "null", "none", "-", "--", "/", "\N{EM DASH}"})
+_THOUSANDS_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3})")
 _DOT = re.compile(r"(\d+|\d{1,3}(,\d{3})+)(\.\d*)?([eE][-+]?\d+)?")
 _COMMA = re.compile(r"(\d+|\d{1,3}(\.\d{3})+)(,\d*)?([eE][-+]?\d+)?")
 
@@ -40,12 +43,19 @@ def _heading(cell: str) -> tuple[str, float]:
     return "".join(words), 1.0
 
 
+class _NoHeaderError(InputError):
+    """In a workbook, another sheet may have the header."""
+
+
 class Sheet:
     """The rows under the first line that has one of the `marks` among several columns."""
 
-    def __init__(self, path: Path, file: BinaryIO, marks: Collection[str], expected: str) -> None:
+    def __init__(
+        self, path: Path, file: BinaryIO, marks: Collection[str], expected: str, tab: str | None = None
+    ) -> None:
         self.path, self.file = path, file
-        lines = self._lines()
+        self.tab = tab  # its name in the workbook at `path`, whose cells `file` holds as CSV
+        lines = chain.from_iterable(self._blocks_of_lines())
         head = list(islice(lines, _HEAD_LINES))
         for skipped, line in enumerate(head[:MAX_TITLE_LINES]):
             separator = max(",;\t|", key=line.count)
@@ -56,10 +66,10 @@ class Sheet:
                 break
         else:
             if not head:
-                raise InputError(f"{path} is empty")
+                raise _NoHeaderError(f"{path} is empty")
             if "\0" in head[0]:
                 raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8")
-            raise InputError(f"{path} has no header row of {expected}")
+            raise _NoHeaderError(f"{path} has no header row of {expected}")
         body = head[self._skipped :]
         self.rows = csv.reader(chain(body, lines), delimiter=separator, skipinitialspace=True)
         timed = self.column(*TIME_COLUMNS)
@@ -69,7 +79,7 @@ class Sheet:
             times = [row[timed] for row in sample if len(row) > timed]
         self.decimal_comma = self._has_decimal_comma(times, separator)
 
-    def _lines(self) -> Iterator[str]:
+    def _blocks_of_lines(self) -> Iterator[list[str]]:
         from bs4 import UnicodeDammit  # slow to import, and `npuplan --help` loads this module
 
         while block := self.file.read(_BLOCK_BYTES) + self.file.readline(MAX_LINE):
@@ -77,7 +87,7 @@ class Sheet:
             lines = io.StringIO(text, newline="").readlines()
             if max(map(len, lines), default=0) >= MAX_LINE:
                 raise InputError(f"{self.path} has a line of over {MAX_LINE:,} characters; is it a CSV file?")
-            yield from lines
+            yield lines
 
     def _has_decimal_comma(self, cells: list[str], separator: str) -> bool:
         dots, commas = ([cell for cell in map(str.strip, cells) if mark.fullmatch(cell)] for mark in (_DOT, _COMMA))
@@ -107,17 +117,22 @@ class Sheet:
 
     def number(self, cell: str) -> float | None:
         """A figure, zero or more, or None for a blank. Raises ValueError for anything else."""
+        digits = self.digits(cell)
+        return None if digits is None else float(digits)
+
+    def digits(self, cell: str) -> str | None:
+        """As `number`, but still text, with a decimal point and no thousands separators."""
         if is_blank(cell):
             return None
-        text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", cell.strip())
+        text = _THOUSANDS_SPACE.sub("", cell.strip())
         if not (_COMMA if self.decimal_comma else _DOT).fullmatch(text):
             raise ValueError(cell)
-        return float(text.replace(".", "").replace(",", ".") if self.decimal_comma else text.replace(",", ""))
+        return text.replace(".", "").replace(",", ".") if self.decimal_comma else text.replace(",", "")
 
     def time(self, row: list[str], place: int) -> float | None:
         """The time in a cell, in its column's unit."""
         try:
-            if (value := self.number(row[place])) is None or value < MAX_US:
+            if (value := self.number(row[place])) is None or value * self.scale(place) < MAX_US:
                 return value
         except ValueError:
             pass
@@ -144,7 +159,8 @@ class Sheet:
     @property
     def place(self) -> str:
         """The file, and the line that was read last."""
-        return f"{self.path}, line {self._skipped + self.rows.line_num}"
+        line = self._skipped + self.rows.line_num
+        return f"{self.path}, line {line}" if self.tab is None else f"{self.path}, sheet {self.tab!r:.40}, row {line}"
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.place}: {message}")
@@ -152,12 +168,36 @@ class Sheet:
 
 @contextmanager
 def open_sheet(path: Path, marks: Collection[str], expected: str) -> Iterator[Sheet]:
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".et"):
-        raise InputError(f"{path} is a workbook; save it as CSV UTF-8")
+    """A CSV file, or the one sheet of an .xlsx workbook that has the header."""
+    if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".et"):
+        raise InputError(f"{path} is a workbook; save it as CSV UTF-8 or as .xlsx")
     try:
-        with path.open("rb") as file:
-            yield Sheet(path, file, marks, expected)
+        with ExitStack() as stack:
+            if path.suffix.lower() in (".xlsx", ".xlsm"):
+                yield _workbook_sheet(path, marks, expected, stack)
+            else:
+                yield Sheet(path, stack.enter_context(path.open("rb")), marks, expected)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV file, or has a quote that is never closed: {error}") from None
+
+
+def _workbook_sheet(path: Path, marks: Collection[str], expected: str, stack: ExitStack) -> Sheet:
+    from npuplan_profile.workbook import unpack_workbook  # only a workbook needs it
+
+    sheets = []
+    for tab, text_file in stack.enter_context(unpack_workbook(path)).items():
+        with suppress(_NoHeaderError):
+            sheets.append(Sheet(path, stack.enter_context(text_file.open("rb")), marks, expected, tab))
+    if not sheets:
+        raise InputError(f"{path} has no visible sheet with a header row of {expected}")
+    sheets = [sheet for sheet in sheets if sheet.column(*_TENSOR_COLUMNS) is not None] or sheets
+    for prefix in _PROFILE_SHEETS:
+        sheets = [sheet for sheet in sheets if str(sheet.tab).lower().startswith(prefix)] or sheets
+    if len(sheets) > 1:
+        raise InputError(
+            f"{path} has {len(sheets)} sheets that could be meant, such as {sheets[0].tab!r:.40} and "
+            f"{sheets[1].tab!r:.40}; hide or delete all but one, or save that one as CSV UTF-8"
+        )
+    return sheets[0]

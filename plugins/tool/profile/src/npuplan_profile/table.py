@@ -11,7 +11,8 @@ from typing import Any
 
 from npuplan.errors import InputError
 from npuplan.registry import default_registry
-from npuplan_profile.reader import MARKS
+from npuplan_profile.folders import find_files, is_database
+from npuplan_profile.rows import MARKS
 from npuplan_profile.sheet import Sheet, is_blank, open_sheet
 from npuplan_profile.summaries import is_table_summary
 
@@ -36,12 +37,25 @@ class Entry:
     tiling: Mapping[str, Any] | str | None = field(default=None, hash=False)  # emitted_tiling, read as `attrs` is
 
 
+def is_table(path: Path) -> bool:
+    """Whether a file is a table of calls, and not a profile."""
+    file = find_files(path)[0]
+    if is_database(file):
+        return False
+    expected = "a profile, or of a table with the columns op, inputs and duration_us"
+    with open_sheet(file, ("op", *MARKS), expected) as sheet:
+        return sheet.column("op") is not None
+
+
 def read_table(path: Path) -> Iterator[Entry]:
     """The rows under the columns op and inputs, and the optional ones that `Entry` names."""
+    is_profile = InputError(f"{path} is a profile, not {_EXPECTED}; `npuplan analyze --on` compares chips on it")
+    if is_database(path):
+        raise is_profile
     with open_sheet(path, ("op", *MARKS), _EXPECTED) as sheet:
         places = {name: sheet.column(name) for name in _TEXT_COLUMNS}
         if sheet.column("inputshapes") is not None:
-            raise InputError(f"{path} is a profile, not {_EXPECTED}; `npuplan analyze --on` compares chips on it")
+            raise is_profile
         if places["op"] is None or places["inputs"] is None:
             raise InputError(f"{path} needs the columns op and inputs")
         timed = sheet.column("duration")
