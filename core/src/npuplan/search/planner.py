@@ -142,6 +142,12 @@ class Job:
             lambda: Space(kernel, self.target.soc, self.estimate(kernel, warm).cycles, pinned, stock),
         )
 
+    def unpriced_stock_space(self, kernel: Kernel, pinned: frozenset[str]) -> Space:
+        """The vendor's tilings, with 0 cycles for each legal one. It needs no estimate."""
+        return self.traces.once(
+            ("unpriced stock space", kernel, pinned), lambda: Space(kernel, self.target.soc, 0, pinned, stock=True)
+        )
+
     def handicap(self, kernel: Kernel, knobs: Mapping[str, int]) -> float:
         """What a tiling's cycles are multiplied by when it is ranked."""
         if not kernel.conventions:
@@ -177,8 +183,10 @@ class Job:
         return self.traces.once(("evidence", *names), lambda: evidence(self.target, *names))
 
     def _figures(self, kernel: Kernel, knobs: Mapping[str, int], warm: bool, stock: bool) -> Figures:
-        key = ("report", kernel, self._l2(warm), stock and self.scopes(kernel))
-        names, function = self.traces.once(key, lambda: report(kernel, self.estimate(kernel, warm, stock)))
+        names, function = self.traces.once(
+            ("report", kernel, self._l2(warm), stock and self.scopes(kernel)),
+            lambda: report(kernel, self.estimate(kernel, warm, stock), self.estimate(kernel, warm).cycles),
+        )
         figures: Figures = {"pipes": {}, "used": {}, "bytes": {}}
         for (group, name), value in zip(names, function({**self.problem.sizes, **knobs}), strict=True):
             figures.setdefault(group, {})[name] = value
@@ -190,7 +198,6 @@ class Job:
         figures = self._figures(kernel, knobs, warm, stock)
         whole = figures["whole"]
         cycles = float(whole["cycles"])
-        own_cycles = self._figures(kernel, knobs, warm, stock=False)["whole"]["cycles"] if stock else cycles
         time_us = cycles / soc.clock_mhz if soc.clock_mhz else None
         known = self.evidence
         plan = Plan(
@@ -207,7 +214,7 @@ class Job:
             band_us=_band(time_us, known),
             band_case=known.case if time_us else None,
             cycles=cycles,
-            overhead_cycles=cycles - own_cycles,
+            overhead_cycles=cycles - whole["own_cycles"],
             bound=bound_of(figures["parts"], figures["pipes"]),
             paradigm=self.paradigm.name,
             schedule=kernel.name,

@@ -17,6 +17,7 @@ from npuplan.ir.expr import Expr, Num
 from npuplan.ir.kernel import Kernel
 from npuplan.search import pruning
 from npuplan.search.refusal import refusal
+from npuplan.search.space import has_one_stock_tiling
 
 if TYPE_CHECKING:
     from npuplan.search.planner import Job
@@ -44,9 +45,9 @@ def select(job: Job, tiling: Mapping[str, Any], warm: bool, stock: bool, count: 
     def possible(kernels_tried: Sequence[Kernel]) -> list[Kernel]:
         return [kernel for kernel in kernels_tried if len(kernels) == 1 or may_be_legal(job, kernel)]
 
-    usual = possible([kernel for kernel in kernels if search.is_usual(kernel)])
-    found = search.stock_tilings(usual) if stock else []
-    found = found or search.applicable_schedules(usual) or search.all_schedules(possible(kernels))
+    found = search.stock_tilings(kernels) if stock else []
+    found = found or search.applicable_schedules(possible([kernel for kernel in kernels if search.is_usual(kernel)]))
+    found = found or search.all_schedules(possible(kernels))
     if not found:
         raise search.refusal(kernels)
     return _distinct(found)[:count]
@@ -80,7 +81,7 @@ class _Search:
     def stock_tilings(self, kernels: Sequence[Kernel]) -> list[Choice]:
         """By the vendor's rules, in the first schedule that its kernel follows and that they are legal for."""
         for kernel in kernels:
-            found = self._tilings(kernel, only_stock=True) if self._is_stock(kernel) else []
+            found = self._by_stock_rules(kernel) if self._is_stock(kernel) else []
             if found:
                 return found
         return []
@@ -102,6 +103,14 @@ class _Search:
         """Why nothing is legal, told of the first schedule that applies."""
         likeliest = next(filter(self._applies, kernels), kernels[0])
         return refusal(likeliest, self.job.target.soc, self.job.problem.sizes, self.pins)
+
+    def _by_stock_rules(self, kernel: Kernel) -> list[Choice]:
+        if not has_one_stock_tiling(kernel):
+            return self._tilings(kernel, only_stock=True)
+        # It has no rival, so it needs no score.
+        space = self.job.unpriced_stock_space(kernel, frozenset(self.pins))
+        legal = space.best({**self.job.problem.sizes, **self.pins})
+        return [Choice(kernel, {**each.knobs, **self.pins}, score=0) for each in legal]
 
     def _tilings(self, kernel: Kernel, only_stock: bool = False) -> list[Choice]:
         space = self.job.space(kernel, self.warm, frozenset(self.pins), only_stock)

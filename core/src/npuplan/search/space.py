@@ -48,6 +48,11 @@ def conditions(kernel: Kernel, soc: Soc) -> list[tuple[Num, str]]:
     return [*kernel.requires, *fits]
 
 
+def has_one_stock_tiling(kernel: Kernel) -> bool:
+    """Whether the vendor's rules leave nothing to search."""
+    return all(knob.stock is not None or knob.steps == 1 for knob in kernel.knobs)
+
+
 class Space:
     """The candidates of one kernel: a grid over the knobs' steps, and the stock tiling beside it.
 
@@ -142,11 +147,19 @@ def _at(values: Any, candidate: int) -> int:
     return int(values.item(candidate % values.size) if isinstance(values, np.ndarray) else values)
 
 
-def report(kernel: Kernel, estimate: Estimate) -> tuple[list[tuple[str, Any]], Function]:
-    """Everything that a plan says of one tiling: (group, name) of each figure, and a function that gives them."""
+def report(kernel: Kernel, estimate: Estimate, own_cycles: Num) -> tuple[list[tuple[str, Any]], Function]:
+    """Everything that a plan says of one tiling: (group, name) of each figure, and a function that gives them.
+
+    `own_cycles` are the estimate's cycles without a stock kernel's overheads.
+    """
     on_chip = [buffer for buffer in kernel.buffers if buffer.memory not in ("GM", "REG")]
     groups: Mapping[str, Mapping[Any, Num]] = {
-        "whole": {"cycles": estimate.cycles, "block_dim": kernel.block_dim, "workspace": kernel.workspace},
+        "whole": {
+            "cycles": estimate.cycles,
+            "own_cycles": own_cycles,
+            "block_dim": kernel.block_dim,
+            "workspace": kernel.workspace,
+        },
         "pipes": {pipe: cycles for pipe, cycles in estimate.pipes.items() if cycles != 0},
         "parts": estimate.parts,
         "traffic": estimate.traffic,
