@@ -71,6 +71,20 @@ def test_two_ranks_of_a_mesh_are_slower_than_eight():
     assert 3 < two / eight < 4
 
 
+def test_a_strided_group_uses_only_the_links_between_its_ranks():
+    base = resolve_target(A2)
+
+    def time(links, ranks, stride):
+        target = replace(base, soc=replace(base.soc, links=links, collective_costs=FREE))
+        return collectives.time_us(target, "AllGather", 1000, ranks, stride=stride)
+
+    assert time((MESH, SWITCH), 2, 4) == pytest.approx(1000 / 1000)
+    assert time((MESH, SWITCH), 2, 8) == pytest.approx(1000 / 100)
+    assert time((replace(MESH, ranks=2), replace(SWITCH, topology="double_ring")), 4, 2) == pytest.approx(3000 / 100)
+    with pytest.raises(TargetError, match="at most 64 devices, not 128"):
+        time((MESH, SWITCH), 16, 8)
+
+
 def test_every_linked_soc_has_memory_and_a_price_that_grows_with_size():
     linked = [soc for soc in default_registry().socs() if soc.links]
     assert {soc.npu_arch for soc in linked} == {"1001", "2002", "2201", "3510"}

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from npuplan.errors import InputError, TargetError, UnsupportedError, unknown
 from npuplan.hardware.links import CollectiveCosts, Link
@@ -53,26 +53,26 @@ class _Stage:
         return links_in_use * self.link.gbps * self.link.efficiency
 
 
-def time_us(target: Target, kind: str, bytes_per_rank: float, ranks: int) -> float:
+def time_us(target: Target, kind: str, bytes_per_rank: float, ranks: int, *, stride: int = 1) -> float:
     """The time of `price`."""
-    return price(target, kind, bytes_per_rank, ranks).time_us
+    return price(target, kind, bytes_per_rank, ranks, stride=stride).time_us
 
 
-def price(target: Target, kind: str, bytes_per_rank: float, ranks: int) -> CollectivePrice:
-    """One collective among `ranks` neighbouring devices that all start it together.
+def price(target: Target, kind: str, bytes_per_rank: float, ranks: int, *, stride: int = 1) -> CollectivePrice:
+    """One collective among `ranks` devices, `stride` apart, that all start it together.
 
     `bytes_per_rank` is one rank's shard for AllGather and ReduceScatter, and otherwise all that one rank puts in.
     """
-    _check_call(kind, bytes_per_rank, ranks)
+    _check_call(kind, bytes_per_rank, ranks, stride)
     if ranks == 1:
         return CollectivePrice(0.0, (0.0, 0.0), MEASURED)
-    _check_ranks(target, ranks)
+    _check_devices(target, ranks * stride)
     costs = _costs(target, kind)
-    time = time_on_links(target.soc.links, costs, kind, bytes_per_rank, ranks)
+    time = time_on_links(_strided(target.soc.links, stride), costs, kind, bytes_per_rank, ranks)
 
     low, high = costs.band
     was_timed = target.soc.provenance.get("links") == MEASURED and ranks <= costs.measured_ranks
-    if was_timed and kind not in MOE_KINDS:
+    if was_timed and stride == 1 and kind not in MOE_KINDS:
         return CollectivePrice(time, (time * low, time * high), MEASURED)
     return CollectivePrice(time, (time * low**INFERRED_WIDENING, time * high**INFERRED_WIDENING), INFERRED)
 
@@ -83,16 +83,17 @@ def max_ranks(target: Target) -> int:
     return soc.links[-1].ranks if soc.links and not soc.template else 1
 
 
-def _check_call(kind: str, bytes_per_rank: object, ranks: object) -> None:
+def _check_call(kind: str, bytes_per_rank: object, ranks: object, stride: object) -> None:
     if kind not in KINDS:
         raise InputError(unknown("collective", kind, KINDS))
-    if isinstance(ranks, bool) or not isinstance(ranks, numbers.Integral) or int(ranks) < 1:
-        raise InputError(f"ranks must be an integer of 1 or more, not {ranks!r:.40}")
+    for name, count in (("ranks", ranks), ("stride", stride)):
+        if isinstance(count, bool) or not isinstance(count, numbers.Integral) or int(count) < 1:
+            raise InputError(f"{name} must be an integer of 1 or more, not {count!r:.40}")
     if not isinstance(bytes_per_rank, numbers.Real) or bytes_per_rank < 0 or not bytes_per_rank <= MAX_BYTES:
         raise InputError(f"bytes_per_rank must be a number from 0 to {MAX_BYTES}, not {bytes_per_rank!r:.40}")
 
 
-def _check_ranks(target: Target, ranks: int) -> None:
+def _check_devices(target: Target, devices: int) -> None:
     soc = target.soc
     name = soc.label or f"NpuArch {soc.npu_arch}"
     if soc.template:
@@ -102,8 +103,8 @@ def _check_ranks(target: Target, ranks: int) -> None:
     if not soc.links:
         raise TargetError(f'{name} has no known links between devices; use one device, or add "links" {_HOW_TO_ADD}')
     most = max_ranks(target)
-    if ranks > most:
-        raise TargetError(f"the links of {name} join at most {most} devices, not {ranks}; use {most} or fewer")
+    if devices > most:
+        raise TargetError(f"the links of {name} join at most {most} devices, not {devices}; use {most} or fewer")
 
 
 def _costs(target: Target, kind: str) -> CollectiveCosts:
@@ -115,6 +116,20 @@ def _costs(target: Target, kind: str) -> CollectiveCosts:
     if kind in MOE_KINDS and costs.moe_us is None:
         raise UnsupportedError(f"{soc.label} has no {kind} kernel; do not spread experts over its devices")
     return costs
+
+
+def _strided(links: Sequence[Link], stride: int) -> list[Link]:
+    """The levels as they are for a group that has only every `stride`-th device."""
+    levels: list[Link] = []
+    for link in links:
+        ranks = link.ranks // stride
+        inner_ranks = levels[-1].ranks if levels else 1
+        if ranks <= inner_ranks:
+            continue
+        # The second ring needs the level inside, and the group has no two ranks there.
+        is_single_ring = link.topology == "double_ring" and stride > 1 and not levels
+        levels.append(replace(link, ranks=ranks, topology="switch" if is_single_ring else link.topology))
+    return levels
 
 
 def time_on_links(links: Sequence[Link], costs: CollectiveCosts, kind: str, bytes_per_rank: float, ranks: int) -> float:

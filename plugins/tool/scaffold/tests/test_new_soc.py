@@ -105,7 +105,11 @@ def test_every_vendor_file_is_read_or_needs_a_new_architecture(shared, registry_
     for path in (shared / "samples/platform-ini").glob("*.ini"):
         if soc := known.get(path.stem):
             figures = described(new_soc("Mine", ini=path))
-            for figure in ("vector_cores", "cube_cores", "memories", "bandwidth_gbps", "sparsity", "opdef_soc"):
+            # The registry's GM is npu-smi's where a file is blank or wrong, so GM is checked against the file.
+            stated = re.search(r"^memory_size=(\d+)", path.read_text(), re.MULTILINE)
+            on_chip = {name: size for name, size in soc.memories.items() if name != "GM"}
+            assert figures["memories"] == on_chip | ({"GM": int(stated[1])} if stated else {}), path.stem
+            for figure in ("vector_cores", "cube_cores", "bandwidth_gbps", "sparsity", "opdef_soc"):
                 assert figures.get(figure) == getattr(soc, figure), (path.stem, figure)
             assert figures.get("extra_vector_cores", 0) == soc.extra_vector_cores
             assert figures.get("clock_mhz") == soc.clock_mhz or soc.provenance["clock_mhz"] == "measured"
