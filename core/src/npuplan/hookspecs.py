@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from npuplan.hardware.chips import Arch, Soc
     from npuplan.ir.instruction import Instruction
+    from npuplan.plugins.model_family import ModelFamily
     from npuplan.search.chip_model import ChipModel
     from npuplan.search.operator import Operator
     from npuplan.search.paradigm import Paradigm
@@ -60,6 +61,11 @@ def npuplan_register_instructions() -> Iterable[Instruction]:
 @hookspec
 def npuplan_register_paradigms() -> Iterable[Paradigm]:
     """Paradigms, with an entry point `paradigm.<name>` for each."""
+
+
+@hookspec
+def npuplan_register_model_families() -> Iterable[ModelFamily[Any, Any]]:
+    """Families of language models, with an entry point `family.<architecture>` for each."""
 
 
 @hookspec

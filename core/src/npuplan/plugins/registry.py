@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import click
 
     from npuplan.ir.instruction import Instruction
+    from npuplan.plugins.model_family import ModelFamily
     from npuplan.search.chip_model import ChipModel
     from npuplan.search.operator import Operator
     from npuplan.search.paradigm import Paradigm
@@ -44,9 +45,10 @@ _HOOKS = {
     "instructions": ("instructions", "npuplan.ir.instruction:Instruction"),
     "chip_models": ("chip", "npuplan.search.chip_model:ChipModel"),
     "cost_models": ("model", "npuplan.target.calls:CostModel"),
+    "model_families": ("family", "npuplan.plugins.model_family:ModelFamily"),
 }
 # Where under plugins/ npuplan's own plugins of each kind are; the other kinds are in ascendc.
-_FOLDERS = {"arch": "arch/*", "op": "op/*", "tool": "tool/{}", "cmd": "tool/*"}
+_FOLDERS = {"arch": "arch/*", "op": "op/*", "tool": "tool/{}", "cmd": "tool/*", "family": "family/*"}
 _START_UP_LOCK = threading.RLock()
 
 
@@ -150,6 +152,9 @@ class Registry:
 
     def chip_model(self, name: str) -> ChipModel:
         return cast("ChipModel", self._named("chip", name, "chip model", PluginError))
+
+    def model_family(self, architecture: str) -> ModelFamily[Any, Any]:
+        return cast("ModelFamily[Any, Any]", self._named("family", architecture, "architecture", InputError))
 
     def command(self, name: str, others: Iterable[str] = ()) -> click.Command:
         """A plugin's command. `others` are further names to offer if there is none."""
