@@ -17,6 +17,7 @@ from hatch_build import first_party, plugin_folders, project_table  # noqa: E402
 CORE = ROOT / "core/src/npuplan"
 LIBRARY = "npuplan_ascendc"
 SOURCE_TOOL = "npuplan_source"  # a second front end of the simulator, so it imports that tool
+FAMILY_PREFIX = "npuplan_family_"  # a model family is made of the model tool's parts, so it imports that tool
 
 PUBLIC_MODULES = (
     "attention",
@@ -95,8 +96,10 @@ def contracts(plugins: list[str]) -> Iterator[str]:
     paradigms = ROOT / f"plugins/ascendc/src/{LIBRARY}/paradigms"
     families = [f"{LIBRARY}.paradigms.{init.parent.name}" for init in sorted(paradigms.glob("*/__init__.py"))]
     private = [f"{LIBRARY}.{layer}" for layer in PRIVATE_LIBRARY_LAYERS]
-    independent = " | ".join(name for name in others if name != SOURCE_TOOL)
-    yield contract("Layers of distributions", "layers", layers=[SOURCE_TOOL, independent, LIBRARY, "npuplan"])
+    on_tools = [SOURCE_TOOL, *(name for name in others if name.startswith(FAMILY_PREFIX))]
+    independent = [name for name in others if name not in on_tools]
+    layers = [" | ".join(on_tools), " | ".join(independent), LIBRARY, "npuplan"]
+    yield contract("Layers of distributions", "layers", layers=layers)
     yield contract("Layers of the core", "layers", containers="npuplan", layers=CORE_LAYERS, exhaustive="true")
     yield contract("Layers of Ascend C", "layers", containers=LIBRARY, layers=LIBRARY_LAYERS, exhaustive="true")
     yield contract("No paradigm imports another", "independence", modules=families)

@@ -1,0 +1,40 @@
+"""Dense models with grouped-query attention and a gated MLP."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from npuplan import hookimpl
+from npuplan_model import parts
+
+_QWEN3_HEAD_DIM = 128  # the default of transformers' Qwen3Config
+
+
+def _dense(
+    config: parts.ModelConfig, attention: parts.GroupedQueryAttention, windows: Iterable[int | None]
+) -> parts.Decoder:
+    mlp = parts.read_mlp(config)
+    return parts.read_decoder(config, [parts.Layer(replace(attention, window=window), mlp) for window in windows])
+
+
+def llama(config: parts.ModelConfig) -> parts.Decoder:
+    return _dense(config, parts.read_attention(config), parts.read_windows(config))
+
+
+def qwen2(config: parts.ModelConfig) -> parts.Decoder:
+    attention = replace(parts.read_attention(config), qkv_bias=True, output_bias=False)
+    return _dense(config, attention, parts.read_windows(config, used_by_default=False))
+
+
+def qwen3(config: parts.ModelConfig) -> parts.Decoder:
+    attention = replace(parts.read_attention(config, _QWEN3_HEAD_DIM), qk_norm=True, output_bias=False)
+    return _dense(config, attention, parts.read_windows(config, used_by_default=False))
+
+
+@hookimpl
+def npuplan_register_model_families() -> list[parts.Family]:
+    return [
+        parts.ModelFamily("LlamaForCausalLM", llama),
+        parts.ModelFamily("MistralForCausalLM", llama),
+        parts.ModelFamily("Qwen2ForCausalLM", qwen2),
+        parts.ModelFamily("Qwen3ForCausalLM", qwen3),
+    ]

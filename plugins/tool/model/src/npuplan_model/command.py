@@ -1,0 +1,66 @@
+"""`npuplan model`."""
+
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from npuplan import hookimpl
+from npuplan.cli import options
+from npuplan_model.config import FILE_NAME
+from npuplan_model.deployment import QUANTS
+from npuplan_model.predicting import predict
+from npuplan_model.scheduling import DEFAULT_STEP_TOKENS
+from npuplan_model.text import prediction_text
+
+_SEPARATORS = re.compile(r"[,\N{FULLWIDTH COMMA}\s]+")
+# Twelve digits are past every limit. "000" is what is left of a thousands separator.
+_COUNT = re.compile(r"(?P<digits>0|[1-9][0-9]{0,11})(?P<suffix>[kK]?)")
+_SUFFIXES = {"": 1, "k": 1000, "K": 1024}  # as in vLLM's --max-model-len
+
+
+def _numbers(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> list[int]:
+    numbers = []
+    for word in filter(None, _SEPARATORS.split(",".join(given))):
+        count = _COUNT.fullmatch(word)
+        if not count:
+            raise click.BadParameter(f"{word!r:.40} is not a count; write whole numbers such as 1,32,2048 or 32K")
+        numbers.append(int(count["digits"]) * _SUFFIXES[count["suffix"]])
+    return numbers
+
+
+_list_option = partial(click.option, multiple=True, required=True, metavar="N[,N]", callback=_numbers)
+
+
+@click.command("model", short_help="Predict a language model's time and memory from its config.json.")
+@click.argument("config", metavar="CONFIG.json", type=click.Path(path_type=Path))
+@click.option("--soc", "socs", multiple=True, required=True, metavar="A[,B]", help="The chips; see `npuplan socs`.")
+@_list_option("--batch", help="Sequences, over all the devices.")
+@_list_option("--context", help="Tokens in each sequence; 32K is 32768.")
+@click.option("--tp", default=1, show_default=True, help="Devices that split each layer.")
+@click.option("--ep", default=1, show_default=True, help="Devices that the experts are spread over: all of them.")
+@click.option("--quant", type=click.Choice(QUANTS, case_sensitive=False), help="[default: as the config says]")
+@click.option("--max-num-batched-tokens", default=DEFAULT_STEP_TOKENS, show_default=True, help="In a prefill step.")
+@options.csv
+@options.html
+@options.json
+def command(
+    config: Path, socs: tuple[str, ...], csv: str | None, html: str | None, as_json: bool, **asked: Any
+) -> None:
+    """Predict the prefill time, decode time and memory of a language model, as vLLM-Ascend would serve it.
+
+    Prefill takes the whole batch's prompts, and decode is one step at that context. Both are device time.
+    CONFIG.json is only read: nothing in it is run or downloaded. Its folder will do as well.
+
+    \b
+    npuplan model config.json --soc 910B2,950PR_9589 --batch 1,32,128 --context 2048
+    """
+    work = partial(predict, config, options.soc_names(socs), **asked)
+    options.deliver(work, prediction_text, [config, config / FILE_NAME], csv=csv, html=html, as_json=as_json)
+
+
+@hookimpl
+def npuplan_register_commands() -> list[click.Command]:
+    return [command]

@@ -1,0 +1,154 @@
+"""A mixture of experts: the router, and the three ways in which tokens reach the experts and come back."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from npuplan import InputError, Tensor
+from npuplan.planning import Operand
+from npuplan_model.config import ModelConfig
+from npuplan_model.deployment import Exchange, ExpertLoad
+from npuplan_model.parts.expert_products import expert_products
+from npuplan_model.parts.linear import activation_dtype, add_norm, linear, quantised
+from npuplan_model.parts.mlp import GatedMlp
+from npuplan_model.parts.routing import Load, busiest_load
+from npuplan_model.step import Step, ceil_div, view
+
+# Attributes of MoeGatingTopK.
+_SOFTMAX_SCORES = {"renorm": 1}
+_SIGMOID_SCORES = {"norm_type": 1}
+_BY_TWO_BEST = 1  # a group's score is the sum of its two best experts'
+
+
+@dataclass(frozen=True)
+class MixtureOfExperts:
+    experts: int
+    experts_per_token: int
+    width: int  # of one expert
+    shared: GatedMlp | None = None  # what every token passes through as well
+    sigmoid_scores: bool = False  # with a learnt bias for each expert; otherwise softmax
+    groups: int = 1  # a token's experts come from the best `chosen_groups` of these
+    chosen_groups: int = 1
+    width_key: str = "moe_intermediate_size"  # for messages
+
+    def lower(self, step: Step, x: Operand) -> Operand:
+        step.experts = self.experts
+        exchange = self._exchange(step)
+        x = add_norm(step, x)
+        logits = linear(step, "router", x, self.experts, quantise=False)
+        if exchange is Exchange.ALL_GATHER:
+            routed = self._by_all_gather(step, x, logits)
+            if self.shared:
+                routed = self._sum(step, routed, self.shared.partial_sums(step, x, "shared_"))
+            return step.all_reduce("mlp_all_reduce", routed)
+        # The devices of a tensor-parallel group hold the same tokens, so each sends a part of them.
+        own = view(x, ceil_div(step.tokens, step.tp), step.hidden_size)
+        choices = self._choose(step, view(logits, own.tensor.shape[0], self.experts))
+        send = self._by_mc2 if exchange is Exchange.MC2 else self._by_all_to_all
+        routed = view(step.all_gather("tokens_all_gather", send(step, own, choices), step.tp), *x.tensor.shape)
+        if not self.shared:
+            return routed
+        return self._sum(step, routed, step.all_reduce("mlp_all_reduce", self.shared.partial_sums(step, x, "shared_")))
+
+    def _exchange(self, step: Step) -> Exchange:
+        ep = step.deployment.layout.ep
+        if ep == 1:
+            return Exchange.ALL_GATHER
+        load = ExpertLoad(step.tokens, ep, self._local_experts(step), self.experts_per_token)
+        return step.deployment.exchange(load)
+
+    def _local_experts(self, step: Step) -> int:
+        ep = step.deployment.layout.ep
+        if self.experts % ep:
+            raise InputError(f"--ep {ep} does not divide the number of experts ({self.experts}); choose one that does")
+        return self.experts // ep
+
+    def _load(self, step: Step) -> Load:
+        tokens = math.ceil(step.tokens * step.batch.busy_groups)
+        return busiest_load(tokens, self.experts, self.experts_per_token, step.deployment.layout.ep)
+
+    def _products(self, step: Step, x: Operand) -> Operand:
+        is_whole = step.deployment.layout.ep > 1
+        width = self.width if is_whole else step.split(self.width, self.width_key)
+        return expert_products(step, x, self._local_experts(step), width, self._load(step))
+
+    def _choose(self, step: Step, logits: Operand) -> Operand:
+        """The experts of each token."""
+        attrs = {"k": self.experts_per_token, **(_SIGMOID_SCORES if self.sigmoid_scores else _SOFTMAX_SCORES)}
+        if self.groups > 1:
+            attrs |= {"group_count": self.groups, "k_group": self.chosen_groups, "group_select_mode": _BY_TWO_BEST}
+        bias = step.weight(self.experts) if self.sigmoid_scores else None
+        choices = step.tensor(logits.tensor.shape[0], self.experts_per_token, dtype="int32")
+        return step.launch("gating", "MoeGatingTopK", [logits, bias], choices, **attrs)
+
+    def _by_all_gather(self, step: Step, x: Operand, logits: Operand) -> Operand:
+        """Every device sees all the tokens and gives its experts' part of each. The caller sums those over `tp`."""
+        dp = step.deployment.layout.dp
+        every = step.all_gather("tokens_all_gather", x, dp)
+        choices = self._choose(step, step.all_gather("router_all_gather", logits, dp))
+        # MoeInitRouting sorts the rows of this device's experts, and quantises them if the products need that.
+        rows = self._load(step).rows
+        sorted_rows = step.tensor(rows, step.hidden_size, dtype=activation_dtype(step))
+        own = step.launch("permute", "MoeTokenPermute", [every, choices], sorted_rows, num_out_tokens=rows)
+        results = self._products(step, step.in_buffer(own, choices.tensor.elements))
+        summed = _weighted_sum(step, results, choices)
+        return step.communicate("tokens_reduce_scatter", "ReduceScatter", dp, summed, x.tensor, x.bytes)
+
+    def _by_mc2(self, step: Step, x: Operand, choices: Operand) -> Operand:
+        ep = step.deployment.layout.ep
+        capacity = x.tensor.shape[0] * ep * min(self.experts_per_token, self._local_experts(step))
+        sent = (choices.tensor.elements, step.hidden_size)
+        sent_bytes = step.given(*sent, dtype=activation_dtype(step)).bytes  # the dispatch quantises what it sends
+        received = step.tensor(self._load(step).rows, step.hidden_size, dtype=activation_dtype(step))
+        arrived = step.communicate("dispatch", "MoeDispatch", ep, x, received, sent_bytes)
+        results = view(self._products(step, step.in_buffer(arrived, capacity)), *received.shape)
+        return step.communicate("combine", "MoeCombine", ep, results, x.tensor, step.given(*sent).bytes)
+
+    def _by_all_to_all(self, step: Step, x: Operand, choices: Operand) -> Operand:
+        ep = step.deployment.layout.ep
+        rows = self._load(step).rows
+        step.all_gather("counts_all_gather", step.given(1, self.experts, dtype="int64"), ep)
+        sent = step.tensor(choices.tensor.elements, step.hidden_size)
+        outgoing = quantised(step, step.launch("permute", "MoeTokenPermute", [x, choices], sent))
+        if outgoing.tensor.dtype != step.dtype:
+            scales = step.given(sent.shape[0], dtype="float32")
+            _all_to_all(step, "dispatch_scales", scales, step.tensor(rows, dtype="float32"))
+        arrived = _all_to_all(step, "dispatch", outgoing, Tensor(outgoing.tensor.dtype, (rows, step.hidden_size)))
+        if self._local_experts(step) == 1:
+            results = self._products(step, arrived)
+        else:  # the rows arrive in the order of their senders, and the products need that of the experts
+            order = step.given(rows, dtype="int32")
+            results = self._products(step, _permuted(step, arrived, order))
+            results = step.launch("unpermute", "MoeTokenUnpermute", [results, order], results.tensor)
+        return _weighted_sum(step, _all_to_all(step, "combine", results, sent), choices)
+
+    @staticmethod
+    def _sum(step: Step, routed: Operand, shared: Operand) -> Operand:
+        return step.launch("add_shared", "Add", [routed, shared], routed.tensor)
+
+
+def _all_to_all(step: Step, name: str, x: Operand, result: Tensor) -> Operand:
+    size = max(x.bytes, view(x, *result.shape).bytes)
+    return step.communicate(name, "AllToAll", step.deployment.layout.ep, x, result, size)
+
+
+def _permuted(step: Step, x: Operand, order: Operand) -> Operand:
+    """The operator takes no float8, and such rows move as int8 ones do."""
+    dtype = step.dtype if x.tensor.dtype == step.dtype else "int8"
+    rows = x._replace(tensor=Tensor(dtype, x.tensor.shape))
+    return step.launch("permute", "MoeTokenPermute", [rows, order], x.tensor)
+
+
+def _weighted_sum(step: Step, results: Operand, choices: Operand) -> Operand:
+    """For each token, the sum of its experts' rows, each times the router's weight."""
+    tokens = choices.tensor.shape[0]
+    reads = [results, view(choices, choices.tensor.elements), step.given(*choices.tensor.shape)]
+    return step.launch("unpermute", "MoeTokenUnpermute", reads, step.tensor(tokens, step.hidden_size))
+
+
+def read_experts(config: ModelConfig, count_key: str, width_key: str) -> MixtureOfExperts:
+    """Experts with softmax scores. Families differ in the keys for their number and their width."""
+    experts = config.size(count_key)
+    per_token = config.size("num_experts_per_tok", most=experts)
+    return MixtureOfExperts(experts, per_token, config.size(width_key), width_key=width_key)
