@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
@@ -220,6 +220,35 @@ def across_chips(series: Mapping[str, Mapping[str, float]], cases: Sequence[str]
     )
     axes.grid(axis="y", color="#eef0f3")
     figure.legend(loc="outside upper center", ncols=4)
+    return _svg(figure)
+
+
+class Served(NamedTuple):
+    """One batch size of a model on a chip."""
+
+    batch: int
+    latency_ms: float
+    tokens_per_second: float
+    fits: bool
+
+
+def throughput(series: Mapping[str, Sequence[Served]]) -> str:
+    """A line for each series, through its batch sizes. A mark is hollow if that batch does not fit."""
+    figure, (axes,) = _figure(4.2)
+    for i, (name, points) in enumerate(series.items()):
+        colour = _COLOURS[i % len(_COLOURS)]
+        times = [point.latency_ms for point in points]
+        rates = [point.tokens_per_second for point in points]
+        axes.plot(times, rates, color=colour, label=_label(name))
+        fills = [colour if point.fits else "white" for point in points]
+        axes.scatter(times, rates, facecolors=fills, edgecolors=colour, zorder=3)
+        for point in points:
+            place = (point.latency_ms, point.tokens_per_second)
+            axes.annotate(str(point.batch), place, xytext=(-4, 5), textcoords="offset points", ha="right", color=colour)
+    _logarithmic(axes)
+    axes.set(xlabel="one decode step, ms", ylabel="tokens a second, over all the devices")
+    axes.grid(color="#eef0f3")
+    figure.legend(loc="outside upper center", ncols=3)
     return _svg(figure)
 
 

@@ -20,7 +20,7 @@ _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "]*[-=+@])""")
 
 
 def html(subject: Any, template: str = "page.html") -> str:
-    """The page of a plan, an analysis or a sweep."""
+    """The page of a plan, an analysis, a sweep or a model's prediction."""
     from npuplan_report import pages
 
     return pages.render(template, subject)
@@ -50,7 +50,7 @@ def _csv_text(subject: Any) -> str:
 
 
 def write_csv(subject: Any, path: PathLike) -> None:
-    """The rows of an analysis or a sweep; "-" is stdout."""
+    """The rows of an analysis, a sweep or a model's prediction; "-" is stdout."""
     if path == STDOUT:
         sys.stdout.write(_csv_text(subject))
     else:

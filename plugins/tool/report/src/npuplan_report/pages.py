@@ -20,6 +20,8 @@ _DRAWN_LAUNCHES = 4
 MAX_TABLE_ROWS = 2000
 _CHART_ROWS = 30
 _CHART_CHIPS = 8
+_LONGEST_KERNELS = 3
+_GIB = 2**30
 _NOTABLE_STRETCH = 1.05  # times; a smaller slowdown of the copies would print as 1.0
 
 
@@ -295,13 +297,74 @@ def _sweep(sweep: Any) -> Page:
     return Page(f"A sweep of {'stock kernels' if sweep.stock else 'best tilings'}", figures, parts)
 
 
+def _throughput(prediction: Any) -> Part:
+    series: dict[str, list[charts.Served]] = {}
+    for result in sorted(prediction.results, key=lambda each: each.batch):
+        decode = result.decode
+        point = charts.Served(result.batch, decode.time_us / 1e3, decode.tokens_per_second, bool(result.fits))
+        series.setdefault(f"{result.soc}, context {result.context}", []).append(point)
+    drawn = _evenly_spaced(list(series), _CHART_CHIPS)
+    note = "Each mark is a batch size; a hollow one is not known to fit in memory. Up and to the left is better."
+    if len(drawn) < len(series):
+        note += f" {len(drawn)} of {len(series):,} lines, evenly spaced."
+    return Part("Throughput against latency", note, charts.throughput({name: series[name] for name in drawn}))
+
+
+def _scenario(result: Any) -> dict[str, object]:
+    return {"SoC": result.soc, "Batch": result.batch, "Context": result.context}
+
+
+def _phase_row(result: Any, phase: Any) -> dict[str, object]:
+    return {
+        **_scenario(result),
+        "Time": _total(phase.time_us),
+        "Band": " to ".join(map(_total, phase.band_us)),
+        "Tokens/s": f"{phase.tokens_per_second:,.0f}",
+        "Communication": phase.communication_us and f"{phase.communication_us / phase.time_us:.0%}",
+        "Longest kernels": ", ".join(f"{name} {share:.0%}" for name, share in phase.shares()[:_LONGEST_KERNELS]),
+        "Calibration": phase.calibration,
+    }
+
+
+def _memory_row(result: Any) -> dict[str, object]:
+    memory = result.memory
+    sizes = {
+        "Weights": memory.weights,
+        "KV cache": memory.kv_cache,
+        "Activations": memory.activations,
+        "Reserved": memory.reserved,
+        "Used": memory.used,
+        "Capacity": memory.capacity,
+    }
+    in_gib = {name: size and f"{size / _GIB:,.1f}" for name, size in sizes.items()}
+    return {**_scenario(result), **in_gib, "Verdict": result.shortage or "It fits."}
+
+
+def _model(prediction: Any) -> Page:
+    results = prediction.results
+    fitting = sum(bool(result.fits) for result in results)
+    figures: dict[str, object] = {"Config": prediction.config, "Scenarios that fit": f"{fitting} of {len(results)}"}
+    decode = [_phase_row(result, result.decode) for result in results]
+    prefill = [_phase_row(result, result.prefill) for result in results]
+    parts = [
+        _throughput(prediction),
+        _table("Decode", decode, note="One step, which gives each sequence one token."),
+        _table("Prefill", prefill, note="The prompts of the whole batch."),
+        _table("Memory", [_memory_row(result) for result in results], note="GiB on each device."),
+        _table("No answer", [{**_scenario(each), "Reason": each.reason} for each in prediction.refused]),
+        _table("Notes", [{"Note": note} for note in prediction.notes]),
+    ]
+    return Page(prediction.title, figures, parts)
+
+
 def render(template: str, subject: Any) -> str:
     if isinstance(subject, Timing):
         subject = [subject]
     are_launches = isinstance(subject, list | tuple) and all(isinstance(each, Timing) for each in subject)
-    if not (isinstance(subject, Plan) or are_launches or hasattr(subject, "rows")):
+    is_model = hasattr(subject, "architecture")
+    if not (isinstance(subject, Plan) or are_launches or is_model or hasattr(subject, "rows")):
         kind = type(subject).__name__
-        raise InputError(f"a report is made from a plan, a timing, an analysis or a sweep, not from {kind}")
+        raise InputError(f"a report is made from a plan, a timing, an analysis, a sweep or a model, not from {kind}")
     with charts.style():
         if isinstance(subject, Plan):
             page = _split_plan(subject) if isinstance(subject, SplitPlan) else _plan(subject)
@@ -309,6 +372,8 @@ def render(template: str, subject: Any) -> str:
                 page.parts.insert(0, _candidates(subject))
         elif are_launches:
             page = _launches(subject)
+        elif is_model:
+            page = _model(subject)
         elif hasattr(subject, "modelled_share"):
             page = _analysis(subject)
         else:
