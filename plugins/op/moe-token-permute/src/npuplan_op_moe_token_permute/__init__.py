@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
