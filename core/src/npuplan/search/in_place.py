@@ -6,7 +6,7 @@ A paradigm writes each output as a tensor of its own. Here the calls that write 
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -24,17 +24,18 @@ _CACHED_PARADIGMS = 256  # our choice: more than there are in-place operators
 def in_place(paradigm: Paradigm, updates: tuple[Update, ...], is_own: bool) -> Paradigm:
     """`paradigm`, with the schedules that stay right in place. An operator's own kernels are taken to be."""
 
-    def kernels(shape_class: Hashable, target: Target) -> list[Kernel]:
-        schedules = paradigm.kernels(shape_class, target)
-        if is_own:
-            return [_merged(kernel, updates) for kernel in schedules]
-        safe = [_guarded(kernel, updates) for kernel in schedules if _may_overwrite(kernel, updates)]
-        if schedules and not safe:
+    def kernels(shape_class: Hashable, target: Target) -> Iterator[Kernel]:
+        verdicts = []  # whether each schedule is safe
+        for kernel in paradigm.kernels(shape_class, target):
+            is_safe = is_own or _may_overwrite(kernel, updates)
+            verdicts.append(is_safe)
+            if is_safe:
+                yield _merged(kernel if is_own else _guarded(kernel, updates), updates)
+        if verdicts and not any(verdicts):
             raise UnsupportedError(
                 f"no schedule of {paradigm.name} can compute this in place, as each may read what it has overwritten; "
                 'remove "updates" from the outputs, or give the operator its own kernel'
             )
-        return [_merged(kernel, updates) for kernel in safe]
 
     return replace(paradigm, kernels=kernels)
 

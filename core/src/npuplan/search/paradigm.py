@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -29,7 +29,7 @@ class Paradigm:
 
     name: str  # the label that routes here
     normalise: Callable[[Graph], Problem | None]
-    kernels: Callable[[Any, Target], Sequence[Kernel]]
+    kernels: Callable[[Any, Target], Iterable[Kernel]]  # a generator is run only as far as a plan needs
     combines: frozenset[str] = frozenset()  # instead of its name: labels that must all be present, with the formula
     general: bool = False  # a schedule of the general method, not an entry of the routing table
     adapters: tuple[str, ...] = ("ascendc",)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import indexOf
 from typing import Any
 
 from npuplan.errors import InputError, UnsupportedError, unknown
@@ -25,6 +26,7 @@ from npuplan.search.paradigm import Paradigm, Problem
 from npuplan.search.pricing import Estimate
 from npuplan.search.result import Frozen, Plan
 from npuplan.search.run_time import ALL_FIXED, RunTime
+from npuplan.search.schedules import Schedules
 from npuplan.search.space import Space, report
 from npuplan.search.timing import Timing, bound_of
 from npuplan.search.traces import Traces, traces_of
@@ -95,16 +97,23 @@ class Job:
         return replace(job, run_time=replace(taken, conditions=tuple(dict.fromkeys(conditions))))
 
     @property
-    def kernels(self) -> Sequence[Kernel]:
-        """The schedules of this shape class; a kernel's place here is its tiling key."""
-        return self.traces.once("kernels", self._build_kernels)
+    def schedules(self) -> Schedules:
+        """The kernels of this shape class, built only as far as they are read."""
+        return self.traces.once("schedules", lambda: Schedules(self._build_kernels))
 
-    def _build_kernels(self) -> Sequence[Kernel]:
+    @property
+    def kernels(self) -> Sequence[Kernel]:
+        """All of the `schedules`; a kernel's place here is its tiling key."""
+        return self.traces.once("kernels", lambda: tuple(self.schedules))
+
+    def _build_kernels(self) -> Iterator[Kernel]:
+        has_any = False
         with Blame(self.target.registry, "the kernels of", self.paradigm, self.operator):
-            kernels = tuple(self.paradigm.kernels(self.problem.shape_class, self.target))
-        if not kernels:
+            for kernel in self.paradigm.kernels(self.problem.shape_class, self.target):
+                has_any = True
+                yield kernel
+        if not has_any:
             raise UnsupportedError(f"{self.paradigm.name} has no schedule for {self.operator.name} on this chip")
-        return kernels
 
     def scopes(self, kernel: Kernel) -> tuple[str, ...]:
         """The names under which a perf config may give this kernel stock overheads."""
@@ -220,7 +229,7 @@ class Job:
             schedule=kernel.name,
             block_dim=int(whole["block_dim"]),
             tiling=Frozen({k.name: bool(knobs[k.name]) if k.flag else knobs[k.name] for k in kernel.knobs}),
-            tiling_key=self.kernels.index(kernel),
+            tiling_key=indexOf(self.schedules, kernel),
             workspace_bytes=self.target.arch.facts.system_workspace + whole["workspace"],
             pipes=Frozen(figures["pipes"]),
             parts=Frozen(figures["parts"]),

@@ -7,7 +7,7 @@ a hundredth of the time that it takes to derive such a bound, and the bound rule
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -39,17 +39,10 @@ class Choice:
 
 def select(job: Job, tiling: Mapping[str, Any], warm: bool, stock: bool, count: int) -> list[Choice]:
     """Up to `count` distinct choices that keep what `tiling` pins, the lowest score first."""
-    kernels, pins = _pinned(job.kernels, tiling)
+    schedules, pins = _pinned(job.kernels, tiling) if tiling else (job.schedules, {})
     search = _Search(job, pins, warm, candidates=1 if count == 1 else _CANDIDATES_PER_PLAN * count)
-
-    def possible(kernels_tried: Sequence[Kernel]) -> list[Kernel]:
-        return [kernel for kernel in kernels_tried if len(kernels) == 1 or may_be_legal(job, kernel)]
-
-    found = search.stock_tilings(kernels) if stock else []
-    found = found or search.applicable_schedules(possible([kernel for kernel in kernels if search.is_usual(kernel)]))
-    found = found or search.all_schedules(possible(kernels))
-    if not found:
-        raise search.refusal(kernels)
+    found = search.stock_tilings(schedules) if stock else []
+    found = found or search.own_tilings(tuple(schedules))
     return _distinct(found)[:count]
 
 
@@ -74,11 +67,7 @@ class _Search:
     warm: bool
     candidates: int
 
-    def is_usual(self, kernel: Kernel) -> bool:
-        """Any other schedule is only a last resort."""
-        return self._applies(kernel) or self._is_stock(kernel)
-
-    def stock_tilings(self, kernels: Sequence[Kernel]) -> list[Choice]:
+    def stock_tilings(self, kernels: Iterable[Kernel]) -> list[Choice]:
         """By the vendor's rules, in the first schedule that its kernel follows and that they are legal for."""
         for kernel in kernels:
             found = self._by_stock_rules(kernel) if self._is_stock(kernel) else []
@@ -86,7 +75,19 @@ class _Search:
                 return found
         return []
 
-    def applicable_schedules(self, kernels: Sequence[Kernel]) -> list[Choice]:
+    def own_tilings(self, kernels: Sequence[Kernel]) -> list[Choice]:
+        """A schedule that neither applies nor is the vendor's is only a last resort."""
+
+        def possible(tried: Sequence[Kernel]) -> list[Kernel]:
+            return [kernel for kernel in tried if len(kernels) == 1 or may_be_legal(self.job, kernel)]
+
+        usual = [kernel for kernel in kernels if self._applies(kernel) or self._is_stock(kernel)]
+        found = self._applicable_schedules(possible(usual)) or self._all_schedules(possible(kernels))
+        if not found:
+            raise self._refusal(kernels)
+        return found
+
+    def _applicable_schedules(self, kernels: Sequence[Kernel]) -> list[Choice]:
         """The vendor's tiling always competes, so that our own plan is never the slower."""
         found = []
         for kernel in kernels:
@@ -96,10 +97,10 @@ class _Search:
                 found += self._tilings(kernel, only_stock=True)
         return found
 
-    def all_schedules(self, kernels: Sequence[Kernel]) -> list[Choice]:
+    def _all_schedules(self, kernels: Sequence[Kernel]) -> list[Choice]:
         return [choice for kernel in kernels for choice in self._tilings(kernel)]
 
-    def refusal(self, kernels: Sequence[Kernel]) -> Error:
+    def _refusal(self, kernels: Sequence[Kernel]) -> Error:
         """Why nothing is legal, told of the first schedule that applies."""
         likeliest = next(filter(self._applies, kernels), kernels[0])
         return refusal(likeliest, self.job.target.soc, self.job.problem.sizes, self.pins)

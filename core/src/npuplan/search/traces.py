@@ -17,10 +17,7 @@ MAX_SHAPE_CLASSES = 256  # kept over all targets; the one that was used longest 
 
 
 class Traces:
-    """The traces of one shape class. They refer to each other's kernels, so they are kept and dropped together.
-
-    None may hold the target, or a target made from a caller's config would never be freed.
-    """
+    """The traces of one shape class. They refer to each other's kernels, so they are kept and dropped together."""
 
     def __init__(self) -> None:
         self._made: dict[Hashable, Any] = {}
@@ -36,17 +33,15 @@ class Traces:
 
 
 _LOCK = threading.Lock()
-_BY_TARGET: weakref.WeakKeyDictionary[Target, dict[Hashable, Traces]] = weakref.WeakKeyDictionary()
 _BY_LAST_USE: OrderedDict[Hashable, tuple[weakref.ref[Target], Hashable]] = OrderedDict()
 
 
 def traces_of(target: Target, shape_class: Hashable) -> Traces:
     """The traces of a shape class on a target. They stay valid for as long as the caller holds them."""
     with _LOCK:
-        classes = _BY_TARGET.setdefault(target, {})
-        traces = classes.get(shape_class)
+        traces = target.traces.get(shape_class)
         if traces is None:
-            traces = classes[shape_class] = Traces()
+            traces = target.traces[shape_class] = Traces()
             _BY_LAST_USE[weakref.ref(traces)] = (weakref.ref(target), shape_class)
         else:
             _BY_LAST_USE.move_to_end(weakref.ref(traces))
@@ -59,4 +54,4 @@ def _drop_oldest() -> None:
     _, (target_reference, shape_class) = _BY_LAST_USE.popitem(last=False)
     target = target_reference()
     if target is not None:
-        del _BY_TARGET[target][shape_class]
+        del target.traces[shape_class]

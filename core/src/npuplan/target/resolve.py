@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numbers
 import weakref
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -20,6 +20,7 @@ from npuplan.target.naming import arch_number, chips_meant, suggestions
 
 if TYPE_CHECKING:
     from npuplan.search.chip_model import ChipModel
+    from npuplan.search.traces import Traces
 
 # Our own limits, far above any chip's, to catch a mistaken unit.
 MAX_UB_BYTES = 1 << 30
@@ -39,6 +40,8 @@ class Target:
     soc: Soc
     params: Params
     calibration: str
+    # What `search.traces` keeps, by shape class. It may refer to this target, so only the target may hold it.
+    traces: dict[Hashable, Traces] = field(default_factory=dict, init=False)
 
     @property
     def chip_model(self) -> ChipModel:

@@ -130,7 +130,7 @@ class CompiledGraph:
         elif operator.paradigm:
             # An operator's own kernels say which chips they refuse, whatever the shapes turn out to be.
             job = Job.of(operator, inferred.symbolic_inputs, node.attrs, self.target)
-            operator.paradigm.kernels(job.problem.shape_class, self.target)
+            tuple(operator.paradigm.kernels(job.problem.shape_class, self.target))
 
     def _home(self, edge: Edge) -> Edge:
         return self._homes.get(edge, edge)

@@ -6,6 +6,7 @@ A step has four stages: scores (cube), weights (vector), their product with the 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from npuplan import Target, dtypes
@@ -115,10 +116,11 @@ def _empty(shape_class: ShapeClass, target: Target) -> Kernel:
     return tiles.finish(k)
 
 
-def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
+def kernels(shape_class: ShapeClass, target: Target) -> Iterator[Kernel]:
     require_chip(target, shape_class.dtype)
     if shape_class.empty:
-        return [_empty(shape_class, target)]
-    if shape_class.packed:
-        return [_all_keys(shape_class, target)]
-    return [_all_keys(shape_class, target), _split_keys(shape_class, target)]
+        yield _empty(shape_class, target)
+        return
+    yield _all_keys(shape_class, target)
+    if not shape_class.packed:
+        yield _split_keys(shape_class, target)

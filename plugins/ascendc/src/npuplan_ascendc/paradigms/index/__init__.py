@@ -4,6 +4,8 @@ A negative index counts from the end of the axis.
 It may import the core's public modules and the layers below the paradigms, but no other paradigm.
 """
 
+from collections.abc import Iterator
+
 from npuplan import Target, hookimpl
 from npuplan.builder import Builder
 from npuplan.paradigm import Paradigm
@@ -12,20 +14,23 @@ from npuplan_ascendc.paradigms.index import copies
 from npuplan_ascendc.paradigms.index.shape_class import Gather, ShapeClass, normalise
 
 
-def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
+def kernels(shape_class: ShapeClass, target: Target) -> Iterator[Kernel]:
     if shape_class.empty:
         k = Builder("empty", target)
         Gather.declare(k, shape_class)
-        return [k.finish()]
-    found = [] if shape_class.single_elements else [copies.rows(shape_class, target)]
+        yield k.finish()
+        return
+    if not shape_class.single_elements:
+        yield copies.rows(shape_class, target)
     if target.arch.facts.simt:
         from npuplan_ascendc.paradigms.index import threads  # other chips need not load the SIMT layer
 
-        return [*found, *threads.kernels(shape_class, target)]
+        yield from threads.kernels(shape_class, target)
+        return
     carrier = copies.table_dtype(shape_class, target.arch)
     if carrier is not None:
-        found.append(copies.table(shape_class, target, carrier))
-    return [*found, copies.scalar(shape_class, target)]
+        yield copies.table(shape_class, target, carrier)
+    yield copies.scalar(shape_class, target)
 
 
 @hookimpl

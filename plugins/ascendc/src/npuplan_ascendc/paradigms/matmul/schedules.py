@@ -7,6 +7,7 @@ Factors with unaligned rows have "converted".
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 
 from npuplan import Target, dtypes
@@ -163,16 +164,21 @@ def _check(shape_class: ShapeClass, target: Target) -> None:
         )
 
 
-def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
+def kernels(shape_class: ShapeClass, target: Target) -> Iterator[Kernel]:
     _check(shape_class, target)
     if shape_class.empty:
-        return [_empty(shape_class, target)]
-    if digits.can_serve(shape_class, target):
-        return [_dequantising(shape_class, target), digits.kernel(shape_class, target)]
-    if shape_class.quantised:
-        return [_dequantising(shape_class, target)]
-    if not _can_split_k(target):
-        return [_whole_k(shape_class, target)]
-    keeping = resident.kernels(shape_class, target) if _is_plain(shape_class, target) else []
-    converting = [converted.kernel(shape_class, target)] if converted.can_serve(shape_class, target) else []
-    return [_whole_k(shape_class, target), _split_k(shape_class, target), *keeping, *converting]
+        yield _empty(shape_class, target)
+    elif digits.can_serve(shape_class, target):
+        yield _dequantising(shape_class, target)
+        yield digits.kernel(shape_class, target)
+    elif shape_class.quantised:
+        yield _dequantising(shape_class, target)
+    elif not _can_split_k(target):
+        yield _whole_k(shape_class, target)
+    else:
+        yield _whole_k(shape_class, target)
+        yield _split_k(shape_class, target)
+        if _is_plain(shape_class, target):
+            yield from resident.kernels(shape_class, target)
+        if converted.can_serve(shape_class, target):
+            yield converted.kernel(shape_class, target)

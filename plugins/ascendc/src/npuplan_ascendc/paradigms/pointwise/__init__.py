@@ -4,6 +4,7 @@
 `whole_rows`, which are imported on first use. It may import `lowering`, `tiles` and `stock`.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -35,7 +36,7 @@ def normalise(graph: Graph) -> Problem | None:
     return parts.normalise(graph)
 
 
-def kernels(shape_class: Any, target: Target) -> list[Kernel]:
+def kernels(shape_class: Any, target: Target) -> Iterable[Kernel]:
     if not isinstance(shape_class, ShapeClass):
         from npuplan_ascendc.paradigms.pointwise import part_schedules
 

@@ -1,5 +1,6 @@
 """Which schedules serve a graph that slices or joins the last axis."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from npuplan import Target
@@ -13,7 +14,7 @@ from npuplan_ascendc.paradigms.pointwise.whole_rows import WholeRows, is_aligned
 from npuplan_ascendc.stock import pointwise as stock
 
 
-def kernels(parts: PartsClass, target: Target) -> list[Kernel]:
+def kernels(parts: PartsClass, target: Target) -> Iterator[Kernel]:
     by_columns = _by_columns(parts, target)
     tensors = [tensor for section in parts.sections for tensor in (*section.inputs, *section.outputs)]
     rows_are_short = stock.uses_whole_rows(maximum(*(tensor.width for tensor in tensors), 1)) if by_columns else 1
@@ -23,23 +24,23 @@ def kernels(parts: PartsClass, target: Target) -> list[Kernel]:
         variants[False] = negate(aligned)
     elif not by_columns:
         variants[True] = 1  # so that a refusal names what it requires
-    found = []
+    has_whole_rows = False
     served: Num = 0
     refusal = None
     for in_blocks, applies in variants.items():
         if applies == 0:
             continue
         try:
-            found.append(_whole_rows(parts, target, in_blocks, applies, rows_are_short))
+            yield _whole_rows(parts, target, in_blocks, applies, rows_are_short)
         except UnsupportedError as error:
             refusal = error
         else:
+            has_whole_rows = True
             served = maximum(served, applies)
     if by_columns:
-        found.append(replace(by_columns, stock=negate(every(served, rows_are_short))))
-    if refusal and not found:
+        yield replace(by_columns, stock=negate(every(served, rows_are_short)))
+    elif refusal and not has_whole_rows:
         raise refusal
-    return found
 
 
 def _by_columns(parts: PartsClass, target: Target) -> Kernel | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -233,22 +234,29 @@ def _schedule_names(shape_class: ShapeClass, target: Target, fused: bool, rules:
     return [name for name, is_allowed in allowed.items() if is_allowed]
 
 
-def _build(shape_class: ShapeClass, target: Target, fused: bool, rules: stock.Rules) -> list[Kernel]:
+def _build(shape_class: ShapeClass, target: Target, rules: stock.Rules) -> Iterable[Kernel]:
+    """Either every schedule is fused or none is, so fused ones are built all at once."""
+    if can_fuse(shape_class, target.arch):
+        with contextlib.suppress(NotFusableError):
+            return list(_supported(shape_class, target, rules, fused=True))
+    return _supported(shape_class, target, rules, fused=False)
+
+
+def _supported(shape_class: ShapeClass, target: Target, rules: stock.Rules, fused: bool) -> Iterator[Kernel]:
     """The schedules that the chip has the calls for."""
-    built = []
+    names = _schedule_names(shape_class, target, fused, rules)
     refusals = []
-    for name in _schedule_names(shape_class, target, fused, rules):
+    for name in names:
         builder = ScheduleBuilder(name, shape_class, target, fused, rules.get(name, stock.Rule(applies=0)))
         try:
             _SCHEDULES[name](builder)
-            built.append(builder.finish())
+            yield builder.finish()
         except NotFusableError:
-            return _build(shape_class, target, False, rules)
+            raise
         except UnsupportedError as error:
             refusals.append(error)
-    if not built:
+    if len(refusals) == len(names):
         raise refusals[0]
-    return built
 
 
 def _stock_rules(shape_class: ShapeClass, target: Target) -> stock.Rules:
@@ -288,17 +296,16 @@ def _with_overwritable(kernel: Kernel, shape_class: ShapeClass, target: Target) 
     return replace(kernel, overwritable=tuple((tensor, 1) for tensor in tensors))
 
 
-def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
+def kernels(shape_class: ShapeClass, target: Target) -> Iterator[Kernel]:
     if not shape_class.results:
         k = Builder("empty", target)
         declare_tensors(k, shape_class)
-        return [_with_overwritable(k.finish(), shape_class, target)]
+        yield _with_overwritable(k.finish(), shape_class, target)
+        return
     rules = _stock_rules(shape_class, target)
-    found = []
     earlier_is_stock: Num = 0
-    for kernel in _build(shape_class, target, can_fuse(shape_class, target.arch), rules):
+    for kernel in _build(shape_class, target, rules):
         buffers = rules.get(kernel.name, stock.Rule()).buffers
         is_stock = every(kernel.stock, _smallest_tiling_is_legal(kernel, target, buffers), negate(earlier_is_stock))
-        found.append(_with_overwritable(replace(kernel, stock=is_stock), shape_class, target))
+        yield _with_overwritable(replace(kernel, stock=is_stock), shape_class, target)
         earlier_is_stock = either(earlier_is_stock, is_stock)
-    return found
