@@ -29,6 +29,7 @@ PUBLIC_MODULES = (
     "dtypes",
     "expr",
     "formats",
+    "fusion",
     "golden",
     "graph",
     "grouped",

@@ -2,6 +2,7 @@
 
 `parser` reads a formula's text. `splitting` makes several kernels of one that needs them: `dataflow` prepares its
 steps, `partition` groups them, and `printer` writes each group as a formula.
+`composition` goes the other way, from several operators to one formula.
 This package may import `ir` and `search`.
 """
 

@@ -1,0 +1,169 @@
+"""A profile's calls: their tensors, their neighbours, and which of them a piece of advice has taken."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npuplan.errors import Error
+from npuplan.tensor import Tensor
+from npuplan_profile.reader import Kernel, Profile
+from npuplan_profile.runs import Run, slots
+
+Places = NDArray[np.intp]  # in `Calls.order`
+
+LOOKAHEAD_CALLS = 32  # searched for a tensor's reader; our choice, about one layer of a model
+MIN_SHARE = 0.001  # of the compute time; our choice. A smaller saving is not worth a change to the model
+_BACKWARD_OR_OPTIMISER = re.compile(r"Grad|Backprop|Backward|Adam|Momentum|SGD")
+_CLEARS_WORKSPACE = "MemSet"  # it runs before a kernel that adds atomically, and records no tensors
+
+
+class Contents(NamedTuple):
+    """What a view keeps of a tensor. A profile has no addresses, so tensors are matched by this."""
+
+    dtype: str
+    elements: int
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Contents:
+        return cls(tensor.dtype, tensor.elements)
+
+
+@dataclass(frozen=True)
+class Row:
+    """A distinct kernel, with its tensors."""
+
+    kernel: Kernel
+    run: Run | None
+    reads: tuple[Tensor, ...]
+    writes: tuple[Tensor, ...]
+    tiling_saving_us: float = 0  # of one call
+
+    @property
+    def call_us(self) -> float:
+        """A call that has no time counts as zero, so that no sum passes the measured total."""
+        return self.kernel.total_us / self.kernel.calls
+
+    @property
+    def tiled_us(self) -> float:
+        """What is left of a call for advice to save, once it has the best tiling."""
+        return self.call_us - self.tiling_saving_us
+
+    @property
+    def activations(self) -> tuple[Tensor, ...]:
+        """Its inputs, but for a linear layer's weight, which has the shape of its own gradient."""
+        return self.reads[:1] if self.run and self.run.op == "MatMul" else self.reads
+
+    @functools.cached_property
+    def read(self) -> frozenset[Contents]:
+        return frozenset(map(Contents.of, self.reads))
+
+    @functools.cached_property
+    def written(self) -> frozenset[Contents]:
+        return frozenset(map(Contents.of, self.writes))
+
+
+class Calls:
+    """`order` has an index into `rows` for each call, stream after stream. It is empty if the profile has no order."""
+
+    def __init__(self, profile: Profile, runs: Sequence[Run | None], tiling_savings_us: Sequence[float]) -> None:
+        self.rows = [_row(*each) for each in zip(profile.kernels, runs, tiling_savings_us, strict=True)]
+        self.is_training = any(_BACKWARD_OR_OPTIMISER.search(kernel.type) for kernel in profile.kernels)
+        self.least_saving_us = MIN_SHARE * sum(each.total_us for each in profile.kernels if each.kind == "compute")
+        self.untaken = np.array([kernel.calls for kernel in profile.kernels])  # by row
+        self.order, self._streams, self._joins_next = _by_stream(profile)
+        self._is_taken = np.zeros(len(self.order), bool)
+        self._writers: dict[Contents, list[Row]] = defaultdict(list)
+        for row in self.rows:
+            for contents in row.written:
+                self._writers[contents].append(row)
+
+    def row_at(self, place: int) -> Row:
+        return self.rows[int(self.order[place])]
+
+    def has_free_neighbour(self) -> NDArray[np.bool_]:
+        """For each call but the last, whether the next one directly follows it, and neither is taken.
+
+        Equal kernels in a row do not count: they are a loop over tensors, such as an optimiser's.
+        """
+        differs = self.order[:-1] != self.order[1:]
+        return self._joins_next & differs & ~self._is_taken[:-1] & ~self._is_taken[1:]
+
+    def distinct_pairs(self, starts: Places) -> tuple[list[tuple[int, int]], Places]:
+        """The distinct pairs of rows that begin at `starts`, and which of them each start has."""
+        codes = self.order[starts].astype(np.int64) * len(self.rows) + self.order[starts + 1]
+        distinct, pair_of_start = np.unique(codes, return_inverse=True)
+        return [divmod(code, len(self.rows)) for code in distinct.tolist()], pair_of_start
+
+    def are_free(self, starts: Places, length: int) -> Places:
+        """Those of `starts` from which `length` calls are not taken."""
+        is_taken = self._is_taken[starts[:, None] + np.arange(length)]
+        return np.extract(~is_taken.any(axis=1), starts)
+
+    def take(self, starts: Places, length: int) -> None:
+        """Give `length` calls from each of `starts` to a piece of advice."""
+        places = (starts[:, None] + np.arange(length)).ravel()
+        self._is_taken[places] = True
+        np.subtract.at(self.untaken, self.order[places], 1)
+
+    def take_all(self, index: int) -> int:
+        """Give a row's remaining calls to a piece of advice, and count them."""
+        count = int(self.untaken[index])
+        self._is_taken[self.order == index] = True
+        self.untaken[index] = 0
+        return count
+
+    def is_constant(self, tensor: Tensor, but_for: Row | None = None) -> bool:
+        """Whether it is plausibly a weight that never changes: nothing trains, and no kernel writes its like."""
+        return not self.is_training and all(row is but_for for row in self._writers.get(Contents.of(tensor), ()))
+
+    def is_read_after(self, places: Places, tensor: Tensor) -> bool:
+        """Whether a call soon after one of `places` reads such a tensor before any writes one. Three are sampled."""
+        contents = Contents.of(tensor)
+        for place in {places[0], places[len(places) // 2], places[-1]}:
+            for row in self._following(place):
+                if contents in map(Contents.of, row.activations):
+                    return True
+                if contents in row.written:
+                    break
+        return False
+
+    def _following(self, place: int) -> Iterator[Row]:
+        for later in range(place + 1, min(place + 1 + LOOKAHEAD_CALLS, len(self.order))):
+            if self._streams[later] == self._streams[place]:
+                yield self.row_at(later)
+
+
+def _row(kernel: Kernel, run: Run | None, tiling_saving_us: float) -> Row:
+    try:
+        reads = slots(kernel.input_shapes, kernel.input_dtypes, kernel.input_formats, [])
+        writes = slots(kernel.output_shapes, kernel.output_dtypes, kernel.output_formats, [])
+    except Error:
+        return Row(kernel, None, (), ())
+    is_known = run is not None and not run.unknown and kernel.kind == "compute"
+    present_reads = tuple(filter(None, reads))
+    present_writes = tuple(filter(None, writes))
+    return Row(kernel, run if is_known else None, present_reads, present_writes, tiling_saving_us / kernel.calls)
+
+
+def _by_stream(profile: Profile) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.bool_]]:
+    """The calls and their streams, stream after stream, and whether each call is directly followed by the next.
+
+    A collective has a stream of its own, and may change the tensor between two calls. So it parts them.
+    """
+    if profile.order is None or profile.streams is None:
+        return np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, bool)
+    communicates = np.array([kernel.work == "communication" for kernel in profile.kernels])
+    matters = np.array([kernel.type != _CLEARS_WORKSPACE for kernel in profile.kernels])
+    places = np.argsort(profile.streams, kind="stable")
+    places = places[matters[profile.order[places]]]
+    streams = profile.streams[places]
+    collectives_so_far = np.cumsum(communicates[profile.order])[places]
+    return profile.order[places], streams, (np.diff(streams) == 0) & (np.diff(collectives_so_far) == 0)

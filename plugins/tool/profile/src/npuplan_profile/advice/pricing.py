@@ -1,0 +1,75 @@
+"""The plans behind advice, the commands that repeat them, and the limits of a saving."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import npuplan
+from npuplan import Plan, Target, dtypes
+from npuplan.configs import pairs_text
+from npuplan.errors import UnsupportedError
+from npuplan.tensor import Tensor, tensor_text
+from npuplan_profile.runs import Run
+
+_BYTES_PER_MICROSECOND = 1e3  # at 1 GB/s
+
+
+def time_us(plan: Plan) -> float:
+    return plan.time_us or 0
+
+
+def _bytes(tensors: Iterable[Tensor]) -> int:
+    return sum(dtypes.nbytes(each.dtype, each.elements) for each in tensors)
+
+
+def error_ratio(plan: Plan) -> float:
+    """The slow end of the prediction's 80% band, over the prediction."""
+    if not (plan.band_us and plan.time_us):
+        raise UnsupportedError("a prediction with no known error cannot show a saving")
+    return plan.band_us[1] / plan.time_us
+
+
+@dataclass(frozen=True)
+class Pricer:
+    """Every plan that advice quotes starts from a cold L2 at the listed clock, as `npuplan plan` does."""
+
+    target: Target
+    options: tuple[str, ...]  # that name `target` on a command line
+    observed_clock_mhz: float | None
+
+    def plan(self, run: Run, changed_attrs: Mapping[str, Any], stock: bool) -> Plan:
+        return npuplan.plan(run.op, run.inputs, attrs={**run.attrs, **changed_attrs}, stock=stock, target=self.target)
+
+    def settled_us(self, plan: Plan) -> float:
+        """A plan's time in a model, where the output that it leaves in L2 has to reach the memory too."""
+        read_bytes = min(plan.traffic["read"], _bytes(filter(None, plan.inputs)))
+        moved_bytes = read_bytes + _bytes(plan.outputs)
+        bandwidth_gbps = self.target.soc.bandwidth_gbps or math.inf
+        return max(time_us(plan), moved_bytes / (bandwidth_gbps * _BYTES_PER_MICROSECOND))
+
+    def least_us(self, plan: Plan) -> float:
+        """The least time to promise for a plan. It allows for a chip that ran below its listed clock."""
+        slowdown = (self.target.soc.clock_mhz or 0) / self.observed_clock_mhz if self.observed_clock_mhz else 1
+        return max(self.settled_us(plan), time_us(plan) * slowdown)
+
+    def saving_us(self, measured_us: float, before_us: float, after: Plan) -> float:
+        """For one call: the least of the predicted saving, that share of the measurement, and the gap to `after`."""
+        predicted_us = before_us - self.settled_us(after)
+        if predicted_us <= 0:
+            return 0.0
+        return max(0.0, min(predicted_us, measured_us * predicted_us / before_us, measured_us - self.least_us(after)))
+
+    def formula_command(self, expr: str, inputs: Sequence[str]) -> str:
+        return shlex.join(["npuplan", "plan", "--expr", expr, *inputs, *self.options])
+
+    def stock_command(self, plan: Plan) -> str:
+        defaults = self.target.registry.operator(plan.op).spec.get("attrs", {})
+        words = ["npuplan", "plan", plan.op, *map(tensor_text, plan.inputs)]
+        for name, value in plan.attrs.items():
+            if value != defaults[name].get("default"):
+                words += ["--attr", pairs_text({name: value})]
+        return shlex.join([*words, "--stock", *self.options])
