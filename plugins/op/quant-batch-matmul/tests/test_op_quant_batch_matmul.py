@@ -14,6 +14,9 @@ pytestmark = pytest.mark.skipif(not registry.has("paradigm.Contraction"), reason
         (["uint64:4", None, None, None], ["float32:4"]),
         (["bfloat16:4", "float32", "int32", "float32:8"], ["bfloat16:4", "float32:8"]),
         (["float32:4", None, "int32:4", None], ["float32:4", "None", "int32:4"]),
+        (["float32:4", "int32:4"], ["float32:4", "None", "int32:4"]),
+        (["float32:4", "float32:8"], ["float32:4", "float32:8"]),
+        (["float32:4", "bfloat16:4", "float32:8"], ["float32:4", "float32:8", "bfloat16:4"]),
     ],
 )
 def test_a_profiles_slots_become_inputs(slots, expected):

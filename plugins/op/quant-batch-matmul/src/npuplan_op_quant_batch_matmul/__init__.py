@@ -64,6 +64,12 @@ def read_row(inputs: Slots, outputs: Slots) -> Row:
     output = profile_rows.slot(outputs, 0)
     if scale is None or output is None:
         raise InputError("the row records no scale or no output")
+    # Only an int8 result has an offset. Anything else in its slot has moved up, in a row that drops absent inputs.
+    if output.dtype != "int8" and profile_rows.optional_slot(inputs, 3):
+        given = [each for each in profile_rows.optional_slots(inputs, range(3, 6)) if each]
+        is_per_token = given[-1].dtype == "float32" and given[-1].shape == output.shape[-2:-1]
+        pertoken_scale = given.pop() if is_per_token else None
+        bias = given[0] if given else None
     slots: list[Tensor | None] = [*tensors, scale if "float" in scale.dtype else Tensor("float32", scale.shape)]
     if pertoken_scale or bias:
         slots.append(pertoken_scale)
