@@ -525,29 +525,3 @@ def test_an_absent_input_keeps_its_place(tmp_path, has_reader):
     [run] = read_runs(save(tmp_path, text([cells])), registry)
     assert run.inputs[3:] == (None, npuplan.Tensor("int32", (64,)))
     assert npuplan.plan(run.op, run.inputs, "910B2").inputs == run.inputs
-
-
-@needs("arch.2201", "op.FlashAttention", "op.PagedAttention")
-def test_a_row_with_an_unknown_length_is_planned_and_saves_nothing(tmp_path):
-    shapes = "32,16,128;4096,128,128;4096,128,128" + ";" * 12 + "32,128"
-    dtypes = "DT_BF16;" * 3 + "DT_UNDEFINED;" * 11 + "INT32"
-    cells = [
-        "fia",
-        "FusedInferAttentionScore",
-        "MIX_AIC",
-        "900.0",
-        "24",
-        shapes,
-        dtypes,
-        "",
-        "32,16,128",
-        "DT_BF16",
-        "ND",
-    ]
-    path = save(tmp_path, text([cells], HEADER[: len(cells)]))
-    (finding,) = analyze(path, "Ascend910B2").kernels
-    assert finding.op == "PagedAttention"
-    assert "kv_len is not recorded (default)" in finding.assumed
-    assert finding.best_us < finding.stock_us - finding.overhead_us < finding.measured_us
-    assert finding.saving_us == 0
-    assert read_runs(path) == []

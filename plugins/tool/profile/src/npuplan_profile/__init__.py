@@ -11,8 +11,20 @@ from npuplan_profile.findings import Analysis, Finding
 from npuplan_profile.reader import Kernel, Profile, read_profile
 from npuplan_profile.runs import Run, read_runs
 from npuplan_profile.table import read_table
+from npuplan_profile.timeline import Span
 
-__all__ = ["Analysis", "Finding", "Kernel", "Profile", "Run", "analyze", "read_profile", "read_runs", "read_table"]
+__all__ = [
+    "Analysis",
+    "Finding",
+    "Kernel",
+    "Profile",
+    "Run",
+    "Span",
+    "analyze",
+    "read_profile",
+    "read_runs",
+    "read_table",
+]
 
 
 def __getattr__(name: str) -> Any:

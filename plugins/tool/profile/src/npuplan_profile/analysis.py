@@ -7,20 +7,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import npuplan
 from npuplan import Target, resolve_target
 from npuplan.configs import Source
-from npuplan.errors import Error, PluginError, TargetError
-from npuplan.planning import tiling_gain, weakest
+from npuplan.errors import InputError, PluginError, TargetError
 from npuplan.registry import Registry, default_registry
 from npuplan.target import get_platform_target
-from npuplan.tensor import tensor_text
-from npuplan_profile import chips
+from npuplan_profile import chips, lengths
+from npuplan_profile.comparison import compared, measured, prediction_error, unexplained
 from npuplan_profile.findings import Analysis, Finding, Projection
-from npuplan_profile.reader import Kernel, Profile, Progress, read_profile
-from npuplan_profile.runs import Run, interpret, slots
-
-_MAX_LISTED_SOCS = 8  # in one note; our own choice, to keep it short
+from npuplan_profile.pricing import Priced, Workload
+from npuplan_profile.projection import project_kernel, project_step
+from npuplan_profile.reader import Profile, Progress, read_profile
 
 
 def analyze(
@@ -28,6 +25,7 @@ def analyze(
     soc: str | None = None,
     on: str | Sequence[str] | None = None,
     *,
+    kv_len: int | None = None,
     arch: str | int | None = None,
     config: Source | None = None,
     cores: int | None = None,
@@ -37,183 +35,128 @@ def analyze(
 ) -> Analysis:
     """Plan a profile's kernels on `soc`, the chip that it ran on, and project it onto each chip of `on`.
 
-    With no chip named, nothing is planned, and `candidates` lists the chips that fit.
+    `kv_len` is the number of keys in each sequence of attention over a cache; by default it is inferred.
+    If neither `soc` nor the file names the chip, nothing is planned, and `candidates` lists the chips that fit.
     """
     registry = registry or default_registry()
+    if kv_len is not None:
+        lengths.check_kv_len(kv_len)
     where: dict[str, Any] = {"config": config, "cores": cores, "ub_size": ub_size, "registry": registry}
-    named = soc or arch or config or cores or ub_size or get_platform_target()[0]
-    target = resolve_target(soc, arch, **where) if named else None
+    target = resolve_target(soc, arch, **where) if soc or arch else None
     resolved = (resolve_target(name, registry=registry) for name in ([on] if isinstance(on, str | int) else on or ()))
     others = {str(other.soc.label): other for other in resolved}
     if not isinstance(profile, Profile):
         profile = read_profile(profile, progress)
-    fitting = chips.candidates(profile, registry.socs())
-    names = tuple(str(each.name) for each in fitting)
-    listed = ", ".join(names[:_MAX_LISTED_SOCS])
-    if len(names) > _MAX_LISTED_SOCS:
-        listed += f" and {len(names) - _MAX_LISTED_SOCS} more"
-    seen = "cores and clock" if all(chips.same_clock(profile, each) for each in fitting) else "cores alone"
-    fit = f"Its {seen} fit {listed or 'no installed SoC'}"
-    notes = []
+
+    notes = list(profile.notes)
     if profile.untimed_rows:
         notes.append(f"{profile.untimed_rows:,} rows have no duration, so they are in no mean and no total.")
     notes += [f"Some SoCs were not considered: {cause}" for cause in registry.failures("arch", "soc").values()]
+    fitting = chips.candidates(profile, registry.socs())
+    fit = chips.fit_text(profile, fitting)
+    if target is None:
+        if from_file := chips.identified(profile, fitting):
+            target = resolve_target(from_file.name, **where)
+            notes.append(f"The file names its chip {profile.soc}, which is taken to be {from_file.name}.")
+        elif config or cores or ub_size or get_platform_target()[0]:
+            target = resolve_target(**where)
+
     if target is None:
         if others:
             raise TargetError(f"--on also needs --soc, the chip that the profile ran on. {fit}")
-        notes.append(f"A profile does not name its chip, so nothing is planned until you give --soc. {fit}.")
+        if kv_len:
+            raise InputError(f"--kv-len also needs --soc, the chip that the profile ran on. {fit}")
+        named = f"names its chip only as {profile.soc}" if profile.soc else "does not name its chip"
+        notes.append(f"This profile {named}, so nothing is planned until you give --soc. {fit}.")
+        analysis = _totals(profile, [measured(kernel) for kernel in profile.kernels])
     else:
-        target = _as_observed(target, profile, fit, notes)
-    for each in filter(None, (target, *others.values())):
+        target = chips.as_observed(target, profile, fit, notes)
+        analysis = _planned(profile, target, others, kv_len)
+    candidates = tuple(str(each.name) for each in fitting)
+    return replace(analysis, candidates=candidates, notes=tuple(dict.fromkeys((*notes, *analysis.notes))))
+
+
+def _planned(profile: Profile, target: Target, others: Mapping[str, Target], kv_len: int | None) -> Analysis:
+    for each in (target, *others.values()):
         if not each.soc.clock_mhz:
             raise TargetError(f"the clock of {each.soc.name or 'this chip'} is unknown, so it has no times to compare")
-
-    findings = [_finding(kernel, target, others, notes) for kernel in profile.kernels]
-    # Kernels with no plan have no place in the ranking; they follow it, the longest first.
-    findings.sort(key=lambda finding: (finding.saving_us is None, -(finding.saving_us or 0), -finding.total_us))
-    kernels = tuple(finding for finding in findings if finding.kind == "compute")
-    spent = {
-        kind: sum(finding.total_us for finding in findings if finding.kind == kind)
-        for kind in ("communication", "ai_cpu", "other")
-    }
-    compute_us = sum(finding.total_us for finding in kernels)
-    notes += _unexplained(kernels)
-    return Analysis(
-        profile.path,
-        target.soc.label if target else None,
-        names,
-        profile.clock_mhz,
-        profile.vector_cores,
-        profile.cube_cores,
-        profile.rows,
-        total_us=sum(finding.total_us for finding in findings),
-        compute_us=compute_us,
-        communication_us=spent["communication"],
-        ai_cpu_us=spent["ai_cpu"],
-        other_us=spent["other"],
-        modelled_share=sum(finding.total_us for finding in kernels if finding.stock_us is not None) / (compute_us or 1),
-        saving_us=sum(finding.saving_us or 0 for finding in kernels),
-        projections=tuple(_projection(kernels, sum(spent.values()), other) for other in others.values()),
-        target=target,
-        notes=tuple(dict.fromkeys(notes)),
-        kernels=kernels,
-        set_apart=tuple(finding for finding in findings if finding.kind != "compute"),
-    )
-
-
-def _as_observed(target: Target, profile: Profile, fit: str, notes: list[str]) -> Target:
-    """The target at the profile's clock. Where the two disagree joins `notes`."""
-    target.require_hardware()
-    if clash := chips.contradiction(profile, target.soc):
-        notes.append(f"Check --soc: {clash}. {fit}.")
-    if chips.same_clock(profile, target.soc):
-        return target
-    rated = f"{target.soc.clock_mhz:g} MHz" if target.soc.clock_mhz else "an unknown clock"
-    notes.append(f"Predicted at the observed {profile.clock_mhz:g} MHz; the SoC is listed at {rated}.")
-    return replace(target, soc=replace(target.soc, clock_mhz=profile.clock_mhz))
-
-
-def _unexplained(kernels: Sequence[Finding]) -> list[str]:
-    """The ranking promises only what the model explains, so kernels that it far underestimates are pointed out."""
-    predicted = [(finding.timed_calls * finding.stock_us, finding) for finding in kernels if finding.stock_us]
-    gaps = [(finding.total_us - total, finding) for total, finding in predicted if finding.total_us > 2 * total]
-    if not gaps:
-        return []
-    worst = max(gaps, key=lambda gap: gap[0])[1]
-    note = (
-        f"Kernels that took over twice the predicted time: {len(gaps):,}. The {sum(g for g, _ in gaps):,.0f} us "
-        f"more are not counted as savings; the largest is {worst.type} {' '.join(worst.inputs):.80}."
-    )
-    return [note]
-
-
-def _projection(kernels: Sequence[Finding], apart_us: float, other: Target) -> Projection:
-    name = str(other.soc.label)
-    measured = sum(finding.total_us for finding in kernels) or 1
-    compute_us = sum(finding.projected_us[name] for finding in kernels)
-    planned, scaled = (
-        sum(finding.total_us for finding in kernels if finding.projection[name].startswith(way)) / measured
-        for way in ("planned", "scaled")
-    )
-    calibration = weakest(
-        finding.projected_calibration[name] for finding in kernels if name in finding.projected_calibration
-    )
-    return Projection(name, calibration, compute_us, compute_us + apart_us, planned, scaled)
-
-
-def _inputs(kernel: Kernel) -> tuple[str, ...]:
-    """A row's inputs, spelt as a plan's are if they can be read."""
-    try:
-        return tuple(str(each) for each in slots(kernel.input_shapes, kernel.input_dtypes, "", []) if each)
-    except Error:
-        pairs = zip(kernel.input_dtypes.lower().split(";"), kernel.input_shapes.split(";"), strict=False)
-        return tuple(f"{dtype}:{shape.replace(',', 'x')}" for dtype, shape in pairs if shape)
-
-
-def _finding(kernel: Kernel, target: Target | None, others: Mapping[str, Target], notes: list[str]) -> Finding:
-    inputs = _inputs(kernel)
-    bound = chips.observed_bound(kernel, target.soc if target else None) if kernel.kind == "compute" else None
-    timed_calls = kernel.calls - kernel.untimed_calls
-    mean = kernel.total_us / timed_calls if timed_calls else None
-    finding = Finding(kernel.type, kernel.name, kernel.kind, inputs, kernel.calls, mean, kernel.total_us, bound, bound)
-    finding = replace(finding, untimed_calls=kernel.untimed_calls)
-    if kernel.kind != "compute" or target is None:
-        return finding
-    run = None
-    try:
-        run = interpret(kernel, target.registry)
-        finding = _planned(finding, run, target)
-    except Error as error:
-        finding = replace(finding, reason=str(error))
-        if isinstance(error, PluginError):
-            notes.append(str(error))
-    projected_us = {}
-    projection = {}
-    calibrations = {}
+    workload = Workload(profile, target, kv_len)
+    recorded = workload.on(target)
+    findings = [compared(call, priced, target) for call, priced in zip(workload.calls, recorded, strict=True)]
+    projections = []
     for name, other in others.items():
-        ratio, how = chips.scale_by_bound(kernel, bound, target.soc, other.soc)
-        if run and finding.stock_us:
-            try:
-                # The ratio of two predictions keeps what the measurement knows of this kernel and the model does not.
-                there = _plan(run, other, stock=True)
-                ratio = (there.time_us or 0) / finding.stock_us
-                how = "planned"
-                calibrations[name] = there.calibration
-            except Error as error:
-                how += f" ({error})"
-        projected_us[name] = ratio * kernel.total_us
-        projection[name] = how
-    return replace(finding, projected_us=projected_us, projection=projection, projected_calibration=calibrations)
-
-
-def _plan(run: Run, target: Target, stock: bool) -> npuplan.Plan:
-    return npuplan.plan(run.op, run.inputs, attrs=run.attrs, cache=run.cache, stock=stock, target=target)
-
-
-def _planned(finding: Finding, run: Run, target: Target) -> Finding:
-    stock = _plan(run, target, stock=True)
-    best = _plan(run, target, stock=False)
-    stock_us = stock.time_us or 0
-    best_us = best.time_us or 0
-    overhead = max(0.0, stock.overhead_cycles)
-    headroom = tiling_gain(stock, best) / (stock.cycles or 1)
-    # Promise no more than the model's saving, that share of the measurement, or the gap from measurement to best plan.
-    measured_us = finding.measured_us or 0
-    saving_us = max(0.0, min(headroom * stock_us, headroom * measured_us, measured_us - best_us))
-    if run.unknown:  # the plans are of another problem than the one that was measured
-        headroom = saving_us = 0.0
+        findings, projection = _projected(profile, findings, workload, recorded, target, name, other)
+        projections.append(projection)
+    analysis = _totals(profile, findings)
+    broken_plugins = (str(call.error) for call in workload.calls if isinstance(call.error, PluginError))
     return replace(
-        finding,
-        op=run.op,
-        inputs=tuple(map(tensor_text, run.inputs)),
-        attrs=run.attrs,
-        assumed=run.assumed,
-        bound=stock.bound,
-        stock_us=stock_us,
-        overhead_us=stock_us * overhead / (stock.cycles or 1),
-        best_us=best_us,
-        tiling=best.tiling,
-        headroom=headroom,
-        saving_us=saving_us * finding.timed_calls,
-        calibration=stock.calibration,
+        analysis,
+        soc=target.soc.label,
+        target=target,
+        projections=tuple(projections),
+        notes=(*broken_plugins, *unexplained(analysis.kernels)),
+    )
+
+
+def _projected(
+    profile: Profile,
+    findings: Sequence[Finding],
+    workload: Workload,
+    recorded: Sequence[Priced],
+    target: Target,
+    name: str,
+    other: Target,
+) -> tuple[list[Finding], Projection]:
+    """The findings, each with its time on `other`, and their sum."""
+    extended = []
+    kernels = []
+    for finding, call, here, there in zip(findings, workload.calls, recorded, workload.on(other), strict=True):
+        if finding.kind != "compute":
+            extended.append(finding)
+            continue
+        projected = project_kernel(call, here, there, target.soc, other.soc)
+        kernels.append((finding.total_us, projected))
+        extended.append(finding.with_projection(name, projected.total_us, projected.how, projected.calibration))
+    apart_us = sum(finding.total_us for finding in findings if finding.kind != "compute")
+    return extended, project_step(name, kernels, apart_us, profile.timeline)
+
+
+def _totals(profile: Profile, findings: Sequence[Finding]) -> Analysis:
+    # Kernels with no plan have no place in the ranking; they follow it, the longest first.
+    ranked = sorted(findings, key=lambda each: (each.saving_us is None, -(each.saving_us or 0), -each.total_us))
+    kernels = tuple(finding for finding in ranked if finding.kind == "compute")
+    planned = [finding for finding in kernels if finding.stock_us is not None]
+    inferred = [finding for finding in planned if finding.lengths == lengths.INFERRED]
+
+    def spent(kind: str) -> float:
+        return sum(finding.total_us for finding in findings if finding.kind == kind)
+
+    def share(some: Sequence[Finding]) -> float:
+        return sum(finding.total_us for finding in some) / (spent("compute") or 1)
+
+    return Analysis(
+        profile=profile.path,
+        soc=None,
+        candidates=(),
+        clock_mhz=profile.clock_mhz,
+        vector_cores=profile.vector_cores,
+        cube_cores=profile.cube_cores,
+        rows=profile.rows,
+        total_us=sum(finding.total_us for finding in findings),
+        compute_us=spent("compute"),
+        communication_us=spent("communication"),
+        ai_cpu_us=spent("ai_cpu"),
+        other_us=spent("other"),
+        outlier_us=spent("outlier"),
+        timeline=profile.timeline,
+        steps=profile.steps,
+        modelled_share=share(planned),
+        inferred_share=share(inferred),
+        prediction_error=prediction_error([finding for finding in planned if finding.lengths != lengths.INFERRED]),
+        saving_us=sum(finding.saving_us or 0 for finding in kernels),
+        projections=(),
+        notes=(),
+        kernels=kernels,
+        set_apart=tuple(finding for finding in ranked if finding.kind != "compute"),
+        target=None,
     )

@@ -1,17 +1,18 @@
-"""What a profile shows of its chip, and how a kernel with no plan would fare on another."""
+"""What a profile shows of its chip."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from npuplan.dtypes import BITS
-from npuplan.errors import Error
+from npuplan import Target
 from npuplan.hardware import Soc
-from npuplan_profile.reader import Kernel, Profile
-from npuplan_profile.runs import slots
+from npuplan_profile.families import named_socs
+from npuplan_profile.reader import Profile
 
 _CLOCK_TOLERANCE = 0.01  # relative; our own choice, since the observed clock comes from rounded counters
+_MAX_LISTED_SOCS = 8  # in one note; our own choice, to keep it short
 
 
 def same_clock(profile: Profile, soc: Soc) -> bool:
@@ -28,7 +29,9 @@ def _cores(profile: Profile, soc: Soc) -> list[tuple[str, int, int]]:
 
 def candidates(profile: Profile, socs: Iterable[Soc]) -> list[Soc]:
     """The SoCs that fit best: with just the observed cores if any have, and at the observed clock if any run at it."""
-    fitting = [soc for soc in socs if all(seen <= has for _, seen, has in _cores(profile, soc))]
+    fitting = [
+        soc for soc in named_socs(profile.soc, socs) if all(seen <= has for _, seen, has in _cores(profile, soc))
+    ]
     fitting = [soc for soc in fitting if all(seen == has for _, seen, has in _cores(profile, soc))] or fitting
     return [soc for soc in fitting if same_clock(profile, soc)] or fitting
 
@@ -44,64 +47,33 @@ def contradiction(profile: Profile, soc: Soc) -> str | None:
     return None
 
 
-def observed_bound(kernel: Kernel, soc: Soc | None) -> str | None:
-    """The pipe that was busy for half the kernel's time or more; else what its pipe times or its size suggest."""
-    pipes = kernel.pipes_us
-    if kernel.untimed_calls == kernel.calls:
-        return None
-    if pipes and 2 * max(pipes.values()) >= kernel.median_us:
-        return max(pipes, key=pipes.__getitem__)
-    if "MTE2" in pipes:
-        return "latency"
-    # Without the copy pipes' times, only the size of its tensors can show that a kernel waits for memory.
-    return "memory" if soc and 2 * _memory_us(kernel, soc) >= kernel.median_us > 0 else None
+def identified(profile: Profile, fitting: Sequence[Soc]) -> Soc | None:
+    """The chip that the file names. A name may cover several SoCs, which must then not differ in speed."""
+    speeds = {
+        (soc.npu_arch, soc.vector_cores, soc.cube_cores, soc.clock_mhz, soc.bandwidth_gbps, soc.memories.get("L2"))
+        for soc in fitting
+    }
+    return fitting[0] if profile.soc and len(speeds) == 1 else None
 
 
-def _memory_us(kernel: Kernel, soc: Soc) -> float:
-    """The time to move a kernel's tensors once at the peak bandwidth; 0 if either is unknown."""
-    try:
-        tensors = slots(kernel.input_shapes, kernel.input_dtypes, "", [])
-        tensors += slots(kernel.output_shapes, kernel.output_dtypes, "", [])
-    except Error:
-        return 0
-    moved = sum(tensor.elements * BITS[tensor.dtype] // 8 for tensor in tensors if tensor)
-    return moved / (soc.bandwidth_gbps * 1e3) if soc.bandwidth_gbps else 0
+def fit_text(profile: Profile, fitting: Sequence[Soc]) -> str:
+    listed = ", ".join(str(soc.name) for soc in fitting[:_MAX_LISTED_SOCS])
+    if len(fitting) > _MAX_LISTED_SOCS:
+        listed += f" and {len(fitting) - _MAX_LISTED_SOCS} more"
+    seen = "cores and clock" if all(same_clock(profile, soc) for soc in fitting) else "cores alone"
+    return f"Its {seen} fit {listed or 'no installed SoC'}"
 
 
-def scale_by_bound(kernel: Kernel, bound: str | None, here: Soc, there: Soc) -> tuple[float, str]:
-    """The ratio of a kernel's time on `there` to its time on `here`, and what that was taken from."""
-    if bound is None or not (here.clock_mhz and there.clock_mhz and kernel.median_us):
-        return 1.0, "not scaled: its bound is unknown"
-    if (here.cube_cores and not there.cube_cores) and kernel.core in ("AI_CORE", "MIX_AIC"):
-        return 1.0, "not scaled: the chip has no cube cores"
-    clocks = here.clock_mhz / there.clock_mhz
-    memory_us = _memory_us(kernel, here)
-    if bound == "latency":
-        return clocks, "scaled by clock"
-    # Copy pipes wait for memory only if the tensors are large for the time. Otherwise they work out of L2.
-    streams = 2 * memory_us >= kernel.median_us
-    busy = {"memory": min(memory_us, kernel.median_us), **kernel.pipes_us}
-    longest = kernel.pipes_us.get(bound, busy["memory"])
-    scaled = []
-    for pipe, time in busy.items():
-        if pipe == "memory" or (streams and pipe in ("MTE2", "MTE3", "FIX")):
-            if not (here.bandwidth_gbps and there.bandwidth_gbps):
-                return 1.0, "not scaled: a bandwidth is unknown"
-            ratio = here.bandwidth_gbps / there.bandwidth_gbps
-            basis = "memory bandwidth"
-        else:
-            ratio = clocks * _cores_ratio(kernel, pipe, here, there)
-            basis = "cores and clock"
-        scaled.append((ratio * min(time / longest, 1), f"scaled by {basis}"))
-    return max(scaled)  # once its bound is eased, a kernel waits for whatever is then the busiest
-
-
-def _cores_ratio(kernel: Kernel, pipe: str, here: Soc, there: Soc) -> float:
-    cube = pipe in ("M", "MTE1", "FIX") or (pipe in ("S", "MTE2") and kernel.core in ("AI_CORE", "MIX_AIC"))
-    had, has = (max(soc.cube_cores if cube else soc.vector_cores, 1) for soc in (here, there))
-    used = kernel.mix_block_dim if kernel.core == "MIX_AIC" and not cube else kernel.block_dim
-    # A kernel that left cores idle gains nothing from more of them.
-    ratio = used / min(used, has) if 0 < used < had else had / has
-    if pipe == "M":
-        ratio *= math.prod(here.cube_shape("float16") or ()) / math.prod(there.cube_shape("float16") or ())
-    return ratio
+def as_observed(target: Target, profile: Profile, fit: str, notes: list[str]) -> Target:
+    """The target at the profile's clock. Where the two disagree joins `notes`."""
+    target.require_hardware()
+    soc = target.soc
+    if soc.name and soc.name not in {each.name for each in named_socs(profile.soc, [soc, *target.registry.socs()])}:
+        notes.append(f"Check --soc: the file names its chip {profile.soc}, which contradicts {soc.name}. {fit}.")
+    elif clash := contradiction(profile, soc):
+        notes.append(f"Check --soc: {clash}. {fit}.")
+    if same_clock(profile, soc):
+        return target
+    rated = f"{soc.clock_mhz:g} MHz" if soc.clock_mhz else "an unknown clock"
+    notes.append(f"Predicted at the observed {profile.clock_mhz:g} MHz; the SoC is listed at {rated}.")
+    return replace(target, soc=replace(soc, clock_mhz=profile.clock_mhz))

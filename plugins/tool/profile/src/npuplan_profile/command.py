@@ -13,25 +13,26 @@ from npuplan.files import note_inputs
 from npuplan.hookspecs import hookimpl
 from npuplan_profile.analysis import analyze
 from npuplan_profile.reader import find_files
-from npuplan_profile.text import analysis_text
+from npuplan_profile.text import DEFAULT_TOP, analysis_text
 
 
 @click.command("analyze")
 @click.argument("profile", type=click.Path(path_type=Path))
-@click.option("--soc", metavar="NAME", help="The chip that the profile was recorded on; see `npuplan socs`.")
+@click.option("--soc", metavar="NAME", help="The chip that recorded the profile, unless the file names it.")
 @click.option("--on", multiple=True, metavar="NAME[,NAME]", help="Project the profile onto these chips; repeatable.")
+@click.option("--kv-len", type=int, metavar="N", help="Keys in each sequence of attention over a cache; else inferred.")
 @options.arch
 @options.cores
 @options.ub_size
 @options.config
-@click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="Kernels in each printed table.")
+@click.option("--top", type=click.IntRange(1), default=DEFAULT_TOP, show_default=True, help="Rows of each table.")
 @options.csv
 @options.html
 @options.json
 def command(profile: Path, on: tuple[str, ...], top: int, csv: str, html: str, as_json: bool, **where: Any) -> None:
     """Rank a profile's kernels by the time that could be saved, and compare chips on it.
 
-    PROFILE is an op_summary*.csv, a kernel_details.csv, or the folder that holds one.
+    PROFILE is an op_summary*.csv, a kernel_details.csv, either of them as .xlsx, the profiler's .db, or their folder.
     """
     note_inputs(where["config"])
     work = partial(analyze, profile, on=options.soc_names(on), **where)

@@ -3,12 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from npuplan import Target
 from npuplan.configs import thaw
+from npuplan.planning import Carried
+from npuplan_profile.runs import UNRECORDED
 from npuplan_profile.text import analysis_text
+from npuplan_profile.timeline import Span
+
+# Which keys of the JSON are for one call, and which for all. It is printed with them.
+LEGEND = {
+    "one_call": {
+        "kernels": [
+            *("measured_us", "stock_us", "overhead_us", "best_us", "least_us"),
+            *("fetched_bytes", "flushed_bytes"),
+        ],
+        "advice": ["measured_us", "predicted_us"],
+    },
+    "all_calls": {
+        "kernels": ["total_us", "saving_us", "projected_us"],
+        "advice": ["total_us", "saving_us"],
+    },
+    "whole_profile": "every time outside kernels, set_apart, advice and steps",
+}
 
 
 @dataclass(frozen=True)
@@ -39,10 +58,34 @@ class Finding:
     untimed_calls: int = 0  # of `calls`; every time above leaves them out
     calibration: str | None = None  # of the stock plan
     projected_calibration: Mapping[str, str] = field(default_factory=dict, hash=False)  # by SoC, where planned
+    lengths: str | None = None  # "given", "inferred" or "default", if its time depends on lengths that the row lacks
+    least_us: float | None = None  # at the chip's peak bandwidth and rate
+    fetched_bytes: float | None = None  # from memory, by the order of the calls; None if it was planned with a warm L2
+    flushed_bytes: float | None = None  # to memory, likewise
 
     @property
     def timed_calls(self) -> int:
         return self.calls - self.untimed_calls
+
+    @property
+    def lengths_text(self) -> str:
+        """The entries of `assumed` that are about lengths."""
+        return "; ".join(each for each in self.assumed if UNRECORDED in each)
+
+    @property
+    def cache(self) -> str | Carried:
+        """The state of L2 that it was planned with, as `npuplan.plan` takes it."""
+        if self.fetched_bytes is None or self.flushed_bytes is None:
+            return "warm"
+        return Carried(self.fetched_bytes, self.flushed_bytes)
+
+    def with_projection(self, soc: str, total_us: float, how: str, calibration: str | None) -> Finding:
+        return replace(
+            self,
+            projected_us={**self.projected_us, soc: total_us},
+            projection={**self.projection, soc: how},
+            projected_calibration={**self.projected_calibration, **({soc: calibration} if calibration else {})},
+        )
 
 
 @dataclass(frozen=True)
@@ -55,6 +98,7 @@ class Projection:
     total_us: float  # with the rows that are set apart, as they were
     planned_share: float
     scaled_share: float
+    wall_us: float | None  # if the profile has start times; idle time and outliers are as they were
 
 
 @dataclass(frozen=True)
@@ -73,7 +117,12 @@ class Analysis:
     communication_us: float
     ai_cpu_us: float
     other_us: float
+    outlier_us: float
+    timeline: Span | None  # if the profile has start times
+    steps: tuple[Span, ...]
     modelled_share: float  # of `compute_us`
+    inferred_share: float  # of `compute_us`: planned with lengths that were inferred from the measured time
+    prediction_error: float | None  # of `stock_us`, weighted by time, over the other planned kernels
     saving_us: float
     projections: tuple[Projection, ...]
     notes: tuple[str, ...]
@@ -84,8 +133,10 @@ class Analysis:
     def to_json(self) -> dict[str, Any]:
         """Plain data, as `analyze --json` prints it."""
         data = {each.name: thaw(getattr(self, each.name)) for each in fields(self) if each.compare}
-        lists = {key: [thaw(vars(each)) for each in data[key]] for key in ("projections", "kernels", "set_apart")}
-        return {"format_version": 1, **data, **lists}
+        for key in ("steps", "projections", "kernels", "set_apart"):
+            data[key] = [thaw(vars(each)) for each in data[key]]
+        data["timeline"] = dict(vars(self.timeline)) if self.timeline else None
+        return {"format_version": 1, "legend": thaw(LEGEND), **data}
 
     def to_rows(self) -> Iterator[dict[str, Any]]:
         """One for each kernel, those set apart included, with two columns for each other SoC."""

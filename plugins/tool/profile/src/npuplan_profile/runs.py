@@ -9,18 +9,21 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from npuplan import Operator
+import npuplan
+from npuplan import Operator, Plan, Target
 from npuplan.configs import pairs_text
 from npuplan.errors import Error, InputError, UnsupportedError, unknown
 from npuplan.formats import FRACTAL_NZ
 from npuplan.operator import Reading
+from npuplan.planning import Carried
 from npuplan.registry import Registry, default_registry
 from npuplan.tensor import Tensor, as_optional_tensor, as_tensor
-from npuplan_profile.reader import MARKS, Kernel, find_files, read_profile
-from npuplan_profile.sheet import is_blank, open_sheet
-from npuplan_profile.table import Entry, read_table
+from npuplan_profile.reader import Kernel, find_files, read_profile
+from npuplan_profile.sheet import is_blank
+from npuplan_profile.table import Entry, is_table, read_table
 
 MAX_RUNS = 100_000
+UNRECORDED = "is not recorded"  # marks an entry of `Run.assumed` that the time depends on
 _DENSE = frozenset({"", "ND", "NC", "NCL", "NLC", "NCHW", "NHWC", "HWCN", "NCDHW", "NDHWC", "DEFAULT"})
 # MindSpore's dtypes and formats, which msprof prints with a final _ (its ge_enum_constant.py), where they are not ours.
 _MINDSPORE_NAMES = {"INT": "INT32", "UINT": "UINT32", "FRAC_NZ": "FRACTAL_NZ"}
@@ -40,7 +43,7 @@ class Run:
     inputs: tuple[Tensor | None, ...]
     attrs: Mapping[str, Any] = field(hash=False)
     duration_us: float  # of a profile's calls, the median
-    cache: str = "warm"
+    cache: str | Carried = "warm"
     soc: str | None = None
     clock_mhz: float | None = None
     calls: int = 1
@@ -49,6 +52,10 @@ class Run:
     tiling: Mapping[str, int | str] | None = field(default=None, hash=False)
     formula: Formula | None = None  # what was emitted, in place of the operator `op`
     unknown: tuple[str, ...] = ()  # attributes that the time depends on, and that the profile does not record
+    outputs: tuple[Tensor, ...] = ()  # of a profile's kernel
+
+    def plan(self, target: Target, stock: bool = True) -> Plan:
+        return npuplan.plan(self.op, self.inputs, attrs=self.attrs, cache=self.cache, stock=stock, target=target)
 
 
 def slots(shapes: str, dtypes: str, formats: str, assumed: list[str]) -> list[Tensor | None]:
@@ -123,7 +130,7 @@ def interpret(kernel: Kernel, registry: Registry, clock_mhz: float | None = None
     for name, value in attrs.items():
         pair = pairs_text({name: value})
         if name in row.unknown:
-            assumed.append(f"{name} is not recorded (default)")
+            assumed.append(unrecorded_text(name))
         else:
             assumed.append(pair if name in given else f"{pair} (default)")
     return Run(
@@ -135,16 +142,20 @@ def interpret(kernel: Kernel, registry: Registry, clock_mhz: float | None = None
         calls=kernel.calls,
         assumed=tuple(assumed),
         unknown=row.unknown,
+        outputs=tuple(made),
     )
+
+
+def unrecorded_text(attribute: str) -> str:
+    """The entry of `Run.assumed` for an attribute in `Run.unknown`."""
+    return f"{attribute} {UNRECORDED} (default)"
 
 
 def read_runs(path: str | os.PathLike[str], registry: Registry | None = None) -> list[Run]:
     """The rows of a table with the columns op, inputs and duration_us; or a profile's kernels that a plugin reads."""
     registry = registry or default_registry()
-    expected = "a profile, or of a table with the columns op, inputs and duration_us"
-    with open_sheet(find_files(Path(path))[0], ("op", *MARKS), expected) as sheet:
-        if sheet.column("op") is not None:
-            return [_run(entry, count) for count, entry in enumerate(read_table(sheet.path), 1)]
+    if is_table(Path(path)):
+        return [_run(entry, count) for count, entry in enumerate(read_table(find_files(Path(path))[0]), 1)]
     profile = read_profile(path)
     runs = []
     for kernel in profile.kernels:

@@ -1,120 +1,189 @@
-"""An analysis as tables for a terminal."""
+"""An analysis as tables for a terminal: where the time goes, what to do, and then the kernels."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from npuplan.cli.options import table_text
 
 if TYPE_CHECKING:
     from npuplan_profile.findings import Analysis, Finding
+    from npuplan_profile.timeline import Span
+
+DEFAULT_TOP = 10  # rows of each table
+# Characters of a cell; our own choices.
+_NAME_WIDTH = 32
+_INPUTS_WIDTH = 44
+_REASON_WIDTH = 100
+_METHOD_WIDTH = 120
 
 
-def analysis_text(analysis: Analysis, top: int = 20) -> str:
-    """The totals, then up to `top` planned kernels and as many without a plan."""
+def analysis_text(analysis: Analysis, top: int = DEFAULT_TOP) -> str:
+    """The totals, and up to `top` rows of each table."""
+    planned = [finding for finding in analysis.kernels if finding.stock_us is not None]
+    unplanned = [finding for finding in analysis.kernels if finding.stock_us is None]
+    sections = [
+        _summary(analysis),
+        _by_type(analysis, top),
+        _set_apart(analysis.set_apart, top),
+        _other_chips(analysis),
+        _kernels("Planned, by what a better tiling saves (us; total and saving are for all calls)", planned, top),
+        _assumed_lengths(planned, top),
+        _kernels("Without a plan, by measured time (us; total is for all calls)", unplanned, top),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def _summary(analysis: Analysis) -> list[str]:
     spent = {
         "compute": analysis.compute_us,
         "communication": analysis.communication_us,
         "AI CPU": analysis.ai_cpu_us,
         "other": analysis.other_us,
+        "outliers": analysis.outlier_us,
     }
-    seen = [f"{n} {kind} cores" for n, kind in ((analysis.vector_cores, "vector"), (analysis.cube_cores, "cube")) if n]
-    seen += [f"{analysis.clock_mhz:g} MHz"] if analysis.clock_mhz else []
-    parts = ", ".join(f"{kind} {_us(time)}" for kind, time in spent.items() if time)
-    lines = [
-        f"{analysis.rows:,} rows, {_us(analysis.total_us)} us: {parts}",
-        f"Observed: {', '.join(seen) or 'no cores or clock'}",
-    ]
-    planned = [finding for finding in analysis.kernels if finding.stock_us is not None]
-    if planned or analysis.soc:
-        lines.append(
-            f"Planned {analysis.modelled_share:.0%} of compute time on {analysis.soc or 'this chip'}; "
-            f"better tilings could save {_us(analysis.saving_us)} us"
-        )
-    lines += [f"Note: {note}" for note in analysis.notes]
-    lines += _projections(analysis, top) if analysis.projections else []
-    lines += _section(
-        "Planned, by the time that could be saved (us; total and saving are over all calls)", planned, top
-    )
-    lines += _section(
-        "Without a plan, by measured time (us)",
-        [finding for finding in analysis.kernels if finding.stock_us is None],
-        top,
-    )
-    if analysis.set_apart:
-        calls = Counter[tuple[str, str]]()
-        times: dict[tuple[str, str], float] = {}
-        for finding in analysis.set_apart:
-            calls[finding.kind, finding.type] += finding.calls
-            times[finding.kind, finding.type] = times.get((finding.kind, finding.type), 0) + finding.total_us
-        longest_first = sorted(times, key=times.__getitem__, reverse=True)
-        rows = [(name[:40], kind, calls[kind, name], _us(times[kind, name])) for kind, name in longest_first]
-        lines += ["", "Set apart (us)", table_text(("kernel", "kind", "calls", "total"), rows[:top])]
-    return "\n".join(lines)
+    lines = [_wall_time(analysis.timeline)] if analysis.timeline else []
+    lines.append(f"{analysis.rows:,} rows, {_us(analysis.total_us)} us: {_parts(spent)}")
+    cores = {"vector": analysis.vector_cores, "cube": analysis.cube_cores}
+    seen = [f"{count} {kind} cores" for kind, count in cores.items() if count]
+    if analysis.clock_mhz:
+        seen.append(f"{analysis.clock_mhz:g} MHz")
+    if seen:
+        lines.append(f"Observed: {', '.join(seen)}")
+    if analysis.target:
+        lines.append(_planned_share(analysis))
+        lines.append(f"Better tilings could save {_us(analysis.saving_us)} us")
+    return lines + [f"Note: {_printable(note)}" for note in analysis.notes]
 
 
-def _projections(analysis: Analysis, top: int) -> list[str]:
-    def times(time: float, measured: float) -> str:
-        return f"{_us(time)} ({time / (measured or 1):.2f}x)"
+def _wall_time(timeline: Span) -> str:
+    spent = {
+        "computing": timeline.computing_us,
+        "exposed communication": timeline.exposed_communication_us,
+        "idle": timeline.idle_us,
+        "outliers": timeline.outlier_us,
+    }
+    return f"Wall time {_us(timeline.wall_us)} us: {_parts(spent)}"
 
-    chips = [(analysis.soc or "this chip", _us(analysis.compute_us), _us(analysis.total_us), *[""] * 3)]
-    chips += [
-        (
-            on.soc,
-            times(on.compute_us, analysis.compute_us),
-            times(on.total_us, analysis.total_us),
-            f"{on.planned_share:.0%}",
-            f"{on.scaled_share:.0%}",
-            on.calibration,
-        )
-        for on in analysis.projections
-    ]
-    types = [(name[:32], *map(_us, spent), _clip(how, 70)) for name, spent, how in analysis.by_type()[:top]]
+
+def _parts(spent: Mapping[str, float]) -> str:
+    total_us = sum(spent.values())
+    return ", ".join(f"{kind} {_us(time)} ({time / total_us:.0%})" for kind, time in spent.items() if time)
+
+
+def _planned_share(analysis: Analysis) -> str:
+    line = f"Planned {analysis.modelled_share:.0%} of compute time on {analysis.soc or 'this chip'}"
+    if analysis.inferred_share:
+        line += f", {analysis.inferred_share:.0%} with inferred lengths"
+    if analysis.prediction_error is not None:
+        which = "other predictions" if analysis.inferred_share else "predictions"
+        line += f"; the {which} are {analysis.prediction_error:.0%} off, weighted by time"
+    return line
+
+
+def _by_type(analysis: Analysis, top: int) -> list[str]:
+    types = analysis.by_type()
+    if not types:
+        return []
+    header = ["kernel", "share", "measured", *(on.soc for on in analysis.projections)]
+    rows = []
+    for name, times, how in types[:top]:
+        row = [name[:_NAME_WIDTH], f"{times[0] / (analysis.compute_us or 1):.0%}", *map(_us, times)]
+        rows.append([*row, _clip(how, _METHOD_WIDTH)] if analysis.projections else row)
+    table = table_text([*header, "how"] if analysis.projections else header, rows)
+    return ["Where the compute time goes (us, all calls)", table, *_rest([times[0] for _, times, _ in types[top:]])]
+
+
+def _set_apart(findings: Sequence[Finding], top: int) -> list[str]:
+    if not findings:
+        return []
+    calls = Counter[tuple[str, str]]()
+    times: dict[tuple[str, str], float] = {}
+    for finding in findings:
+        calls[finding.kind, finding.type] += finding.calls
+        times[finding.kind, finding.type] = times.get((finding.kind, finding.type), 0) + finding.total_us
+    longest_first = sorted(times, key=times.__getitem__, reverse=True)
+    rows = [(name[:_NAME_WIDTH], kind, calls[kind, name], _us(times[kind, name])) for kind, name in longest_first]
+    table = table_text(("kernel", "kind", "calls", "total"), rows[:top])
+    return ["Set apart (us, all calls)", table, *_rest([times[key] for key in longest_first[top:]])]
+
+
+def _other_chips(analysis: Analysis) -> list[str]:
+    if not analysis.projections:
+        return []
+    timeline = analysis.timeline
+
+    def times(compute_us: float, total_us: float, wall_us: float | None) -> dict[str, float]:
+        columns = {"compute": compute_us, "all rows": total_us - analysis.outlier_us}
+        if timeline and wall_us is not None:
+            columns["wall"] = wall_us - timeline.outlier_us
+        return columns
+
+    measured = times(analysis.compute_us, analysis.total_us, timeline.wall_us if timeline else None)
+    rows = [[analysis.soc or "this chip", *map(_us, measured.values()), "", "", ""]]
+    for on in analysis.projections:
+        projected = times(on.compute_us, on.total_us, on.wall_us)
+        cells = [f"{_us(time)} ({time / (measured[name] or 1):.2f}x)" for name, time in projected.items()]
+        rows.append([on.soc, *cells, f"{on.planned_share:.0%}", f"{on.scaled_share:.0%}", on.calibration])
+    left_out = ", and outliers are left out" if analysis.outlier_us else ""
     return [
-        "",
-        "On other chips (us; all rows includes communication and the rest, unchanged)",
-        table_text(("SoC", "compute", "all rows", "planned", "scaled by bound", "calibration"), chips),
-        "",
-        table_text(("kernel", "measured", *(on.soc for on in analysis.projections), "how"), types),
+        f"On other chips (us; only compute changes{left_out})",
+        table_text(("SoC", *measured, "planned", "scaled by bound", "calibration"), rows),
     ]
 
 
-def _section(title: str, findings: Sequence[Finding], top: int) -> list[str]:
+def _assumed_lengths(planned: Sequence[Finding], top: int) -> list[str]:
+    assumed = [finding for finding in planned if finding.lengths]
+    if not assumed:
+        return []
+    rows = [
+        (finding.type[:_NAME_WIDTH], _clip(" ".join(finding.inputs), _INPUTS_WIDTH), finding.lengths_text)
+        for finding in assumed[:top]
+    ]
+    table = table_text(("kernel", "inputs", "assumed"), rows)
+    rest = _rest([finding.total_us for finding in assumed[top:]])
+    return ["Assumed lengths, which count as no saving", table, *rest]
+
+
+def _kernels(title: str, findings: Sequence[Finding], top: int) -> list[str]:
     if not findings:
         return []
     rows = [_columns(finding) for finding in findings[:top]]
-    lines = ["", title, table_text(list(rows[0]), [list(row.values()) for row in rows])]
-    if rest := findings[top:]:
-        lines.append(
-            f"... and {len(rest)} more, {_us(sum(finding.total_us for finding in rest))} us; raise --top, or use --csv"
-        )
-    return lines
+    table = table_text(list(rows[0]), [list(row.values()) for row in rows])
+    return [title, table, *_rest([finding.total_us for finding in findings[top:]])]
+
+
+def _rest(totals_us: Sequence[float]) -> list[str]:
+    return [f"... and {len(totals_us)} more, {_us(sum(totals_us))} us; raise --top, or use --csv"] if totals_us else []
 
 
 def _columns(finding: Finding) -> dict[str, object]:
-    inputs = " ".join(finding.inputs)
     columns: dict[str, object] = {
-        "kernel": (finding.type or finding.name)[:32],
-        "inputs": _clip(inputs, 44),
+        "kernel": (finding.type or finding.name)[:_NAME_WIDTH],
+        "inputs": _clip(" ".join(finding.inputs), _INPUTS_WIDTH),
         "calls": finding.calls,
+        "total": _us(finding.total_us),
+        "measured": _us(finding.measured_us),
     }
-    columns |= {"total": _us(finding.total_us), "measured": _us(finding.measured_us)}
-    if finding.stock_us is not None:
-        columns |= {
-            "stock": _us(finding.stock_us),
-            "(overhead)": _us(finding.overhead_us),
-            "best": _us(finding.best_us),
-        }
-        columns |= {"headroom": f"{finding.headroom:.0%}", "saving": _us(finding.saving_us)}
-    columns["bound"] = finding.bound
-    if finding.stock_us is not None:
-        columns["calibration"] = finding.calibration
-        columns["assumed"] = ", ".join(finding.assumed)
-    elif finding.reason:
-        columns["why"] = _clip(finding.reason, 100)
-    return columns
+    if finding.stock_us is None:
+        why = {"why": _clip(finding.reason, _REASON_WIDTH)} if finding.reason else {}
+        return columns | {"bound": finding.bound, **why}
+    return columns | {
+        "stock": _us(finding.stock_us),
+        "(overhead)": _us(finding.overhead_us),
+        "best": _us(finding.best_us),
+        "headroom": f"{finding.headroom:.0%}",
+        "saving": _us(finding.saving_us),
+        "bound": finding.bound,
+        "calibration": finding.calibration,
+    }
+
+
+def _printable(text: str) -> str:
+    """A note may quote the file, and a terminal takes some characters as commands."""
+    return text if text.isprintable() else repr(text)[1:-1]
 
 
 def _clip(text: str, width: int) -> str:

@@ -250,7 +250,7 @@ def _analysis(analysis: Any) -> Page:
         _table("Set apart", apart),
     ]
     if kernels and (first := kernels[0]).op:
-        best = npuplan.plan(first.op, first.inputs, attrs=first.attrs, cache="warm", target=analysis.target)
+        best = npuplan.plan(first.op, first.inputs, attrs=first.attrs, cache=first.cache, target=analysis.target)
         title, _, more = _plan(best)
         parts += [
             Part(f"{part.title}: the best plan of the first kernel", f"{title}. {part.note}", part.svg) for part in more

@@ -1,0 +1,114 @@
+"""One kernel's measurement beside its stock and best plans."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from npuplan import Plan, Target
+from npuplan.errors import Error
+from npuplan.planning import Carried, tiling_gain
+from npuplan.tensor import tensor_text
+from npuplan_profile.findings import Finding
+from npuplan_profile.limits import memory_us
+from npuplan_profile.pricing import Call, Priced
+from npuplan_profile.projection import FAR
+from npuplan_profile.reader import Kernel
+from npuplan_profile.runs import Run, slots
+from npuplan_profile.scaling import observed_bound
+
+
+def measured(kernel: Kernel, moving_us: float = 0) -> Finding:
+    """What the row alone shows. `moving_us` is the time of its tensors at the peak bandwidth, if that is known."""
+    bound = observed_bound(kernel, moving_us) if kernel.kind == "compute" else None
+    timed_calls = kernel.calls - kernel.untimed_calls
+    return Finding(
+        type=kernel.type,
+        name=kernel.name,
+        kind=kernel.kind,
+        inputs=_inputs(kernel),
+        calls=kernel.calls,
+        measured_us=kernel.total_us / timed_calls if timed_calls else None,
+        total_us=kernel.total_us,
+        bound=bound,
+        observed_bound=bound,
+        untimed_calls=kernel.untimed_calls,
+    )
+
+
+def _inputs(kernel: Kernel) -> tuple[str, ...]:
+    """A row's inputs, spelt as a plan's are if they can be read."""
+    try:
+        return tuple(str(each) for each in slots(kernel.input_shapes, kernel.input_dtypes, "", []) if each)
+    except Error:
+        pairs = zip(kernel.input_dtypes.lower().split(";"), kernel.input_shapes.split(";"), strict=False)
+        return tuple(f"{dtype}:{shape.replace(',', 'x')}" for dtype, shape in pairs if shape)
+
+
+def compared(call: Call, priced: Priced, target: Target) -> Finding:
+    moving_us = memory_us(call.demand.touched_bytes, target.soc)
+    finding = measured(call.kernel, moving_us)
+    if call.kernel.kind != "compute":
+        return finding
+    finding = replace(finding, least_us=priced.limits.least_us)
+    if isinstance(priced.cache, Carried):
+        finding = replace(finding, fetched_bytes=priced.cache.fetched, flushed_bytes=priced.cache.flushed)
+    if call.run is None or priced.stock is None:
+        return replace(finding, reason=str(call.error or priced.error))
+    run = replace(call.run, cache=priced.cache)
+    try:
+        best = run.plan(target, stock=False)
+    except Error as error:
+        return replace(finding, reason=str(error))
+    return replace(_with_plans(finding, run, priced.stock, best, moving_us), lengths=call.lengths)
+
+
+def _with_plans(finding: Finding, run: Run, stock: Plan, best: Plan, moving_us: float) -> Finding:
+    stock_us = stock.time_us or 0
+    overhead_us = stock_us * max(0.0, stock.overhead_cycles) / (stock.cycles or 1)
+    least_us = finding.least_us or 0
+    # A plan may end sooner than the limit by leaving its outputs in L2, which only moves that time to the next kernel.
+    best_us = max(best.time_us or 0, min(least_us, stock_us))
+    # With assumed lengths, the plans are of another problem than the one that was measured.
+    has_gain = tiling_gain(stock, best) > 0 and not run.unknown
+    headroom = max(0.0, stock_us - overhead_us - best_us) / stock_us if has_gain else 0.0
+    # Promise no more than the model's saving, or that share of the measurement, and never count on L2 for it.
+    measured_us = finding.measured_us or 0
+    reachable_us = max(best_us, least_us, moving_us)
+    saving_us = max(0.0, min(headroom * stock_us, headroom * measured_us, measured_us - reachable_us))
+    return replace(
+        finding,
+        op=run.op,
+        inputs=tuple(map(tensor_text, run.inputs)),
+        attrs=run.attrs,
+        assumed=run.assumed,
+        bound=stock.bound,
+        stock_us=stock_us,
+        overhead_us=overhead_us,
+        best_us=best_us,
+        tiling=best.tiling,
+        headroom=headroom,
+        saving_us=saving_us * finding.timed_calls,
+        calibration=stock.calibration,
+    )
+
+
+def prediction_error(planned: Sequence[Finding]) -> float | None:
+    """The mean of |stock - measured| / measured, weighted by measured time."""
+    measured_us = sum(finding.total_us for finding in planned)
+    missed_us = sum(abs((finding.stock_us or 0) * finding.timed_calls - finding.total_us) for finding in planned)
+    return missed_us / measured_us if measured_us else None
+
+
+def unexplained(kernels: Sequence[Finding]) -> list[str]:
+    """The ranking promises only what the model explains, so kernels that it far underestimates are pointed out."""
+    predicted = [(finding.timed_calls * finding.stock_us, finding) for finding in kernels if finding.stock_us]
+    gaps = [(finding.total_us - total, finding) for total, finding in predicted if finding.total_us > FAR * total]
+    if not gaps:
+        return []
+    _, worst = max(gaps, key=lambda gap: gap[0])
+    note = (
+        f"Kernels that took over twice the predicted time: {len(gaps):,}. The {sum(gap for gap, _ in gaps):,.0f} us "
+        f"more are not counted as savings; the largest is {worst.type} {' '.join(worst.inputs):.80}."
+    )
+    return [note]

@@ -1,0 +1,60 @@
+"""The least time that a call can take: at the chip's peak bandwidth, and at its cube's peak rate."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from npuplan.hardware import Soc
+from npuplan.planning import Carried
+from npuplan_profile.demand import BYTES_PER_US, Demand
+
+
+class Limits(NamedTuple):
+    """Microseconds of one call. Each is 0 where the chip's rate is unknown."""
+
+    certain_us: float  # for weights and caches, or for all its tensors if together they overflow L2
+    carried_us: float  # for all the traffic with memory that the order of the calls implies
+    cube_us: float
+
+    @property
+    def memory_us(self) -> float:
+        return max(self.certain_us, self.carried_us)
+
+    @property
+    def least_us(self) -> float:
+        return max(self.memory_us, self.cube_us)
+
+    def as_measured(self, recorded: Limits, measured_us: float) -> Limits:
+        """A call that beat a limit on the chip that recorded it has less work than we assume, on every chip."""
+
+        def lowered(limit_us: float, recorded_us: float) -> float:
+            return limit_us * measured_us / recorded_us if recorded_us > measured_us else limit_us
+
+        return Limits(*map(lowered, self, recorded))
+
+
+def limits_of(demand: Demand, cache: str | Carried, soc: Soc) -> Limits:
+    certain = _certain_bytes(demand, soc)
+    carried = cache.fetched + cache.flushed if isinstance(cache, Carried) else 0
+    return Limits(memory_us(certain, soc), memory_us(carried, soc), _cube_us(demand, soc))
+
+
+def memory_us(size: float, soc: Soc) -> float:
+    return size / (soc.bandwidth_gbps * BYTES_PER_US) if soc.bandwidth_gbps else 0
+
+
+def _certain_bytes(demand: Demand, soc: Soc) -> int:
+    """A call that overflows L2 pushes out what it needs next, and what it writes is paid for in the end."""
+    in_place = sum(use.touched_bytes for use in demand.writes if use.updates is not None)
+    if demand.touched_bytes - in_place > soc.memories.get("L2", 0):
+        return demand.touched_bytes
+    return demand.persistent_bytes
+
+
+def _cube_us(demand: Demand, soc: Soc) -> float:
+    shape = soc.cube_shape(demand.cube_dtype) if demand.cube_dtype else None
+    if not (shape and soc.cube_cores and soc.clock_mhz):
+        return 0
+    operations_per_us = 2 * math.prod(shape) * soc.cube_cores * soc.clock_mhz
+    return demand.cube_operations / operations_per_us

@@ -1,0 +1,80 @@
+"""Measured times, carried over to another chip."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from npuplan.hardware import Soc
+from npuplan.planning import weakest
+from npuplan_profile.findings import Projection
+from npuplan_profile.limits import memory_us
+from npuplan_profile.pricing import Call, Priced
+from npuplan_profile.scaling import scale_by_bound
+from npuplan_profile.timeline import Span
+
+FAR = 2  # times; a prediction that is so far from its measurement, either way, is of another kernel. Our own choice
+_ROUNDING = 1e-9  # relative; a limit that equals the time but for floating point does not hold it back
+
+
+class Projected(NamedTuple):
+    """One kernel on another chip. The times are over all its calls."""
+
+    total_us: float
+    how: str
+    calibration: str | None  # if its plans gave the ratio
+    memory_us: float  # the least that its traffic with memory takes
+
+
+def is_far(predicted_us: float, measured_us: float) -> bool:
+    return predicted_us > FAR * measured_us or measured_us > FAR * predicted_us
+
+
+def project_kernel(call: Call, recorded: Priced, other: Priced, here: Soc, there: Soc) -> Projected:
+    kernel = call.kernel
+    calls = kernel.calls - kernel.untimed_calls
+    measured_us = kernel.total_us / calls if calls else 0
+    predicted_us = recorded.stock.time_us if recorded.stock else None
+    ratio, how = scale_by_bound(kernel, memory_us(call.demand.touched_bytes, here), here, there)
+    calibration = None
+    if other.error:
+        how += f" ({other.error})"
+    elif predicted_us and measured_us and is_far(predicted_us, measured_us):
+        how += f" (the prediction is {predicted_us / measured_us:.3g}x the measurement, so its ratio is not used)"
+    elif predicted_us and other.stock:
+        # The ratio of two predictions keeps what the measurement knows of this kernel and the model does not.
+        ratio = (other.stock.time_us or 0) / predicted_us
+        how = "planned"
+        calibration = other.stock.calibration
+
+    time_us = ratio * measured_us
+    limits = other.limits.as_measured(recorded.limits, measured_us)
+    if limits.least_us > time_us * (1 + _ROUNDING):
+        time_us = limits.least_us
+        how += ", then held to the peak " + ("rate" if limits.cube_us > limits.memory_us else "bandwidth")
+    return Projected(time_us * calls, how, calibration, limits.memory_us * calls)
+
+
+def project_step(
+    name: str, kernels: Sequence[tuple[float, Projected]], apart_us: float, timeline: Span | None
+) -> Projection:
+    """`kernels` has each kernel's measured total beside its projection."""
+    measured_us = sum(total_us for total_us, _ in kernels)
+    compute_us = sum(projected.total_us for _, projected in kernels)
+
+    def share(way: str) -> float:
+        return sum(total_us for total_us, projected in kernels if projected.how.startswith(way)) / (measured_us or 1)
+
+    wall_us = None
+    if timeline:
+        wall_us = _wall_us(timeline, measured_us, compute_us, sum(projected.memory_us for _, projected in kernels))
+    calibration = weakest(projected.calibration for _, projected in kernels if projected.calibration)
+    return Projection(name, calibration, compute_us, compute_us + apart_us, share("planned"), share("scaled"), wall_us)
+
+
+def _wall_us(timeline: Span, measured_us: float, projected_us: float, traffic_us: float) -> float:
+    """Only the time in which kernels ran changes. Streams that overlap still share one memory."""
+    computing_us = timeline.computing_us * projected_us / measured_us if measured_us else timeline.computing_us
+    # Faster kernels hide less of the communication, and never shorten it.
+    busy_us = max(computing_us + timeline.exposed_communication_us, timeline.communication_us, traffic_us)
+    return busy_us + timeline.idle_us + timeline.outlier_us
