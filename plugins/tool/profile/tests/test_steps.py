@@ -126,9 +126,10 @@ def test_decoding_follows_the_bandwidth(tmp_path, ordered, transposed):
     """The weights of one layer fit L2, but those of all layers do not."""
     layer = [linear(62, 8, 4096, 9216, transposed), linear(32, 8, 4096, 4096)]
     result = analyze(save(tmp_path, layer * 4, ordered), HERE, [FASTER, SLOWER])
-    faster, slower = (on.compute_us / result.compute_us for on in result.projections)
-    assert faster < 0.55
-    assert slower > 1.7
+    weight_bytes = 4 * 2 * 4096 * (9216 + 4096)
+    for on in result.projections:
+        streaming_change_us = weight_bytes / BYTES_PER_US[on.soc] - weight_bytes / BYTES_PER_US[HERE]
+        assert (on.compute_us - result.compute_us) / streaming_change_us > 0.8
 
 
 SIZES = st.sampled_from([256, 2048, 7168, 16384])
