@@ -17,11 +17,13 @@ from timing import SOCS, Figure, best, in_turns, markdown, python, ratio, second
 import npuplan
 
 SOC = SOCS[0]
+MODEL_CONFIG = str(Path(__file__).resolve().parents[1] / "examples/model_config.json")
 IMPORTS = "import numpy, jsonschema, pluggy"
 SMALL, LARGE = ("Add", ["float16:1024"] * 2), ("MatMul", ["float16:4096x4096"] * 2)
 # Each call gets a working directory of its own, for what it writes. What it prints is thrown away.
 CALLS = """
 import os, tempfile, time
+from functools import partial
 out = os.fdopen(os.dup(1), "w")
 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 {setup}
@@ -58,7 +60,7 @@ def write_cases(path, calls, measured=False):
 
 
 def workloads(folder):
-    """(command, what it is given, its arguments, the Python function, its arguments, how often to repeat it)."""
+    """(command, what it is given, its arguments, the Python function with any keywords, its arguments, how often to repeat it)."""
     for command, function, calls, more in (
         ("plan", "plan", [SMALL, LARGE], []),
         ("run", "sim.run", [SMALL, ("MatMul", ["float16:1024x1024"] * 2)], []),
@@ -76,13 +78,18 @@ def workloads(folder):
     for count in (20, 2000):
         path = write_cases(Path(folder, f"cases{count}.csv"), cases(count))
         yield "sweep", f"{count:,} mixed cases", [path, "--jobs", "1", "--json"], "sweep", (path,), 1
+    for batches, contexts in (([32], [2048]), ([2**power for power in range(10)], list(range(1000, 10_001, 1000)))):
+        lists = ["--batch", ",".join(map(str, batches)), "--context", ",".join(map(str, contexts))]
+        given = f"a dense model, {len(batches)} x {len(contexts)} scenarios"
+        function = f"model.predict, batch={batches}, context={contexts}"
+        yield "model", given, [MODEL_CONFIG, *lists], function, (MODEL_CONFIG,), 2
 
 
 def report():
     rows, unit = [], min(python("-c", IMPORTS).seconds for _ in range(10))
     with tempfile.TemporaryDirectory() as folder:
         for command, given, arguments, function, values, repeats in workloads(folder):
-            call = f"npuplan.{function}(*{values!r}, {'socs' if command == 'sweep' else 'soc'}={SOC!r})"
+            call = f"partial(npuplan.{function})(*{values!r}, {'socs' if command == 'sweep' else 'soc'}={SOC!r})"
             whole = min(cli(folder, command, *arguments, "--soc", SOC) for _ in range(repeats))
             first, warm = map(min, zip(*(in_python(folder, call, 1 + repeats) for _ in range(repeats)), strict=True))
             rows.append((f"`{command}`", given, *(f"{seconds(t)} ({ratio(t / unit)})" for t in (whole, first, warm))))

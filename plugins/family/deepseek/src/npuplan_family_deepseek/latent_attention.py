@@ -38,8 +38,9 @@ class LatentAttention:
 
         attend = self._absorbed if step.batch.is_decode else self._expanded
         x = attend(step, view(query, tokens, heads, self.plain_dim), query_rope, latent_cache, rope_cache)
-        x = linear(step, "o_proj", view(x, tokens, heads * self.value_dim), step.hidden_size)
-        return step.all_reduce("attention_all_reduce", x)
+        x = step.copy("copy", view(x, tokens, heads * self.value_dim))
+        x = step.all_reduce("attention_all_reduce", linear(step, "o_proj", x, step.hidden_size))
+        return step.copy("copy", x)
 
     def _absorbed(
         self, step: Step, query: Operand, query_rope: Operand, latent_cache: Operand, rope_cache: Operand
@@ -70,13 +71,10 @@ class LatentAttention:
         step.constant(width, self.kv_rank)  # decode has its own copy of that weight, split by head
         queries = (batch.sequences, batch.new_tokens, heads)
         keys = (batch.sequences, batch.keys(), heads)
-        key = _contiguous(step, view(expanded, *keys, self.plain_dim))
-        value = _contiguous(step, view(expanded, *keys, self.value_dim))
-        key_rope = _contiguous(step, view(rope_cache, *keys, self.rope_dim))
+        # The attention kernel takes only contiguous tensors.
+        key = step.copy("copy", view(expanded, *keys, self.plain_dim))
+        value = step.copy("copy", view(expanded, *keys, self.value_dim))
+        key_rope = step.copy("copy", view(rope_cache, *keys, self.rope_dim))
         query_rope = view(query_rope, *queries, self.rope_dim)
         reads = [view(query, *queries, self.plain_dim), key, value, query_rope, key_rope]
         return step.launch("attention", "MlaAttention", reads, step.tensor(*queries, self.value_dim), causal=True)
-
-
-def _contiguous(step: Step, x: Operand) -> Operand:
-    return step.launch("contiguous", "TensorMove", [x], x.tensor)

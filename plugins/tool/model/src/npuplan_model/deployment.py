@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from npuplan import InputError, Target, UnsupportedError
 
@@ -61,6 +62,13 @@ _RULES_BY_SERIES: dict[str | None, ExchangeRule] = {"Atlas A3": _exchange_on_a3}
 _RULES_BY_ARCH: dict[str, ExchangeRule] = {"2201": _exchange_on_a2, "3510": _exchange_on_a5}
 
 
+class Group(NamedTuple):
+    """The devices that take part in one collective."""
+
+    ranks: int
+    stride: int = 1  # from one of them to the next
+
+
 @dataclass(frozen=True)
 class Layout:
     """The split over devices. As in vLLM, expert parallelism spans all of them, so `ep` is 1 or their number."""
@@ -83,6 +91,19 @@ class Layout:
     def dp(self) -> int:
         """The data-parallel groups. Each has its own copy of all but the experts, and its own sequences."""
         return self.devices // self.tp
+
+    @property
+    def tp_group(self) -> Group:
+        return Group(self.tp)
+
+    @property
+    def ep_group(self) -> Group:
+        return Group(self.ep)
+
+    @property
+    def dp_group(self) -> Group:
+        """One device from each tensor-parallel group."""
+        return Group(self.dp, stride=self.tp)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ MAX_TOKENS = 2**26
 MAX_DEVICES = 2**14
 
 Chip = str | Target
-HOST_TIME_NOTE = "Device time only: the host's time, such as scheduling and the launch of kernels, is left out."
+_HOST_TIME_NOTE = "This is device time. Host time, such as scheduling and the launch of kernels, is left out."
+_WAITING_NOTE = "Collectives assume HCCL_OP_EXPANSION_MODE=AIV, and leave out the wait for the slowest device."
 
 
 def predict(
@@ -80,7 +81,7 @@ def predict(
         max_num_batched_tokens=step_tokens,
         results=tuple(results),
         refused=tuple(refused),
-        notes=_notes(checkpoint),
+        notes=_notes(checkpoint, layout),
     )
 
 
@@ -144,8 +145,10 @@ def _check(checkpoint: Checkpoint, layout: Layout, context: int) -> None:
     decoder.lower(Deployment(layout), ONE_TOKEN)  # which refuses a layout that does not divide the model
 
 
-def _notes(checkpoint: Checkpoint) -> tuple[str, ...]:
+def _notes(checkpoint: Checkpoint, layout: Layout) -> tuple[str, ...]:
     notes = list(checkpoint.notes)
     if checkpoint.quant == W8A16 and checkpoint.decoder.experts:
         notes.append("vLLM-Ascend has w8a16 only for linear layers; the experts are priced as if it had that for them.")
-    return (*notes, HOST_TIME_NOTE)
+    if layout.devices > 1:
+        notes.append(_WAITING_NOTE)
+    return (*notes, _HOST_TIME_NOTE)

@@ -96,13 +96,15 @@ class Pricer:
         return self._jobs[key]
 
     def _collective(self, call: Collective) -> KernelTime:
-        price = collectives.price(self._target, call.op, call.bytes_per_rank, call.ranks)
+        price = collectives.price(
+            self._target, call.op, call.bytes_per_rank, call.group.ranks, stride=call.group.stride
+        )
         return KernelTime(
             name=call.name,
             op=call.op,
             kind=COMMUNICATION,
             inputs=tuple(str(each.tensor) for each in call.reads),
-            attrs={"bytes_per_rank": call.bytes_per_rank, "ranks": call.ranks},
+            attrs={"bytes_per_rank": call.bytes_per_rank, "ranks": call.group.ranks},
             calls=1,
             time_us=price.time_us,
             band_us=price.band_us,

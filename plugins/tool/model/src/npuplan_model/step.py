@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from npuplan import InputError, Tensor
 from npuplan.planning import Operand
-from npuplan_model.deployment import BLOCK_TOKENS, Deployment
+from npuplan_model.deployment import BLOCK_TOKENS, Deployment, Group
 
 
 def ceil_div(count: int, divisor: int) -> int:
@@ -57,7 +57,7 @@ class Collective(NamedTuple):
     reads: tuple[Operand, ...]
     writes: tuple[Operand, ...]
     bytes_per_rank: int
-    ranks: int
+    group: Group
 
 
 class CacheUse(NamedTuple):
@@ -76,6 +76,7 @@ class Step:
         self.hidden_size = hidden_size
         self.tokens = batch.tokens
         self.dtype = deployment.dtype
+        self.layout = deployment.layout
         self.tp = deployment.layout.tp
         self.launches: list[Kernel | Collective] = []
         self.caches: list[CacheUse] = []
@@ -152,21 +153,28 @@ class Step:
         self.buffers[x.name] = buffer.bytes
         return buffer
 
-    def communicate(self, name: str, kind: str, ranks: int, x: Operand, result: Tensor, size: int) -> Operand:
-        """A collective over `ranks` devices, with `size` bytes as `npuplan.collectives` counts them."""
-        if ranks == 1:
+    def copy(self, name: str, x: Operand) -> Operand:
+        return self.launch(name, "TensorMove", [x], x.tensor)
+
+    def cast(self, name: str, x: Operand, dtype: str) -> Operand:
+        return self.launch(name, "Cast", [x], Tensor(dtype, x.tensor.shape), dst_type=dtype)
+
+    def communicate(self, name: str, kind: str, group: Group, x: Operand, result: Tensor, size: int) -> Operand:
+        """A collective over a group of devices, with `size` bytes as `npuplan.collectives` counts them."""
+        if group.ranks == 1:
             return view(x, *result.shape)
         output = self._named(result)
-        self.launches.append(Collective(name, kind, (x,), (output,), size, ranks))
+        self.launches.append(Collective(name, kind, (x,), (output,), size, group))
         return output
 
     def all_reduce(self, name: str, x: Operand) -> Operand:
         """Sum the partial results of a tensor-parallel group."""
-        return self.communicate(name, "AllReduce", self.tp, x, x.tensor, x.bytes)
+        return self.communicate(name, "AllReduce", self.layout.tp_group, x, x.tensor, x.bytes)
 
-    def all_gather(self, name: str, x: Operand, ranks: int) -> Operand:
+    def all_gather(self, name: str, x: Operand, group: Group) -> Operand:
         rows, *rest = x.tensor.shape
-        return self.communicate(name, "AllGather", ranks, x, Tensor(x.tensor.dtype, (rows * ranks, *rest)), x.bytes)
+        gathered = Tensor(x.tensor.dtype, (rows * group.ranks, *rest))
+        return self.communicate(name, "AllGather", group, x, gathered, x.bytes)
 
     def _named(self, tensor: Tensor) -> Operand:
         self._operands += 1

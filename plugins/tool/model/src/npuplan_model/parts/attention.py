@@ -75,7 +75,8 @@ class GroupedQueryAttention:
         query = view(query, batch.sequences, batch.new_tokens, *query.tensor.shape[1:])
         reads = [query, *(view(each, batch.sequences, keys, *each.tensor.shape[2:]) for each in caches)]
         window = {"window": self.window} if self.window and self.window < keys else {}
-        return step.launch("attention", "FlashAttention", reads, query.tensor, causal=True, **window)
+        x = step.launch("attention", "FlashAttention", reads, query.tensor, causal=True, **window)
+        return step.copy("copy", x)  # into the layer's output, which decode's captured graph writes directly
 
 
 def read_attention(config: ModelConfig, default_head_dim: int | None = None) -> GroupedQueryAttention:

@@ -107,9 +107,8 @@ class Decoder:
         x = step.launch("last_tokens", "Gather", reads, last.tensor)
         declare = step.given if self.tied_embeddings else step.weight
         logits = float_product(step, "lm_head", x, declare(self._local_vocabulary(step), self.hidden_size))
-        logits = view(step.all_gather("logits_all_gather", logits, step.tp), sequences, self.vocab_size)
-        widened = step.tensor(sequences, self.vocab_size, dtype="float32")
-        logits = step.launch("sample", "Cast", [logits], widened, dst_type="float32")
+        logits = view(step.all_gather("logits_all_gather", logits, step.layout.tp_group), sequences, self.vocab_size)
+        logits = step.cast("sample", logits, "float32")
         step.launch("sample", "ArgMax", [logits], step.tensor(sequences, dtype="int64"), axis=1)
 
 

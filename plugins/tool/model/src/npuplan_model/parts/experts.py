@@ -46,30 +46,31 @@ class MixtureOfExperts:
         own = view(x, ceil_div(step.tokens, step.tp), step.hidden_size)
         choices = self._choose(step, view(logits, own.tensor.shape[0], self.experts))
         send = self._by_mc2 if exchange is Exchange.MC2 else self._by_all_to_all
-        routed = view(step.all_gather("tokens_all_gather", send(step, own, choices), step.tp), *x.tensor.shape)
+        gathered = step.all_gather("tokens_all_gather", send(step, own, choices), step.layout.tp_group)
+        routed = view(gathered, *x.tensor.shape)
         if not self.shared:
             return routed
         return self._sum(step, routed, step.all_reduce("mlp_all_reduce", self.shared.partial_sums(step, x, "shared_")))
 
     def _exchange(self, step: Step) -> Exchange:
-        ep = step.deployment.layout.ep
+        ep = step.layout.ep
         if ep == 1:
             return Exchange.ALL_GATHER
         load = ExpertLoad(step.tokens, ep, self._local_experts(step), self.experts_per_token)
         return step.deployment.exchange(load)
 
     def _local_experts(self, step: Step) -> int:
-        ep = step.deployment.layout.ep
+        ep = step.layout.ep
         if self.experts % ep:
             raise InputError(f"--ep {ep} does not divide the number of experts ({self.experts}); choose one that does")
         return self.experts // ep
 
     def _load(self, step: Step) -> Load:
         tokens = math.ceil(step.tokens * step.batch.busy_groups)
-        return busiest_load(tokens, self.experts, self.experts_per_token, step.deployment.layout.ep)
+        return busiest_load(tokens, self.experts, self.experts_per_token, step.layout.ep)
 
     def _products(self, step: Step, x: Operand) -> Operand:
-        is_whole = step.deployment.layout.ep > 1
+        is_whole = step.layout.ep > 1
         width = self.width if is_whole else step.split(self.width, self.width_key)
         return expert_products(step, x, self._local_experts(step), width, self._load(step))
 
@@ -84,31 +85,33 @@ class MixtureOfExperts:
 
     def _by_all_gather(self, step: Step, x: Operand, logits: Operand) -> Operand:
         """Every device sees all the tokens and gives its experts' part of each. The caller sums those over `tp`."""
-        dp = step.deployment.layout.dp
+        dp = step.layout.dp_group
         every = step.all_gather("tokens_all_gather", x, dp)
         choices = self._choose(step, step.all_gather("router_all_gather", logits, dp))
         # MoeInitRouting sorts the rows of this device's experts, and quantises them if the products need that.
         rows = self._load(step).rows
         sorted_rows = step.tensor(rows, step.hidden_size, dtype=activation_dtype(step))
         own = step.launch("permute", "MoeTokenPermute", [every, choices], sorted_rows, num_out_tokens=rows)
+        step.cast("routing_indices", step.given(self._local_experts(step), dtype="int32"), "int64")
         results = self._products(step, step.in_buffer(own, choices.tensor.elements))
+        choices = step.launch("routing_indices", "Abs", [choices], choices.tensor)
         summed = _weighted_sum(step, results, choices)
         return step.communicate("tokens_reduce_scatter", "ReduceScatter", dp, summed, x.tensor, x.bytes)
 
     def _by_mc2(self, step: Step, x: Operand, choices: Operand) -> Operand:
-        ep = step.deployment.layout.ep
-        capacity = x.tensor.shape[0] * ep * min(self.experts_per_token, self._local_experts(step))
+        ep = step.layout.ep_group
+        capacity = x.tensor.shape[0] * ep.ranks * min(self.experts_per_token, self._local_experts(step))
         sent = (choices.tensor.elements, step.hidden_size)
         sent_bytes = step.given(*sent, dtype=activation_dtype(step)).bytes  # the dispatch quantises what it sends
         received = step.tensor(self._load(step).rows, step.hidden_size, dtype=activation_dtype(step))
         arrived = step.communicate("dispatch", "MoeDispatch", ep, x, received, sent_bytes)
         results = view(self._products(step, step.in_buffer(arrived, capacity)), *received.shape)
+        step.cast("routing_weights", step.given(*choices.tensor.shape), "float32")
         return step.communicate("combine", "MoeCombine", ep, results, x.tensor, step.given(*sent).bytes)
 
     def _by_all_to_all(self, step: Step, x: Operand, choices: Operand) -> Operand:
-        ep = step.deployment.layout.ep
         rows = self._load(step).rows
-        step.all_gather("counts_all_gather", step.given(1, self.experts, dtype="int64"), ep)
+        step.all_gather("counts_all_gather", step.given(1, self.experts, dtype="int64"), step.layout.ep_group)
         sent = step.tensor(choices.tensor.elements, step.hidden_size)
         outgoing = quantised(step, step.launch("permute", "MoeTokenPermute", [x, choices], sent))
         if outgoing.tensor.dtype != step.dtype:
@@ -130,7 +133,7 @@ class MixtureOfExperts:
 
 def _all_to_all(step: Step, name: str, x: Operand, result: Tensor) -> Operand:
     size = max(x.bytes, view(x, *result.shape).bytes)
-    return step.communicate(name, "AllToAll", step.deployment.layout.ep, x, result, size)
+    return step.communicate(name, "AllToAll", step.layout.ep_group, x, result, size)
 
 
 def _permuted(step: Step, x: Operand, order: Operand) -> Operand:
