@@ -29,9 +29,17 @@ def check(operator, inputs, **options):
         best = npuplan.plan(operator, inputs, **options)
     except npuplan.Error:
         return
-    stock = npuplan.plan(operator, inputs, stock=True, **options)
-    assert 0 < best.cycles <= stock.cycles + 1 < math.inf
-    for plan in (best, stock):
+    plans = [best]
+    try:
+        stock = npuplan.plan(operator, inputs, stock=True, **options)
+    except npuplan.UnsupportedError:
+        if not any(kernel.why_no_stock for kernel in best.job.kernels):
+            raise
+    else:
+        assert best.cycles <= stock.cycles + 1 or stock.kernel.why_inexact
+        plans.append(stock)
+    for plan in plans:
+        assert 0 < plan.cycles < math.inf
         assert plan.block_dim >= 1
         assert all(0 <= use["used"] <= use["capacity"] for use in plan.buffers.values())
         assert min([*plan.pipes.values(), *plan.parts.values(), *plan.traffic.values()]) >= 0

@@ -5,6 +5,7 @@ from npuplan.search import error_bands
 from npuplan.search.conventions import handicap
 from npuplan.search.evidence import weakest
 from npuplan.search.gain import tiling_gain
+from npuplan.search.inexact import inexact_notes
 from npuplan.search.l2 import Carried, L2Contents, Operand
 from npuplan.search.plan_text import gain_text
 from npuplan.search.planner import Job
@@ -37,6 +38,7 @@ __all__ = [
     "gain_text",
     "handicap",
     "in_range",
+    "inexact_notes",
     "least_cycles",
     "may_be_legal",
     "step_name",

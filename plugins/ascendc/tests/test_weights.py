@@ -81,6 +81,51 @@ def test_the_vendor_uses_digits_only_for_few_rows():
     assert (schedule(64), schedule(65)) == ("digits", "dequantise")
 
 
+DECODING = ["float16:1x4096", "int8:4096x12288", "float16:12288"]
+
+
+def test_an_outlier_costs_its_row_nothing_by_default():
+    x = np.full((2, 2048), 0.01, np.float16)
+    x[0, 0] = 30000  # its weights are zero
+    x[1, 1] = np.inf
+    weight = np.ones((2048, 512), np.int8)
+    weight[0] = 0
+    inputs = [x, weight, np.ones(512, np.float16)]
+    inexact = npuplan.sim.run(QUANTISED, inputs, soc=A2, tiling={"schedule": "digits"})
+    assert not inexact.ok
+    assert npuplan.plan(QUANTISED, inputs, soc=A2, stock=True).schedule == "digits"
+    (y,) = run(QUANTISED, inputs).outputs
+    assert y[0] == pytest.approx(20.47, abs=0.02)
+    assert np.isposinf(y[1]).all()
+
+
+def test_digits_must_be_pinned_by_name():
+    assert {plan.schedule for plan in npuplan.top(QUANTISED, DECODING, 20, soc=A2)} == {"dequantise"}
+    with pytest.raises(npuplan.TilingError, match="inexact .* pin schedule=digits"):
+        npuplan.plan(QUANTISED, DECODING, soc=A2, tiling={"splits": 2})
+
+
+def test_a_plan_that_loses_to_digits_says_why():
+    best, stock = (npuplan.plan(QUANTISED, DECODING, soc=A2, stock=each) for each in (False, True))
+    pinned = npuplan.plan(QUANTISED, DECODING, soc=A2, tiling={"schedule": "digits"})
+    assert best.cycles > stock.cycles
+    assert stock.gain_cycles == 0
+    assert all("--tiling schedule=digits" in str(plan) for plan in (best, stock, pinned))
+    assert f"would take {pinned.time_us:.2f} us" in str(best)
+    assert not npuplan.plan(QUANTISED, ["float16:512x4096", *DECODING[1:]], soc=A2).notes
+
+
+@pytest.mark.skipif(not registry.has("tool.codegen"), reason="needs the code generator")
+@pytest.mark.parametrize("rows", [1, -1])
+def test_digits_are_emitted_only_if_pinned(rows):
+    def has_digits(**tiling):
+        package = npuplan.codegen.emit(QUANTISED, [f"float16:{rows}x4096", *DECODING[1:]], soc=A2, tiling=tiling)
+        return any("SplitRow" in text for text in package.files.values())
+
+    assert not has_digits()
+    assert has_digits(schedule="digits")
+
+
 def test_the_allowance_for_rounded_weights_does_not_hide_a_missing_offset():
     plan = npuplan.plan(QUANTISED, ["bfloat16:3x300", "int8:300x40", "bfloat16:40", "bfloat16:40"], soc=A2)
     assert not npuplan.sim.run(plan, golden=lambda x, weight, scale, offset, **_: x @ (weight * scale)).ok

@@ -12,6 +12,7 @@ from npuplan.ir.tensor import Tensor, tensor_text
 from npuplan.plugins.tools import REPORT
 from npuplan.search import routing
 from npuplan.search.gain import tiling_gain
+from npuplan.search.inexact import inexact_notes
 from npuplan.search.plan_text import plan_text
 
 if TYPE_CHECKING:
@@ -101,6 +102,8 @@ class Plan:
         if not hasattr(self, "job"):  # unpickled
             return ()
         notes = list(routing.near_misses(self.job.operator, self.job.target.registry))
+        if not self.kernels:
+            notes += inexact_notes(self)
         if self.time_note:
             notes.append(self.time_note)
         params = self.job.target.params

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from npuplan.errors import Error, TilingError, unknown
+from npuplan.errors import Error, TilingError, UnsupportedError, unknown
 from npuplan.ir.evaluate import compile_exprs
 from npuplan.ir.expr import Expr, Num
 from npuplan.ir.kernel import Kernel
@@ -40,6 +40,8 @@ class Choice:
 def select(job: Job, tiling: Mapping[str, Any], warm: bool, stock: bool, count: int) -> list[Choice]:
     """Up to `count` distinct choices that keep what `tiling` pins, the lowest score first."""
     schedules, pins = _pinned(job.kernels, tiling) if tiling else (job.schedules, {})
+    if not stock and "schedule" not in tiling:  # a stock plan prices the vendor's method, even an inexact one
+        schedules = _exact(tuple(schedules))
     search = _Search(job, pins, warm, candidates=1 if count == 1 else _CANDIDATES_PER_PLAN * count)
     found = search.stock_tilings(schedules) if stock else []
     found = found or search.own_tilings(tuple(schedules))
@@ -70,7 +72,11 @@ class _Search:
     def stock_tilings(self, kernels: Iterable[Kernel]) -> list[Choice]:
         """By the vendor's rules, in the first schedule that its kernel follows and that they are legal for."""
         for kernel in kernels:
-            found = self._by_stock_rules(kernel) if self._is_stock(kernel) else []
+            if not self._is_stock(kernel):
+                continue
+            if kernel.why_no_stock:
+                raise UnsupportedError(f"{self.job.operator.name} has no stock time here: {kernel.why_no_stock}")
+            found = self._by_stock_rules(kernel)
             if found:
                 return found
         return []
@@ -165,6 +171,14 @@ def _pinned(kernels: Sequence[Kernel], tiling: Mapping[str, Any]) -> tuple[Seque
             pins[name] = _whole_number(name, value)
         kernels = kept
     return kernels, pins
+
+
+def _exact(kernels: Sequence[Kernel]) -> list[Kernel]:
+    exact = [kernel for kernel in kernels if not kernel.why_inexact]
+    if not exact:
+        name, why = kernels[0].name, kernels[0].why_inexact
+        raise TilingError(f"only the {name} schedule serves this, and it is inexact ({why}); pin schedule={name} too")
+    return exact
 
 
 def pinned_value(name: str, value: Any) -> Any:

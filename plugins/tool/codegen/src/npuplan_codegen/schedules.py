@@ -93,7 +93,8 @@ def solve(
         known = {name: size for name, size in static_sizes.items() if name not in knobs} | pins
         if shapes.unknowns:
             keeps_pins = tiling.get("schedule", kernel.name) == kernel.name and pins.keys() <= knobs
-            if keeps_pins and search.possible(job, kernel, known):
+            is_allowed = "schedule" in tiling or not kernel.why_inexact
+            if keeps_pins and is_allowed and search.possible(job, kernel, known):
                 schedule = _schedule(job, kernel, interface, first_key + place, names[place], known, shared.fields)
                 found = _search(job, schedule, place, cache == "warm", pins, members)
                 schedules.append(replace(schedule, search=found))

@@ -39,6 +39,7 @@ _LEAST_STEP = 2.0**-126  # float32's least normal number: the step of a row of z
 _DEEPEST = (2**31 - 1) // (_LARGEST_DIGIT * 128)  # elements of k whose products surely fit in int32
 _PIECE = 2048  # elements of a row in UB; our choice, which leaves most of UB to the epilogue
 _NO_BATCHES = Batches((), ())
+_WHY_INEXACT = "a row of x with a large value loses its small ones, and Inf becomes NaN"
 
 
 def can_serve(shape_class: ShapeClass, target: Target) -> bool:
@@ -230,4 +231,5 @@ def kernel(shape_class: ShapeClass, target: Target) -> Kernel:
         area = Area(0, down.start, down.count, across.start, across.count)
         epilogue.run(area, digit_sums.tile(sums, area, parts))
     fits = every(m <= stock.MOST_DIGIT_ROWS, depth <= _DEEPEST)
-    return tiles.finish(k, fits, stock.uses_digits(tensors.as_stock(), tensors.scales.per_tensor))
+    is_stock = stock.uses_digits(tensors.as_stock(), tensors.scales.per_tensor)
+    return replace(tiles.finish(k, fits, is_stock), why_inexact=_WHY_INEXACT)
