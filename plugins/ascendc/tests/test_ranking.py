@@ -173,3 +173,22 @@ def test_refusals(op, specs, attrs, message):
 def test_profile_rows(op, inputs, outputs, attrs):
     read_row = npuplan.default_registry().operator(op).read_row
     assert read_row([*map(as_tensor, inputs)], [*map(as_tensor, outputs)]) == ([as_tensor(inputs[0])], attrs)
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "attrs", "soc", "reason"),
+    [
+        ("Sort", "int8:8x100", {}, SOCS[0], "on the AI CPU"),
+        ("TopK", "int32:8x100", {"k": 4}, SOCS[0], "on the AI CPU"),
+        ("ArgMax", "int32:100x64", {"axis": 0}, SOCS[0], "not public"),
+        ("TopK", "int32:8x100", {"k": 4}, SOCS[1], "radix sort"),
+    ],
+)
+def test_integers_that_the_vendor_ranks_another_way_have_no_stock_time(op, x, attrs, soc, reason):
+    assert npuplan.plan(op, [x], soc, attrs=attrs).time_us > 0
+    with pytest.raises(npuplan.UnsupportedError, match=f"no stock time.*{reason}"):
+        npuplan.plan(op, [x], soc, attrs=attrs, stock=True)
+
+
+def test_the_largest_integer_has_a_stock_time_where_the_vendors_kernel_is_like_ours():
+    assert npuplan.plan("ArgMax", ["int32:8x100"], SOCS[1], stock=True).schedule == "max_rows"

@@ -6,7 +6,7 @@ of the others for chips that compute from UB to UB, so their rules are our assum
 
 from collections.abc import Sequence
 
-from npuplan import Target
+from npuplan import Target, dtypes
 from npuplan.expr import Num, align_up, ceil_div, either, eq, every, negate, total, where
 from npuplan.program import StockCall
 from npuplan_ascendc.isa.sorting import ENTRY_WORDS, RUN
@@ -22,6 +22,21 @@ _STRIDED_RESIDENT_KEPT = 128
 _BLOCK_WORDS = 8  # 32-bit values in a block
 _SORTED_RUNS = (32, 128, 512, 2048)  # entries, after Sort32 and after each merge of four runs
 _PRUNED_EXPERTS = 1024  # MAX_COL in moe_gating_top_k_softmax_tiling_perf.cpp
+
+# On the register-based chips: the arch35 kernels of ops-math's sort, top_k_v2 and arg_max_with_value.
+WHY_NOT_DIGIT_SORT = "the vendor ranks these integers by a radix sort or a direct search, which is not modelled"
+
+
+def why_unpriced(target: Target, dtype: str, is_maximum: bool) -> str | None:
+    """Why no schedule of ours can stand for the vendor's kernel, if that is so.
+
+    IsAiCoreSupport, in the op_api of ops-math's sort, topk and arg_max_v2, sends a dtype to the AI CPU or not.
+    """
+    if dtypes.is_float(dtype) or target.arch.facts.register_vector:
+        return None
+    if is_maximum:
+        return f"on this chip the vendor ranks {dtype} on the AI CPU or by a kernel that is not public"
+    return f"on this chip the vendor sorts {dtype} on the AI CPU, which is not modelled"
 
 
 def even_cores(target: Target, lines: Num) -> Num:

@@ -4,6 +4,8 @@ A tensor is seen as [outer, length, inner], and each of its outer * inner lines 
 It may import the core's public modules and the layers below the paradigms, but no other paradigm.
 """
 
+from dataclasses import replace
+
 from npuplan import Target, UnsupportedError, hookimpl
 from npuplan.builder import Builder
 from npuplan.paradigm import Paradigm
@@ -33,7 +35,7 @@ def _integer_kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
     return [integers.kernel(shape_class, target)]
 
 
-def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
+def _schedules(shape_class: ShapeClass, target: Target) -> list[Kernel]:
     arch = target.arch
     if not (arch.facts.copy_pad and arch.facts.split_cores and arch.supports("Sort32", "float32")):
         raise UnsupportedError(f"sorting needs Sort32, DataCopyPad and SyncAll; architecture {arch.npu_arch} lacks one")
@@ -56,6 +58,14 @@ def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
         return found
     found.append(resident.kernel(shape_class, target))
     return found if shape_class.is_maximum else [*found, merging.kernel(shape_class, target)]
+
+
+def kernels(shape_class: ShapeClass, target: Target) -> list[Kernel]:
+    schedules = _schedules(shape_class, target)
+    why_unpriced = stock.why_unpriced(target, shape_class.dtype, shape_class.is_maximum)
+    if why_unpriced is None or shape_class.empty:
+        return schedules
+    return [replace(kernel, why_no_stock=why_unpriced) for kernel in schedules]
 
 
 @hookimpl

@@ -5,6 +5,7 @@ of one line. Its best entries stay at the front, and the line's next values take
 """
 
 import math
+from dataclasses import replace
 
 from npuplan import Target, dtypes
 from npuplan.builder import Builder
@@ -14,6 +15,7 @@ from npuplan_ascendc import tiles
 from npuplan_ascendc.isa.sorting import RUN
 from npuplan_ascendc.paradigms.ranking.lines import Lines
 from npuplan_ascendc.paradigms.ranking.shape_class import Role, ShapeClass
+from npuplan_ascendc.stock import ranking as stock
 from npuplan_ascendc.tiles import Axis, InStream, OutStream, Strided, knobs
 from npuplan_ascendc.tiles.row_calls import BLOCK_LANES
 from npuplan_ascendc.tiles.sorting import ODD_LANES, WORD_BYTES, Sorter, divide_lanes, pitch_of, split_entries
@@ -143,7 +145,7 @@ class _Writer:
 
 
 def kernel(shape_class: ShapeClass, target: Target, stock_from: int = 0) -> Kernel:
-    """`stock_from` is the shortest line for which this schedule stands in for the vendor's kernel."""
+    """`stock_from` is the shortest line that no other schedule gives a stock time for."""
     k = Builder("sort_digits", target)
     lines = Lines.declare(k, shape_class)
     k.block_dim = knobs.cores_for_tiles(k, lines.count, stock=lines.count)
@@ -165,4 +167,4 @@ def kernel(shape_class: ShapeClass, target: Target, stock_from: int = 0) -> Kern
             table.sort(held + count)
         for writer in writers:
             writer.write(line)
-    return tiles.finish(k, stock=lines.length >= stock_from)
+    return replace(tiles.finish(k, stock=lines.length >= stock_from), why_no_stock=stock.WHY_NOT_DIGIT_SORT)
