@@ -29,7 +29,8 @@ _LATENT_BLOCK_N = 256  # keys; the vendor takes 512 (IFATiling::CalcInnerSize), 
 # Elements of a task's running sums, which our kernel keeps in UB, and the vendor's in GM.
 _LATENT_SUMS = 128 * 512  # the vendor's cube takes 128 rows at a time (M_L1_SPLIT_SIZE)
 _LATENT_SUMS_ON_REGISTERS = 64 * 512  # the product arrives in UB too
-_HELD_KEYS = 80 * 512  # elements of the keys that our kernel can keep in each buffer of L1, beside 128 queries
+_DEEPEST = 512  # elements of a head: in UB, our kernel has small bands only up to this depth
+_DEEPER_SUMS = 40 * 512  # elements of the running sums that it can keep beside the large bands
 _MASKED_STEP = 512  # keys: on 2201, an edge has all of its step masked (AdjustCVTilingCVDiff, and useMask)
 _MASK_UNIT = 128 * 256  # scores, for which `mask_cycles` is stated
 
@@ -42,7 +43,7 @@ class Attention(NamedTuple):
     keys: Num
     depth: Num  # the larger of the keys' and the values'
     latent: bool = False  # the scores have a rope part
-    holds_keys: bool = False  # our kernel keeps a step's keys whole in L1, as they are the values too
+    most_held_keys: Num | None = None  # in a step, if our kernel keeps them whole in L1, as they are the values too
 
 
 def splits_keys(attention: Attention, target: Target) -> Num:
@@ -96,8 +97,8 @@ def _latent_block(attention: Attention, target: Target, split: bool) -> _Block:
         most_rows = _LOW_BLOCK_M
     if split:  # our kernel also holds the parts that it merges in UB
         sums //= 2
-    if attention.holds_keys:
-        keys = minimum(keys, _HELD_KEYS // attention.depth)
+    if attention.most_held_keys is not None:
+        keys = minimum(keys, maximum(attention.most_held_keys, SIDE))
     rows = minimum(attention.rows, most_rows, align_down(sums // attention.depth, SIDE))
     return _Block(rows, keys)
 
@@ -108,10 +109,12 @@ def tiling(attention: Attention, target: Target, split: bool) -> Mapping[str, Nu
         block = _latent_block(attention, target, split)
     else:
         block = _block_on_registers(attention) if on_registers else _usual_block(attention)
+    deeper_rows = align_down(_DEEPER_SUMS // attention.depth, SIDE)
+    rows = where(attention.depth > _DEEPEST, minimum(block.rows, deeper_rows), block.rows)
     least_part = _LEAST_SPLIT_KEYS_ON_REGISTERS if on_registers else _LEAST_SPLIT_KEYS
     splits = maximum(minimum(target.soc.available_cube_cores // attention.heads, attention.keys // least_part), 2)
     part_keys = align_up(ceil_div(attention.keys, splits) if split else attention.keys, SIDE)
-    return {"block_m": block.rows, "block_n": minimum(align_down(block.most_keys, SIDE), part_keys), "splits": splits}
+    return {"block_m": rows, "block_n": minimum(align_down(block.most_keys, SIDE), part_keys), "splits": splits}
 
 
 class Tasks(NamedTuple):

@@ -23,6 +23,7 @@ _GRADIENT_DEPTH = 1000  # elements of k, from which a small weight gradient is s
 _BALANCED_CORES = 24  # the last wave is balanced only on so many cores
 _BALANCED_WAVES = 4  # and under so many waves
 _CACHE_LINE_BYTES = 512
+_LEAST_PANEL_BYTES = 256  # of k in a row of a panel (GetStepK in quant_batch_matmul_v3_basic_tiling.cpp)
 _BASE_K_BYTES = 256  # the most of k in a row of one Mmad
 _MOST_L1_K = 4096  # elements; the limit of our own schedule
 _L1_PANELS = 4  # each factor has half of L1, in two buffers
@@ -184,11 +185,13 @@ def _decoding_tile(product: Product, cores: Num) -> Tile:
 
 
 def _l1_k(product: Product, target: Target, tile: Tile) -> Num:
-    """The deepest panel whose rows are whole cache lines."""
+    """The deepest panel whose rows are whole cache lines, or half of one if the tile is too wide for that."""
     unit = square(product.dtype)
     width = dtypes.size(product.dtype)
     fitting = target.soc.memories["L1"] // (_L1_PANELS * width) // align_up(maximum(tile.rows, tile.columns), unit)
-    l1_k = minimum(align_down(fitting, _CACHE_LINE_BYTES // width), align_up(product.k, unit), _MOST_L1_K)
+    line = _CACHE_LINE_BYTES // width
+    deepest = maximum(align_down(fitting, line), _LEAST_PANEL_BYTES // width)
+    l1_k = minimum(deepest, align_up(product.k, unit), _MOST_L1_K)
     if not product.has_bias:
         return l1_k
     # Both factors of a square tile could fill their halves of L1, and the bias needs room too.
@@ -217,7 +220,8 @@ def tiling(product: Product, target: Target, split: bool) -> Mapping[str, Num]:
         tile = _select(is_decoding, _decoding_tile(product, cores), tile)
     tile = Tile(tile.rows, align_up(tile.columns, product.column_unit))
     splits = maximum(minimum(cores, ceil_div(product.k, _SPLIT_DEPTH)), 2)  # each core takes all of the result
-    return {**tiling_of(product, target, tile), "splits": splits}
+    part = product._replace(k=ceil_div(product.k, splits)) if split else product
+    return {**tiling_of(part, target, tile), "splits": splits}
 
 
 def tiling_of(product: Product, target: Target, tile: Tile) -> Mapping[str, Num]:

@@ -12,16 +12,14 @@ from npuplan import dtypes
 from npuplan.expr import Num, align_down, align_up, eq, maximum, minimum, where
 from npuplan.program import View
 from npuplan_ascendc.isa.cube.fractals import SIDE
+from npuplan_ascendc.paradigms.attention import l1_room
 from npuplan_ascendc.paradigms.attention.tensors import Heads
 from npuplan_ascendc.paradigms.attention.work import Step, Task, Work
 from npuplan_ascendc.tiles import Axis, Piece, Stream, along
 from npuplan_ascendc.tiles.cube import L0_BUFFERS, Cube, Panel, largest_base_k, order
 from npuplan_ascendc.tiles.cube_vector_channels import SLOTS
 
-_PANEL_BUFFERS = 3  # for keys and values together: one of each in use, and one that loads
-# Both are our own choices.
-_SLICE_UNIT = 128  # elements of depth; shorter rows would waste most of each cache line
-_QUERY_SHARE = 8  # queries have a second buffer if one takes no more than L1 divided by this
+_SLICE_UNIT = 128  # elements of depth; our choice, as shorter rows would waste most of each cache line
 
 
 class CubeSide:
@@ -36,18 +34,19 @@ class CubeSide:
         memories = k.target.soc.memories
         block_n = self.block_n = work.tiling.block_n
         height = align_up(work.tiling.block_m, SIDE)
-        self.score_depth = sum(align_up(query.depth, SIDE) for query, _ in tensors.factors)
-        l1 = memories["L1"] // dtypes.size(dtype)
-        query_buffers = where(height * self.score_depth * _QUERY_SHARE <= l1, 2, 1)
+        self.score_depth = tensors.score_depth
+        l1 = tensors.l1_elements
+        query_buffers = l1_room.query_buffers(l1, height, self.score_depth)
         self.queries = Stream(k, "query", "A1", dtype, height * self.score_depth, query_buffers)
 
         l1_left = l1 - height * (query_buffers * self.score_depth + SLOTS * block_n)
-        fitting = minimum(l1_left // (_PANEL_BUFFERS * block_n), memories["L0C"] // dtypes.size("float32") // height)
+        fitting_l0c = memories["L0C"] // dtypes.size("float32") // height
+        fitting = minimum(l1_left // (l1_room.PANEL_BUFFERS * block_n), fitting_l0c)
         fitting = maximum(fitting, _SLICE_UNIT)
         deepest = align_up(maximum(tensors.depth, tensors.value_depth), SIDE)
         depth = where(deepest <= fitting, deepest, align_down(fitting, _SLICE_UNIT))
         value_width = minimum(depth, align_up(tensors.value_depth, SIDE))
-        self.panels = Stream(k, "panel", "B1", dtype, block_n * self._panel_depth(depth), _PANEL_BUFFERS)
+        self.panels = Stream(k, "panel", "B1", dtype, block_n * self._panel_depth(depth), l1_room.PANEL_BUFFERS)
         l0a, l0b = (memories[memory] // (L0_BUFFERS * dtypes.size(dtype)) for memory in ("L0A", "L0B"))
         self.cube = Cube(k, dtype, "float32", l0a, l0b, height * maximum(block_n, value_width))
         self.score_base_k = k.let("score_base_k", largest_base_k(k.target, dtype, height, block_n))

@@ -11,9 +11,11 @@ from typing import NamedTuple
 from npuplan import dtypes
 from npuplan.attention import PACKED
 from npuplan.builder import Builder
-from npuplan.expr import Num, ceil_div, eq, maximum, minimum, where
+from npuplan.expr import Num, align_up, ceil_div, eq, maximum, minimum, where
 from npuplan.program import View
+from npuplan_ascendc.isa.cube.fractals import SIDE
 from npuplan_ascendc.isa.cube.row_functions import LANES
+from npuplan_ascendc.paradigms.attention import l1_room
 from npuplan_ascendc.paradigms.attention.lengths import Lengths
 from npuplan_ascendc.paradigms.attention.shape_class import Input, ShapeClass
 from npuplan_ascendc.stock import attention as stock
@@ -121,6 +123,15 @@ class Tensors:
         if shape_class.window:
             self.window = minimum(k.size("window"), self.key_room)
             self.task_keys = minimum(self.keys, self.window + minimum(long_queries, MAX_BLOCK_M) - 1)
+
+    @property
+    def score_depth(self) -> Num:
+        """Of the queries or the keys in L1, with their rope part."""
+        return sum(align_up(query.depth, SIDE) for query, _ in self.factors)
+
+    @property
+    def l1_elements(self) -> int:
+        return self.k.target.soc.memories["L1"] // dtypes.size(self.shape_class.dtype)
 
     def tiles_of(self, cohort: Cohort, block_m: Num) -> Num:
         return cohort.batch * self.heads * ceil_div(self.group * cohort.queries, block_m)
@@ -253,6 +264,7 @@ class Tensors:
 
     def as_stock(self) -> stock.Attention:
         """The problem as the vendor's tiling rules see it."""
+        held_keys = l1_room.most_whole_keys(self.l1_elements, MAX_BLOCK_M, self.score_depth)
         return stock.Attention(
             one_query=self.shape_class.one_query,
             heads=self.batch * self.heads,
@@ -261,5 +273,5 @@ class Tensors:
             keys=self.task_keys,
             depth=maximum(self.depth, self.value_depth),
             latent=self.shape_class.has("key_rope"),
-            holds_keys=self.value is None,
+            most_held_keys=held_keys if self.value is None else None,
         )
