@@ -8,6 +8,8 @@ import pytest
 
 import npuplan
 from npuplan.cli.options import pairs
+from npuplan.formula import splitting
+from npuplan.planning import Job
 
 PROBLEM = ("Add", ["float16:512x4096"] * 2)
 SOC = "Ascend910B2"
@@ -56,3 +58,30 @@ def test_schedules_are_ranked_and_a_zero_is_only_illegal():
     tiling = pairs(["schedule=rows,other", "rows=0,1"])
     ranked = npuplan.plan("Softmax", ["float16:64x64"], soc=SOC, tiling=tiling).candidates
     assert [each["pins"] for each in ranked if not each["why_illegal"]] == [{"schedule": "rows", "rows": 1}]
+
+
+def test_a_problem_is_traced_once_for_all_combinations(monkeypatch):
+    traced = []
+    trace = Job.of
+
+    def recording(operator, *others):
+        traced.append(operator.name)
+        return trace(operator, *others)
+
+    monkeypatch.setattr(Job, "of", recording)
+    assert len(plan(tile=[256, 1024, 4096], buffers=[1, 2]).candidates) == 6
+    assert traced == ["Add"]
+
+
+def test_a_formula_is_split_once_for_all_combinations(monkeypatch):
+    splits = []
+    split = splitting.split
+
+    def recording(*arguments):
+        splits.append(split(*arguments))
+        return splits[-1]
+
+    monkeypatch.setattr(splitting, "split", recording)
+    inputs = dict.fromkeys("abc", "float16:256x256")
+    best = npuplan.plan(expr="a @ b @ c", inputs=inputs, soc=SOC, tiling={"1.base_m": [32, 64, 128]})
+    assert (len(best.kernels), len(best.candidates), len(splits)) == (2, 3, 1)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from npuplan.errors import CostError, InputError, UnsupportedError
@@ -14,6 +15,8 @@ from npuplan.search.operator import Operator
 from npuplan.search.planner import Job
 from npuplan.search.result import Plan
 from npuplan.target.resolve import Target, resolve_target
+
+_Search = Callable[..., list[Plan]]  # with the arguments of `Job.plans`, by name
 
 
 def find_operator(op: Any, inputs: Any, target: Target, expr: str | None = None) -> tuple[Operator, list[Tensor]]:
@@ -37,14 +40,19 @@ def find_operator(op: Any, inputs: Any, target: Target, expr: str | None = None)
 
 
 def _plans(
-    operator: Operator, tensors: Sequence[Tensor], attrs: Mapping[str, Any], target: Target, **search: Any
+    operator: Operator,
+    tensors: Sequence[Tensor],
+    attrs: Mapping[str, Any],
+    target: Target,
+    choose: Callable[[_Search], list[Plan]],
+    is_pinned: bool,
 ) -> list[Plan]:
-    """Of one kernel or, if a formula needs them, of several."""
+    """Of one kernel or, if a formula needs them, of several. `choose` may search the one trace many times."""
     try:
         job = Job.of(operator, tensors, attrs, target)
-        if search["tiling"] and operator.spec.get("fused"):
+        if is_pinned and operator.spec.get("fused"):
             job.plans({})  # whether it is one kernel must not depend on the pins
-        return job.plans(**search)
+        return choose(job.plans)
     except UnsupportedError:
         if not operator.spec.get("fused"):
             raise
@@ -52,7 +60,7 @@ def _plans(
     from npuplan.search.split_plan import split_plans
 
     graph = operator.graph(tensors, {})
-    return split_plans(operator, graph, split(graph, target), target, **search)
+    return choose(functools.partial(split_plans, operator, graph, split(graph, target), target))
 
 
 def _scheduled(plans: list[Plan], inputs: Any) -> list[Plan]:
@@ -96,16 +104,18 @@ def top(
     if count < 1:
         raise InputError(f"the number of plans must be at least 1, not {count}")
 
-    def search(pins: Mapping[str, Any], wanted: int) -> list[Plan]:
-        found = _plans(operator, tensors, attrs or {}, target, tiling=pins, cache=cache, stock=stock, count=wanted)
-        return _scheduled(found, inputs) if isinstance(op, Kernel) else found
+    def choose(search: _Search) -> list[Plan]:
+        def best(pins: Mapping[str, Any], wanted: int) -> list[Plan]:
+            found = search(tiling=pins, cache=cache, stock=stock, count=wanted)
+            return _scheduled(found, inputs) if isinstance(op, Kernel) else found
 
-    if tiling:
+        if not tiling:
+            return best({}, count)
         from npuplan.search.candidates import ranked  # on first use, to keep start-up short
 
-        plans = ranked(search, tiling, count)
-    else:
-        plans = search({}, count)
+        return ranked(best, tiling, count)
+
+    plans = _plans(operator, tensors, attrs or {}, target, choose, is_pinned=bool(tiling))
     for each in plans:
         if needs_time and each.why_untimed:
             raise CostError(each.why_untimed)
