@@ -19,6 +19,7 @@ def sample(operator, tensors, attrs):
     return [array if array.dtype.kind in "iub" else array.astype(np.float64) for array in arrays]
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("operator", OPERATORS, ids=lambda operator: operator.name)
 def test_the_graph_gives_the_golden(operator):
     for example in operator.spec["examples"]:
