@@ -30,7 +30,7 @@ from npuplan.ir.expr import (
     variables,
     where,
 )
-from npuplan.ir.operations import CONDITIONS, OPERATIONS, PYTHON_SCOPE, Precedence
+from npuplan.ir.operations import CONDITIONS, OPERATIONS, PYTHON_SCOPE, Precedence, bracketed
 
 __all__ = [
     "CONDITIONS",
@@ -44,6 +44,7 @@ __all__ = [
     "Precedence",
     "align_down",
     "align_up",
+    "bracketed",
     "ceil",
     "ceil_div",
     "compile_exprs",

@@ -33,7 +33,7 @@ from npuplan.ir.interpreter import interpret
 from npuplan.ir.layout import concat, full_like, gather, reshape, slice_of, split, trailing_axes, transpose
 from npuplan.ir.matrices import causal_mask, linear, merge_heads, product, scale, split_heads, vector
 from npuplan.ir.primitives.attrs import UNROUNDED
-from npuplan.ir.primitives.record import Family, Primitive, Shape
+from npuplan.ir.primitives.record import Family, Primitive, Shape, without_ones
 from npuplan.ir.scalars import is_run_time
 from npuplan.ir.shape_checks import check_broadcasts, with_shape
 from npuplan.ir.step import Step, before_reshapes, needed
@@ -106,4 +106,5 @@ __all__ = [
     "vector",
     "where",
     "with_shape",
+    "without_ones",
 ]

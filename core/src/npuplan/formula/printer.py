@@ -11,6 +11,7 @@ from npuplan.errors import UnsupportedError
 from npuplan.formula.dataflow import WIDE, Dataflow
 from npuplan.formula.functions import FUNCTIONS
 from npuplan.ir import dtypes
+from npuplan.ir.operations import bracketed
 from npuplan.ir.primitives.attrs import UNROUNDED
 from npuplan.ir.primitives.record import Family
 from npuplan.ir.promotion import NARROW_FLOATS
@@ -43,7 +44,7 @@ class _Term(NamedTuple):
 
     def at(self, precedence: int) -> str:
         """As an operand that must bind at least this tightly."""
-        return self.text if self.precedence >= precedence else f"({self.text})"
+        return bracketed(self.text, self.precedence, precedence)
 
     def cast(self, dtype: str) -> _Term:
         return _Term(f"cast({self.text}, {dtype})", dtype)

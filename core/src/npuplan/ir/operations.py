@@ -22,6 +22,11 @@ class Precedence(enum.IntEnum):
     ATOM = enum.auto()
 
 
+def bracketed(code: str, precedence: int, least: int) -> str:
+    """`code`, as an operand in a place that needs a precedence of at least `least`."""
+    return code if precedence >= least else f"({code})"
+
+
 class Gives(enum.Enum):
     CONDITION = "0 or 1"
     WHOLE = "a whole number"

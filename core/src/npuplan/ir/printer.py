@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from npuplan.ir.expr import Expr, Num, terms_of
 from npuplan.ir.kernel import Block, Buffer, Call, Comment, Kernel, Knob, Let, Loop, QueueOp, Section, View, When
 from npuplan.ir.labels import Label
-from npuplan.ir.operations import OPERATIONS, Precedence
+from npuplan.ir.operations import OPERATIONS, Precedence, bracketed
 
 if TYPE_CHECKING:
     from npuplan.ir.instruction import Instruction
@@ -24,7 +24,7 @@ class _Text(NamedTuple):
 def expr_text(value: Num, least_precedence: int = Precedence.CHOICE) -> str:
     """An expression, in brackets if it binds less tightly than its place needs."""
     text, precedence = _expr(value)
-    return text if precedence >= least_precedence else f"({text})"
+    return bracketed(text, precedence, least_precedence)
 
 
 def _expr(value: Num) -> _Text:

@@ -17,7 +17,7 @@ import numpy as np
 from npuplan.errors import UnsupportedError
 from npuplan.ir import dtypes, reference
 from npuplan.ir.graph import Graph, Value
-from npuplan.ir.primitives.record import Family, Shape
+from npuplan.ir.primitives.record import Family, Shape, without_ones
 from npuplan.ir.primitives.table import BUILT_IN, COMPARISONS
 
 Functions = Mapping[str, Callable[..., Any]]
@@ -109,7 +109,7 @@ class Transcript:
             return self._cast(x, value.dtype)
         if name == "fill":
             return self._cast(self._line(x.float_dtype, np.full_like, x, args[1]), value.dtype)
-        if name == "reshape" and _long(value.shape) == _long(value.call.args[0].shape):
+        if name == "reshape" and without_ones(value.shape) == without_ones(value.call.args[0].shape):
             if not value.shape:
                 return self._line(x.float_dtype, np.reshape, x, ())
             squeezed = self._line(x.float_dtype, np.squeeze, x, _units(value.call.args[0].shape))
@@ -205,10 +205,6 @@ def _widest(floats: Sequence[str]) -> str | None:
     bits = max(dtypes.BITS[dtype] for dtype in floats)
     widest = {dtype for dtype in floats if dtypes.BITS[dtype] == bits}
     return widest.pop() if len(widest) == 1 else "float32"
-
-
-def _long(shape: Shape) -> Shape:
-    return tuple(extent for extent in shape if extent != 1)
 
 
 def _units(shape: Shape) -> tuple[int, ...]:

@@ -15,6 +15,10 @@ Shape = tuple[Any, ...]  # whole numbers, or expressions where an extent is know
 Attrs = TypeVar("Attrs", bound=tuple[Any, ...])
 
 
+def without_ones(shape: Shape) -> Shape:
+    return tuple(extent for extent in shape if extent != 1)
+
+
 class Family(enum.Enum):
     """How an element of the result depends on the operands."""
 

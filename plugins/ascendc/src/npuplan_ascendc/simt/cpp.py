@@ -9,6 +9,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from npuplan import dtypes
+from npuplan.expr import bracketed
 from npuplan.instruction import Printer
 from npuplan.program import Call, View
 from npuplan_ascendc.isa import rules
@@ -38,7 +39,7 @@ class Text(NamedTuple):
     precedence: int = ATOM
 
     def within(self, precedence: int) -> str:
-        return self.code if self.precedence >= precedence else f"({self.code})"
+        return bracketed(self.code, self.precedence, precedence)
 
 
 def _float_literal(value: float) -> str:

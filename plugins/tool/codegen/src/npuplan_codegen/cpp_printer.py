@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npuplan import UnsupportedError
-from npuplan.expr import CONDITIONS, OPERATIONS, Expr, Num, Precedence, is_real, terms_of
+from npuplan.expr import CONDITIONS, OPERATIONS, Expr, Num, Precedence, bracketed, is_real, terms_of
 
 CHOICE = Precedence.CHOICE
 OR = Precedence.OR
@@ -36,7 +36,7 @@ class Text(NamedTuple):
     floating: bool = False  # its C++ type
 
     def within(self, precedence: int) -> str:
-        return self.code if self.precedence >= precedence else f"({self.code})"
+        return bracketed(self.code, self.precedence, precedence)
 
 
 def variable_name(variable: Expr) -> str:

@@ -28,6 +28,13 @@ _GATHER_STEP_RUNS = 4
 _GATHER_STEP_ELEMENTS = 16
 
 
+class _StoresOneBurst(TiledTranspose):
+    """A tile whose columns are contiguous in the output leaves in one burst, so a copy's count of rows is no limit."""
+
+    def limit_cols(self, fitting: Num) -> Num:
+        return where(self.cols_contiguous(self.matrix.rows), fitting, minimum(fitting, MAX_ROWS))
+
+
 class _OnVectorUnit(TiledTranspose):
     """Rows come into one buffer, and the vector unit writes columns into another."""
 
@@ -113,7 +120,7 @@ class ByBlocksRowByRow(ByBlocks):
         self.multiple = self.strip_rows if needs_whole_blocks(self.k) else 1
 
 
-class ByGather(_OnVectorUnit):
+class ByGather(_StoresOneBurst, _OnVectorUnit):
     """Gather transposes anything. A side too short for a burst of its own moves with its neighbours, unpadded."""
 
     name = "gather"
@@ -132,9 +139,6 @@ class ByGather(_OnVectorUnit):
 
     def limit_rows(self, fitting: Num) -> Num:
         return where(self.rows_contiguous(self.matrix.cols), fitting, minimum(fitting, MAX_ROWS))
-
-    def limit_cols(self, fitting: Num) -> Num:
-        return where(self.cols_contiguous(self.matrix.rows), fitting, minimum(fitting, MAX_ROWS))
 
     def prepare(self, rows: Num, cols: Num, buffers: Num) -> None:
         k, width = self.k, self.width
@@ -164,7 +168,7 @@ class ByGather(_OnVectorUnit):
             super().load_rows(local, tile, pitch)
 
 
-class ByNddma(TiledTranspose):
+class ByNddma(_StoresOneBurst):
     """The multi-dimensional DMA transposes the tile as it loads it, so the vector unit is idle and one queue serves."""
 
     name = "nddma"
@@ -175,9 +179,6 @@ class ByNddma(TiledTranspose):
 
     def column_bytes(self, rows: Num, buffers: Num) -> Num:
         return buffers * self.element_bytes * self.pitch_of(rows, self.cols_contiguous(rows))
-
-    def limit_cols(self, fitting: Num) -> Num:
-        return where(self.cols_contiguous(self.matrix.rows), fitting, minimum(fitting, MAX_ROWS))
 
     def prepare(self, rows: Num, cols: Num, buffers: Num) -> None:
         self.one_store = self.cols_contiguous(rows)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from npuplan import Target, UnsupportedError, dtypes
 from npuplan.builder import Builder
 from npuplan.expr import Num, align_up, ceil, ceil_div, eq, maximum, minimum, power, where
 from npuplan.microscaling import GROUP, PAIR, QuantAttrs
-from npuplan.program import Kernel
+from npuplan.program import Kernel, View
 from npuplan_ascendc import tiles
 from npuplan_ascendc.isa.mx_quant import PASS, available
 from npuplan_ascendc.stock import microscaling as stock
@@ -51,6 +52,29 @@ class _Tensors:
         return Strided(self._y[self.y_bytes(start)], self.y_bytes(columns), rows, self.y_bytes(pitch))
 
 
+class _Streams:
+    """The queues for a tile of so many elements."""
+
+    def __init__(self, k: Builder, tensors: _Tensors, elements: Num) -> None:
+        self._k = k
+        self.x = InStream(k, "x", tensors.x.dtype, elements, _BUFFERS)
+        self.y = OutStream(k, "y", "uint8", tensors.y_bytes(elements), _BUFFERS)
+        self.scales = OutStream(k, "scale", "uint8", elements // GROUP, _BUFFERS)
+
+    @contextlib.contextmanager
+    def computing(self, source: Strided, pitch: Num) -> Iterator[tuple[View, View, View]]:
+        """Load `source`, and give the tiles of y, of the scales' codes and of x."""
+        with self._k.stage("CopyIn"):
+            self.x.load(source, pitch)
+        with (
+            self._k.stage("Compute"),
+            self.x.consuming() as x,
+            self.y.producing() as y,
+            self.scales.producing() as codes,
+        ):
+            yield y, codes, x
+
+
 def _tile_knob(k: Builder, name: str, unit: int, size_for: Callable[[Num], Num], stock_tiles: Num, meaning: str) -> Num:
     """`size_for` gives the size that cuts the tensor into so many tiles."""
     cores = k.target.soc.available_vector_cores
@@ -85,9 +109,7 @@ def _rows(shape_class: ShapeClass, target: Target) -> Kernel:
     width = minimum(tile, padded)
     axes = [Axis("row", height, tile // width), Axis("column", length, width)]
     _launch(k, axes, stock_cores)
-    x_stream = InStream(k, "x", tensors.x.dtype, tile, _BUFFERS)
-    y_stream = OutStream(k, "y", "uint8", tensors.y_bytes(tile), _BUFFERS)
-    scale_stream = OutStream(k, "scale", "uint8", tile // GROUP, _BUFFERS)
+    streams = _Streams(k, tensors, tile)
     scratch = k.buf("factors", "uint32", tile // GROUP)
     length = k.let("row_length", length)
     row_scales = k.let("row_scales", 2 * ceil_div(length, PAIR))
@@ -95,21 +117,15 @@ def _rows(shape_class: ShapeClass, target: Target) -> Kernel:
     with tiles.dense(k, axes) as (rows, columns):
         start = k.let("start", rows.start * length + columns.start)
         pitch = k.let("pitch", align_up(columns.count, PAIR))
-        with k.stage("CopyIn"):
-            x_stream.load(Strided(tensors.x[start], columns.count, rows.count, length), pitch)
-        with (
-            k.stage("Compute"),
-            x_stream.consuming() as x,
-            y_stream.producing() as y,
-            scale_stream.producing() as codes,
-        ):
+        source = Strided(tensors.x[start], columns.count, rows.count, length)
+        with streams.computing(source, pitch) as (y, codes, x):
             attrs = shape_class.attrs
             k.MxQuantRows(y, codes, x, scratch, rows.count, columns.count, attrs.dst_type, attrs.round_mode)
         with k.stage("CopyOut"):
-            y_stream.store(tensors.y_part(start, columns.count, rows.count, length), tensors.y_bytes(pitch))
+            streams.y.store(tensors.y_part(start, columns.count, rows.count, length), tensors.y_bytes(pitch))
             k.comment("A tile is whole rows or a part of one, so its scales lie together.")
             first_scale = rows.start * row_scales + columns.start // GROUP
-            scale_stream.store(Strided(tensors.scales[first_scale], rows.count * pitch // GROUP))
+            streams.scales.store(Strided(tensors.scales[first_scale], rows.count * pitch // GROUP))
     return tiles.finish(k)
 
 
@@ -126,27 +142,19 @@ def _columns(shape_class: ShapeClass, target: Target) -> Kernel:
     width = _tile_knob(k, "columns", PAIR, size_for, stock_cores, f"columns of a tile of {PAIR} rows")
     axes = [Axis("outer", tensors.outer), Axis("row", tensors.length, PAIR), Axis("column", inner, width)]
     _launch(k, axes, stock_cores)
-    x_stream = InStream(k, "x", tensors.x.dtype, PAIR * width, _BUFFERS)
-    y_stream = OutStream(k, "y", "uint8", tensors.y_bytes(PAIR) * width, _BUFFERS)
-    scale_stream = OutStream(k, "scale", "uint8", 2 * width, _BUFFERS)
+    streams = _Streams(k, tensors, PAIR * width)
 
     with tiles.dense(k, axes) as (matrix, rows, columns):
         start = k.let("start", (matrix.start * tensors.length + rows.start) * inner + columns.start)
         pitch = k.let("pitch", align_up(columns.count, PAIR))
-        with k.stage("CopyIn"):
-            x_stream.load(Strided(tensors.x[start], columns.count, rows.count, inner), pitch)
-        with (
-            k.stage("Compute"),
-            x_stream.consuming() as x,
-            y_stream.producing() as y,
-            scale_stream.producing() as codes,
-        ):
+        source = Strided(tensors.x[start], columns.count, rows.count, inner)
+        with streams.computing(source, pitch) as (y, codes, x):
             attrs = shape_class.attrs
             k.MxQuantColumns(y, codes, x, rows.count, columns.count, attrs.dst_type, attrs.round_mode)
         with k.stage("CopyOut"):
-            y_stream.store(tensors.y_part(start, columns.count, rows.count, inner), tensors.y_bytes(pitch))
+            streams.y.store(tensors.y_part(start, columns.count, rows.count, inner), tensors.y_bytes(pitch))
             band = matrix.start * tensors.pairs + rows.start // PAIR
-            scale_stream.store(Strided(tensors.scales[2 * (band * inner + columns.start)], 2 * columns.count))
+            streams.scales.store(Strided(tensors.scales[2 * (band * inner + columns.start)], 2 * columns.count))
     return tiles.finish(k)
 
 

@@ -10,7 +10,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from npuplan.expr import Num
-from npuplan.graph import Graph, Shape, Step
+from npuplan.graph import Graph, Shape, Step, without_ones
 from npuplan.primitives import CONSTANTS
 from npuplan_ascendc.lowering import POINTWISE
 
@@ -72,10 +72,6 @@ class _CrossesSeamError(Exception):
 
 def _last(shape: Shape) -> Num:
     return shape[-1] if shape else 1
-
-
-def _without_ones(shape: Shape) -> Shape:
-    return tuple(extent for extent in shape if extent != 1)
 
 
 class Cutter:
@@ -269,7 +265,7 @@ class Cutter:
         """The cut of an operand, which may be broadcast."""
         own = self.graph.shapes[operand][:-1]
         result = self.graph.shapes[index][:-1]
-        if leading == result or not _without_ones(own):
+        if leading == result or not without_ones(own):
             leading = own
         elif own != result:
             raise NotFusableError

@@ -1,6 +1,18 @@
 constexpr AscendC::Reg::CastTrait TO_WEIGHTS = {AscendC::Reg::RegLayout::ZERO, AscendC::Reg::SatMode::NO_SAT,
                                                 AscendC::Reg::MaskMergeMode::ZEROING, AscendC::RoundMode::CAST_RINT};
 
+// If MASKED, drops from `seen` the lanes beyond a row's limit, and moves the limit on to the next 64 columns.
+template <bool MASKED>
+__aicore__ inline void HideLateColumnsVf(AscendC::Reg::MaskReg& seen, AscendC::Reg::RegTensor<float>& limit,
+                                         AscendC::Reg::RegTensor<float>& lanes, AscendC::Reg::MaskReg& all)
+{
+    namespace Reg = AscendC::Reg;
+    if constexpr (MASKED) {
+        Reg::Compare<float, AscendC::CMPMODE::LE>(seen, lanes, limit, seen);
+        Reg::Adds(limit, limit, -64.0f, all);
+    }
+}
+
 // The first pass of OnlineSoftmax: the largest score that each row sees.
 template <bool MASKED>
 __aicore__ inline void FindMaximaVf(__ubuf__ float* scratch, __ubuf__ float* in, __ubuf__ float* last, uint16_t rows,
@@ -17,10 +29,7 @@ __aicore__ inline void FindMaximaVf(__ubuf__ float* scratch, __ubuf__ float* in,
         }
         for (uint16_t pass = 0; pass < passes; ++pass) {
             Reg::MaskReg seen = Reg::UpdateMask<float>(remaining);
-            if constexpr (MASKED) {
-                Reg::Compare<float, AscendC::CMPMODE::LE>(seen, lanes, limit, seen);
-                Reg::Adds(limit, limit, -64.0f, all);
-            }
+            HideLateColumnsVf<MASKED>(seen, limit, lanes, all);
             Reg::LoadAlign(x, in + row * pitch + pass * 64);
             Reg::Max<float, Reg::MaskMergeMode::MERGING>(folded, folded, x, seen);
         }
@@ -48,10 +57,7 @@ __aicore__ inline void WeighRowsVf(__ubuf__ T* out, __ubuf__ float* scratch, __u
         }
         for (uint16_t pass = 0; pass < passes; ++pass) {
             Reg::MaskReg seen = Reg::UpdateMask<float>(remaining);
-            if constexpr (MASKED) {
-                Reg::Compare<float, AscendC::CMPMODE::LE>(seen, lanes, limit, seen);
-                Reg::Adds(limit, limit, -64.0f, all);
-            }
+            HideLateColumnsVf<MASKED>(seen, limit, lanes, all);
             Reg::LoadAlign(x, in + row * pitch + pass * 64);
             Reg::Muls(x, x, scale, seen);
             Reg::ExpSub(x, x, top, seen);  // lanes that are not seen become zero
