@@ -102,6 +102,11 @@ def groups(labels: NDArray[np.integer[Any]]) -> list[NDArray[np.intp]]:
     """The places that hold each distinct label, the lowest label first. Each group is in rising order."""
     if not len(labels):
         return []
+    lowest, highest = int(labels.min()), int(labels.max())
+    if lowest == highest:
+        return [np.arange(len(labels))]
+    if highest - lowest <= np.iinfo(np.uint16).max:  # numpy sorts these in linear time
+        labels = (labels - lowest).astype(np.uint16)
     places = np.argsort(labels, kind="stable")
     in_order = labels[places]
     return np.split(places, np.flatnonzero(in_order[1:] != in_order[:-1]) + 1)

@@ -30,8 +30,9 @@ def group_calls(calls: Calls) -> Grouping:
     kernel_of_call = np.empty_like(calls.kernel)
     for listing, blank, members in zip(calls.listings, blanks, groups(calls.kernel), strict=True):
         standing[_outliers(calls, blank, members[standing[members] == _ORDINARY], whole_us)] = _OUTLIER
-        for each in np.unique(standing[members]).tolist():
-            alike = members[standing[members] == each]
+        for places in groups(standing[members]):
+            alike = members[places]
+            each = int(standing[alike[0]])
             kernel_of_call[alike] = len(kernels)
             samples = [sample for sample in listing.samples if standing[sample.call] == each]
             sound = [

@@ -13,7 +13,9 @@ HCCL_KERNEL_SUFFIXES = (HCCL_AIV_SUFFIX, "AicpuKernel")
 # Kernels that run on the vector cores, but exchange MoE tokens or wait for other devices. Those that also multiply,
 # such as MatmulAllReduce and DispatchFFNCombine, are compute.
 _EXCHANGE = re.compile(
-    r"moe_?distribute_?(dispatch|combine)|moe_?(dispatch|combine)_?normal|notify_?dispatch|distribute_?barrier",
+    r"moe_?(distribute|low_?latency)_?(dispatch|combine)"  # for decode, in CANN and in DeepEP for Ascend
+    r"|(dispatch|combine)_?normal|notify_?dispatch"  # for prefill
+    r"|distribute_?barrier",
     re.IGNORECASE,
 )
 

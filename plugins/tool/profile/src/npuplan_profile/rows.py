@@ -39,6 +39,8 @@ _BATCH = 20_000  # rows between two reports of progress
 _EXACT = Context(prec=40)  # digits; the caller's own context may keep fewer than a start time has
 _WHOLE_NUMBER = re.compile(r"(\d{1,9})([.,]0*)?")  # a spreadsheet may have saved 48 as 48.0
 _PROFILERS_STARTS = re.compile(r"(?:[1-8]?[0-9]{1,15}\.[0-9]{3}\t? )*")  # each followed by a space
+# The profiler's tab keeps a start time as text, so it still has its point where other numbers got a decimal comma.
+_KEPT_AS_TEXT = re.compile(r"\d+\.\d+\t|\d{4,}\.\d+\s*")
 # Each field of `Identity`, and its column's names in torch_npu, msprof and MindStudio Insight.
 _IDENTITY = {
     "type": ("type", "optype", "类型"),
@@ -154,12 +156,12 @@ class _SheetReader:
             if len(row) == width and (kernel := settled(identity_cells(row))) is not None:
                 try:
                     cell = row[timed]
-                    time = float(cell.replace(".", "x").replace(",", ".") if comma else cell)
-                    if 0 <= time * scale < MAX_US:
+                    time_us = float(cell.replace(".", "x").replace(",", ".") if comma else cell) * scale
+                    if 0.0 <= time_us < MAX_US:
                         lane = lanes.get(lane_cells(row))
                         add_lane(self._new_lane(row) if lane is None else lane)
                         add_kernel(kernel)
-                        add_duration(time * scale)
+                        add_duration(time_us)
                         add_start(start_cell(row))
                         continue
                 except ValueError:
@@ -229,7 +231,7 @@ class _SheetReader:
 
     def _start_time(self, cell: str, unit_ns: int) -> int:
         try:
-            digits = self._sheet.digits(cell)
+            digits = cell.strip() if _KEPT_AS_TEXT.fullmatch(cell) else self._sheet.digits(cell)
             start_ns = UNKNOWN if digits is None else _EXACT.multiply(Decimal(digits), unit_ns)
         except (ValueError, ArithmeticError):  # the call is then left out of the timeline, and a note says so
             return UNKNOWN

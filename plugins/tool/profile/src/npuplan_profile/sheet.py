@@ -22,6 +22,7 @@ _TENSOR_COLUMNS = ("inputshapes", "inputshape", "输入shapes", "输入shape", "
 _PROFILE_SHEETS = ("kernel_details", "op_summary")  # a spreadsheet names a sheet after the CSV file that it opened
 _HEAD_LINES = 2000  # read ahead, to find the header and the decimal mark
 _BLOCK_BYTES = 1 << 20  # decoded at once, so that a file of any size takes little memory
+_OTHER_LINE_ENDS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # to str.splitlines; to CSV they are text
 _ENCODINGS = ("utf-8", "gb18030")  # GB18030 contains GBK, which Chinese Excel saves
 _UNITS = {"us": 1.0, "µs": 1.0, "μs": 1.0, "ms": 1e3, "ns": 1e-3, "s": 1e6, "微秒": 1.0, "毫秒": 1e3}
 _BLANKS = frozenset({"", "n/a", "na", "#n/a", "nan", "null", "none", "-", "--", "/", "\N{EM DASH}"})
@@ -41,6 +42,13 @@ def _heading(cell: str) -> tuple[str, float]:
         unit = words.pop()
         return "".join(words), _UNITS[unit]
     return "".join(words), 1.0
+
+
+def _split_lines(text: str) -> list[str]:
+    """Lines with their ends, which are only CR, LF and CRLF."""
+    if any(mark in text for mark in _OTHER_LINE_ENDS):
+        return io.StringIO(text, newline="").readlines()
+    return text.splitlines(keepends=True)  # twice as fast
 
 
 class _NoHeaderError(InputError):
@@ -84,7 +92,7 @@ class Sheet:
 
         while block := self.file.read(_BLOCK_BYTES) + self.file.readline(MAX_LINE):
             text = UnicodeDammit(block, user_encodings=_ENCODINGS).unicode_markup
-            lines = io.StringIO(text, newline="").readlines()
+            lines = _split_lines(text)
             if max(map(len, lines), default=0) >= MAX_LINE:
                 raise InputError(f"{self.path} has a line of over {MAX_LINE:,} characters; is it a CSV file?")
             yield lines

@@ -43,6 +43,9 @@ def open_sqlite(path: Path) -> Iterator[sqlite3.Connection]:
             connection.text_factory = lambda text: text.decode(errors="replace")
             connection.execute("PRAGMA trusted_schema = OFF")
             connection.execute("PRAGMA cell_size_check = ON")
+            [page_bytes] = connection.execute("PRAGMA page_size").fetchone()
+            if real.stat().st_size % page_bytes:  # SQLite would read the missing bytes as zeros
+                raise sqlite3.DatabaseError("it ends within a page")
             connection.set_progress_handler(budget.spend, _INSTRUCTIONS_PER_CHECK)
             yield connection
         if _state(real) != before:

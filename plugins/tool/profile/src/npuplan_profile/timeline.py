@@ -110,10 +110,11 @@ class _Intervals:
     def span(self, calls: NDArray[np.intp], step: int | None) -> Span:
         computes = self._computes[calls]
         communicates = self._communicates[calls]
+        outliers = self._outlier[calls]
         wall_ns = int(self._end_ns[calls].max() - self._start_ns[calls[0]])
         computing_ns = self._covered_ns(calls[computes])
-        working_ns = self._covered_ns(calls[computes | communicates])
-        busy_ns = self._covered_ns(calls[computes | communicates | self._outlier[calls]])
+        working_ns = self._covered_ns(calls[computes | communicates]) if communicates.any() else computing_ns
+        busy_ns = self._covered_ns(calls[computes | communicates | outliers]) if outliers.any() else working_ns
         device = int(self._device[calls[0]])
         return Span(
             step=step,
@@ -132,13 +133,15 @@ class _Intervals:
             return 0
         starts_ns = self._start_ns[calls]
         latest_end_ns = np.maximum.accumulate(self._end_ns[calls])
-        gaps_ns = np.maximum(starts_ns[1:] - latest_end_ns[:-1], 0)
-        return int(latest_end_ns[-1] - starts_ns[0] - gaps_ns.sum())
+        gaps_ns = starts_ns[1:] - latest_end_ns[:-1]  # negative where calls overlap
+        return int(latest_end_ns[-1] - starts_ns[0] - gaps_ns.sum(where=gaps_ns > 0))
 
     def was_rounded(self, calls: NDArray[np.intp], streams: NDArray[np.int32]) -> bool:
         """Whether start times have lost digits, so that kernels of one stream seem to run at once."""
-        starts_ns = self._start_ns[calls]
-        if starts_ns.min() < _SPREADSHEET_ROUNDS_FROM_NS or (starts_ns % _SPREADSHEET_RESOLUTION_NS).any():
+        first_ns = self._start_ns[calls[0]]
+        if first_ns < _SPREADSHEET_ROUNDS_FROM_NS or first_ns % _SPREADSHEET_RESOLUTION_NS:
+            return False
+        if (self._start_ns[calls] % _SPREADSHEET_RESOLUTION_NS).any():
             return False
         computes = self._computes[calls]
         computing = calls[computes]
