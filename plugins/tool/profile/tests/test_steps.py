@@ -17,6 +17,7 @@ from npuplan_profile import analyze, dataflow, read_profile, read_runs
 from npuplan_profile.demand import Demand, Use
 
 NEEDED = ("arch.2201", "arch.3510", "op.Add", "op.MatMul", "op.TensorMove", "op.PagedAttention", "op.GroupedMatmul")
+NEEDED += ("op.Muls", "op.Exp")
 pytestmark = pytest.mark.skipif(not all(map(npuplan.default_registry().has, NEEDED)), reason=f"needs {NEEDED}")
 
 HERE = "Ascend910B2"  # 1,600 GB/s, 192 MiB of L2, 24 cube cores at 1,800 MHz
@@ -158,6 +159,9 @@ def test_nothing_passes_the_bandwidth_or_the_peak_rate(
         assert finding.total_us - (finding.saving_us or 0) >= least_us(HERE) * 0.999
         assert finding.projected_us[HERE] == pytest.approx(finding.total_us)
         assert all(finding.projected_us[soc] >= least_us(soc) * 0.999 for soc in (SLOWER, FASTER))
+    for soc in (SLOWER, FASTER):
+        streaming_us = min(2 * mebibytes * MIB / BYTES_PER_US[soc], copying_us)
+        assert find(result, "TensorMove").projected_us[soc] >= streaming_us * 0.999
     for on in result.projections:
         assert (on.wall_us or on.compute_us) >= (product_us(on.soc) + 2 * copy_us(on.soc)) * 0.999
 
@@ -233,6 +237,21 @@ def test_an_outlier_is_set_apart_and_never_fitted(tmp_path):
     result = analyze(path, HERE)
     assert (result.outlier_us, result.compute_us) == (30_000, 270)
     assert [(run.calls, run.duration_us) for run in read_runs(path)] == [(9, 30)]
+
+
+def test_advice_is_in_every_output(tmp_path):
+    shape = "4096,8192"
+    calls = [
+        call("Add", 150, f"{shape};{shape}", shape),
+        call("Muls", 110, shape, shape),
+        call("Exp", 110, shape, shape),
+    ]
+    result = analyze(save(tmp_path, calls * 2), HERE)
+    (advice,) = result.advice
+    assert result.advice_saving_us == advice.saving_us > 0
+    assert advice.command.endswith(f"--soc {HERE}")
+    assert advice.command in str(result)
+    assert result.to_json()["advice"][0]["expr"] == advice.expr
 
 
 def test_the_legend_covers_every_time_of_a_kernel(tmp_path):

@@ -6,6 +6,7 @@ It may import the core only. Only `calibration` may import scipy.
 import pkgutil
 from typing import Any
 
+from npuplan_profile.advice import Advice
 from npuplan_profile.analysis import analyze
 from npuplan_profile.findings import Analysis, Finding
 from npuplan_profile.reader import Kernel, Profile, read_profile
@@ -14,6 +15,7 @@ from npuplan_profile.table import read_table
 from npuplan_profile.timeline import Span
 
 __all__ = [
+    "Advice",
     "Analysis",
     "Finding",
     "Kernel",

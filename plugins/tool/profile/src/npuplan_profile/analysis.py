@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from npuplan import Target, resolve_target
 from npuplan.configs import Source
@@ -13,11 +13,19 @@ from npuplan.errors import InputError, PluginError, TargetError
 from npuplan.registry import Registry, default_registry
 from npuplan.target import get_platform_target
 from npuplan_profile import chips, lengths
-from npuplan_profile.comparison import compared, measured, prediction_error, unexplained
-from npuplan_profile.findings import Analysis, Finding, Projection
-from npuplan_profile.pricing import Priced, Workload
-from npuplan_profile.projection import project_kernel, project_step
+from npuplan_profile.advice import advise
+from npuplan_profile.comparison import compared, inexact_stock, measured, prediction_error, unexplained
+from npuplan_profile.findings import Analysis, Finding
+from npuplan_profile.pricing import Workload
+from npuplan_profile.projection import project
 from npuplan_profile.reader import Profile, Progress, read_profile
+
+
+class _Chips(NamedTuple):
+    named: Target  # the chip that recorded the profile, at its listed clock
+    options: list[str]  # that name it on a command line
+    observed: Target  # the same, at the profile's clock
+    others: Mapping[str, Target]
 
 
 def analyze(
@@ -70,55 +78,48 @@ def analyze(
         notes.append(f"This profile {named}, so nothing is planned until you give --soc. {fit}.")
         analysis = _totals(profile, [measured(kernel) for kernel in profile.kernels])
     else:
-        target = chips.as_observed(target, profile, fit, notes)
-        analysis = _planned(profile, target, others, kv_len)
-    candidates = tuple(str(each.name) for each in fitting)
-    return replace(analysis, candidates=candidates, notes=tuple(dict.fromkeys((*notes, *analysis.notes))))
+        options = _command_options(target, arch, config, cores, ub_size)
+        observed = chips.as_observed(target, profile, fit, notes)
+        analysis = _planned(profile, _Chips(target, options, observed, others), kv_len, notes)
+    return replace(analysis, candidates=tuple(str(each.name) for each in fitting), notes=tuple(dict.fromkeys(notes)))
 
 
-def _planned(profile: Profile, target: Target, others: Mapping[str, Target], kv_len: int | None) -> Analysis:
-    for each in (target, *others.values()):
+def _command_options(
+    target: Target, arch: str | int | None, config: Source | None, cores: int | None, ub_size: int | None
+) -> list[str]:
+    """The words that name `target` on a command line. A config that is no file has none."""
+    config_file = config if isinstance(config, str | os.PathLike) else None
+    given = {"--soc": target.soc.label, "--arch": arch, "--config": config_file, "--cores": cores, "--ub-size": ub_size}
+    return [word for option, value in given.items() if value for word in (option, str(value))]
+
+
+def _planned(profile: Profile, targets: _Chips, kv_len: int | None, notes: list[str]) -> Analysis:
+    target = targets.observed
+    for each in (target, *targets.others.values()):
         if not each.soc.clock_mhz:
             raise TargetError(f"the clock of {each.soc.name or 'this chip'} is unknown, so it has no times to compare")
     workload = Workload(profile, target, kv_len)
     recorded = workload.on(target)
     findings = [compared(call, priced, target) for call, priced in zip(workload.calls, recorded, strict=True)]
     projections = []
-    for name, other in others.items():
-        findings, projection = _projected(profile, findings, workload, recorded, target, name, other)
+    for other in targets.others.values():
+        findings, projection = project(findings, workload, recorded, target, other, profile.timeline)
         projections.append(projection)
-    analysis = _totals(profile, findings)
-    broken_plugins = (str(call.error) for call in workload.calls if isinstance(call.error, PluginError))
+
+    notes += [str(call.error) for call in workload.calls if isinstance(call.error, PluginError)]
+    notes += unexplained(findings)
+    notes += inexact_stock(findings, recorded)
+    certain_runs = [None if call.lengths else call.run for call in workload.calls]
+    tiling_savings_us = [finding.saving_us or 0 for finding in findings]
+    advice = advise(profile, targets.named, certain_runs, tiling_savings_us, targets.options, notes)
     return replace(
-        analysis,
+        _totals(profile, findings),
         soc=target.soc.label,
         target=target,
         projections=tuple(projections),
-        notes=(*broken_plugins, *unexplained(analysis.kernels)),
+        advice=advice,
+        advice_saving_us=sum(each.saving_us or 0 for each in advice),
     )
-
-
-def _projected(
-    profile: Profile,
-    findings: Sequence[Finding],
-    workload: Workload,
-    recorded: Sequence[Priced],
-    target: Target,
-    name: str,
-    other: Target,
-) -> tuple[list[Finding], Projection]:
-    """The findings, each with its time on `other`, and their sum."""
-    extended = []
-    kernels = []
-    for finding, call, here, there in zip(findings, workload.calls, recorded, workload.on(other), strict=True):
-        if finding.kind != "compute":
-            extended.append(finding)
-            continue
-        projected = project_kernel(call, here, there, target.soc, other.soc)
-        kernels.append((finding.total_us, projected))
-        extended.append(finding.with_projection(name, projected.total_us, projected.how, projected.calibration))
-    apart_us = sum(finding.total_us for finding in findings if finding.kind != "compute")
-    return extended, project_step(name, kernels, apart_us, profile.timeline)
 
 
 def _totals(profile: Profile, findings: Sequence[Finding]) -> Analysis:
@@ -154,6 +155,8 @@ def _totals(profile: Profile, findings: Sequence[Finding]) -> Analysis:
         inferred_share=share(inferred),
         prediction_error=prediction_error([finding for finding in planned if finding.lengths != lengths.INFERRED]),
         saving_us=sum(finding.saving_us or 0 for finding in kernels),
+        advice_saving_us=0,
+        advice=(),
         projections=(),
         notes=(),
         kernels=kernels,

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from npuplan import Plan, Target
 from npuplan.errors import Error
-from npuplan.planning import Carried, tiling_gain
+from npuplan.planning import Carried, inexact_notes, tiling_gain
 from npuplan.tensor import tensor_text
 from npuplan_profile.findings import Finding
 from npuplan_profile.limits import memory_us
@@ -98,6 +98,15 @@ def prediction_error(planned: Sequence[Finding]) -> float | None:
     measured_us = sum(finding.total_us for finding in planned)
     missed_us = sum(abs((finding.stock_us or 0) * finding.timed_calls - finding.total_us) for finding in planned)
     return missed_us / measured_us if measured_us else None
+
+
+def inexact_stock(findings: Sequence[Finding], recorded: Sequence[Priced]) -> list[str]:
+    """Why a stock kernel beats the best plan, where it does so by giving up exactness."""
+    notes = []
+    for finding, priced in zip(findings, recorded, strict=True):
+        if priced.stock and (finding.best_us or 0) > (finding.stock_us or 0):
+            notes += inexact_notes(priced.stock)
+    return notes
 
 
 def unexplained(kernels: Sequence[Finding]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 from npuplan import Target
 from npuplan.configs import thaw
 from npuplan.planning import Carried
+from npuplan_profile.advice import Advice
 from npuplan_profile.runs import UNRECORDED
 from npuplan_profile.text import analysis_text
 from npuplan_profile.timeline import Span
@@ -123,7 +124,9 @@ class Analysis:
     modelled_share: float  # of `compute_us`
     inferred_share: float  # of `compute_us`: planned with lengths that were inferred from the measured time
     prediction_error: float | None  # of `stock_us`, weighted by time, over the other planned kernels
-    saving_us: float
+    saving_us: float  # by better tilings
+    advice_saving_us: float  # besides
+    advice: tuple[Advice, ...]
     projections: tuple[Projection, ...]
     notes: tuple[str, ...]
     kernels: tuple[Finding, ...]
@@ -133,7 +136,7 @@ class Analysis:
     def to_json(self) -> dict[str, Any]:
         """Plain data, as `analyze --json` prints it."""
         data = {each.name: thaw(getattr(self, each.name)) for each in fields(self) if each.compare}
-        for key in ("steps", "projections", "kernels", "set_apart"):
+        for key in ("steps", "advice", "projections", "kernels", "set_apart"):
             data[key] = [thaw(vars(each)) for each in data[key]]
         data["timeline"] = dict(vars(self.timeline)) if self.timeline else None
         return {"format_version": 1, "legend": thaw(LEGEND), **data}

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from npuplan import Target
 from npuplan.hardware import Soc
 from npuplan.planning import weakest
-from npuplan_profile.findings import Projection
+from npuplan_profile.findings import Finding, Projection
 from npuplan_profile.limits import memory_us
-from npuplan_profile.pricing import Call, Priced
+from npuplan_profile.pricing import Call, Priced, Workload
 from npuplan_profile.scaling import scale_by_bound
 from npuplan_profile.timeline import Span
 
@@ -17,7 +18,7 @@ FAR = 2  # times; a prediction that is so far from its measurement, either way, 
 _ROUNDING = 1e-9  # relative; a limit that equals the time but for floating point does not hold it back
 
 
-class Projected(NamedTuple):
+class _Projected(NamedTuple):
     """One kernel on another chip. The times are over all its calls."""
 
     total_us: float
@@ -26,11 +27,34 @@ class Projected(NamedTuple):
     memory_us: float  # the least that its traffic with memory takes
 
 
-def is_far(predicted_us: float, measured_us: float) -> bool:
+def _is_far(predicted_us: float, measured_us: float) -> bool:
     return predicted_us > FAR * measured_us or measured_us > FAR * predicted_us
 
 
-def project_kernel(call: Call, recorded: Priced, other: Priced, here: Soc, there: Soc) -> Projected:
+def project(
+    findings: Sequence[Finding],
+    workload: Workload,
+    recorded: Sequence[Priced],
+    here: Target,
+    there: Target,
+    timeline: Span | None,
+) -> tuple[list[Finding], Projection]:
+    """The findings, each with its time on the other chip, and their sum. `recorded` is the workload on `here`."""
+    name = str(there.soc.label)
+    extended = []
+    kernels = []
+    for finding, call, before, after in zip(findings, workload.calls, recorded, workload.on(there), strict=True):
+        if finding.kind != "compute":
+            extended.append(finding)
+            continue
+        projected = _kernel(call, before, after, here.soc, there.soc)
+        kernels.append((finding.total_us, projected))
+        extended.append(finding.with_projection(name, projected.total_us, projected.how, projected.calibration))
+    apart_us = sum(finding.total_us for finding in findings if finding.kind != "compute")
+    return extended, _step(name, kernels, apart_us, timeline)
+
+
+def _kernel(call: Call, recorded: Priced, other: Priced, here: Soc, there: Soc) -> _Projected:
     kernel = call.kernel
     calls = kernel.calls - kernel.untimed_calls
     measured_us = kernel.total_us / calls if calls else 0
@@ -39,7 +63,7 @@ def project_kernel(call: Call, recorded: Priced, other: Priced, here: Soc, there
     calibration = None
     if other.error:
         how += f" ({other.error})"
-    elif predicted_us and measured_us and is_far(predicted_us, measured_us):
+    elif predicted_us and measured_us and _is_far(predicted_us, measured_us):
         how += f" (the prediction is {predicted_us / measured_us:.3g}x the measurement, so its ratio is not used)"
     elif predicted_us and other.stock:
         # The ratio of two predictions keeps what the measurement knows of this kernel and the model does not.
@@ -49,15 +73,16 @@ def project_kernel(call: Call, recorded: Priced, other: Priced, here: Soc, there
 
     time_us = ratio * measured_us
     limits = other.limits.as_measured(recorded.limits, measured_us)
-    if limits.least_us > time_us * (1 + _ROUNDING):
-        time_us = limits.least_us
-        how += ", then held to the peak " + ("rate" if limits.cube_us > limits.memory_us else "bandwidth")
-    return Projected(time_us * calls, how, calibration, limits.memory_us * calls)
+    # As with a saving, a gain never counts on L2.
+    streaming_us = min(memory_us(call.demand.touched_bytes, there), measured_us)
+    least_us = max(limits.least_us, streaming_us)
+    if least_us > time_us * (1 + _ROUNDING):
+        time_us = least_us
+        how += ", then held to the peak " + ("rate" if least_us == limits.cube_us else "bandwidth")
+    return _Projected(time_us * calls, how, calibration, limits.memory_us * calls)
 
 
-def project_step(
-    name: str, kernels: Sequence[tuple[float, Projected]], apart_us: float, timeline: Span | None
-) -> Projection:
+def _step(name: str, kernels: Sequence[tuple[float, _Projected]], apart_us: float, timeline: Span | None) -> Projection:
     """`kernels` has each kernel's measured total beside its projection."""
     measured_us = sum(total_us for total_us, _ in kernels)
     compute_us = sum(projected.total_us for _, projected in kernels)

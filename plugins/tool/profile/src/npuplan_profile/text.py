@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from npuplan.cli.options import table_text
 
 if TYPE_CHECKING:
+    from npuplan_profile.advice import Advice
     from npuplan_profile.findings import Analysis, Finding
     from npuplan_profile.timeline import Span
 
@@ -29,6 +30,8 @@ def analysis_text(analysis: Analysis, top: int = DEFAULT_TOP) -> str:
         _by_type(analysis, top),
         _set_apart(analysis.set_apart, top),
         _other_chips(analysis),
+        _changes([each for each in analysis.advice if each.saving_us], top),
+        _conversions([each for each in analysis.advice if not each.saving_us], top),
         _kernels("Planned, by what a better tiling saves (us; total and saving are for all calls)", planned, top),
         _assumed_lengths(planned, top),
         _kernels("Without a plan, by measured time (us; total is for all calls)", unplanned, top),
@@ -54,7 +57,10 @@ def _summary(analysis: Analysis) -> list[str]:
         lines.append(f"Observed: {', '.join(seen)}")
     if analysis.target:
         lines.append(_planned_share(analysis))
-        lines.append(f"Better tilings could save {_us(analysis.saving_us)} us")
+        lines.append(
+            f"Better tilings could save {_us(analysis.saving_us)} us, "
+            f"and changes to the model {_us(analysis.advice_saving_us)} us"
+        )
     return lines + [f"Note: {_printable(note)}" for note in analysis.notes]
 
 
@@ -134,6 +140,35 @@ def _other_chips(analysis: Analysis) -> list[str]:
     ]
 
 
+def _changes(advice: Sequence[Advice], top: int) -> list[str]:
+    """Not a table, as a command must stay whole."""
+    if not advice:
+        return []
+    lines = ["What to change in the model (us, all calls)"]
+    for number, each in enumerate(advice[:top], 1):
+        calls = "1 call" if each.calls == 1 else f"{each.calls:,} calls"
+        lines.append(f"{number}. Save {_us(each.saving_us)} of {_us(each.total_us)} in {calls}: {each.action}")
+        if each.command:
+            lines.append(f"   {each.command}")
+        if each.assumed:
+            lines.append(f"   Assumed: {'; '.join(each.assumed)}")
+    if advice[top:]:
+        rest_us = sum(each.saving_us or 0 for each in advice[top:])
+        lines.append(f"... and {len(advice[top:])} more, which save {_us(rest_us)} us; raise --top")
+    return list(map(_printable, lines))
+
+
+def _conversions(advice: Sequence[Advice], top: int) -> list[str]:
+    if not advice:
+        return []
+    rows = [
+        (" ".join(each.kernels)[:_NAME_WIDTH], each.calls, _us(each.total_us), each.action) for each in advice[:top]
+    ]
+    table = table_text(("kernel", "calls", "total", "what to look for"), rows)
+    rest = _rest([each.total_us for each in advice[top:]])
+    return ["Conversions and copies that may be avoidable (us, all calls)", table, *rest]
+
+
 def _assumed_lengths(planned: Sequence[Finding], top: int) -> list[str]:
     assumed = [finding for finding in planned if finding.lengths]
     if not assumed:
@@ -156,7 +191,7 @@ def _kernels(title: str, findings: Sequence[Finding], top: int) -> list[str]:
 
 
 def _rest(totals_us: Sequence[float]) -> list[str]:
-    return [f"... and {len(totals_us)} more, {_us(sum(totals_us))} us; raise --top, or use --csv"] if totals_us else []
+    return [f"... and {len(totals_us)} more, {_us(sum(totals_us))} us; raise --top"] if totals_us else []
 
 
 def _columns(finding: Finding) -> dict[str, object]:
@@ -182,7 +217,7 @@ def _columns(finding: Finding) -> dict[str, object]:
 
 
 def _printable(text: str) -> str:
-    """A note may quote the file, and a terminal takes some characters as commands."""
+    """A line may quote the file, and a terminal takes some characters as commands."""
     return text if text.isprintable() else repr(text)[1:-1]
 
 

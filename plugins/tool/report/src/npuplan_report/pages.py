@@ -192,11 +192,13 @@ def _total(us: float, measured_us: float = 0) -> str:
 
 
 def _projections(analysis: Any) -> list[Part]:
+    span = analysis.timeline
     chips = [
         {
             "SoC": on.soc,
             "Compute": _total(on.compute_us, analysis.compute_us),
-            "All rows": _total(on.total_us, analysis.total_us),
+            "All rows": _total(on.total_us - analysis.outlier_us, analysis.total_us - analysis.outlier_us),
+            "Wall time": on.wall_us and _total(on.wall_us - span.outlier_us, span.wall_us - span.outlier_us),
             "Planned": f"{on.planned_share:.0%}",
             "Scaled by bound": f"{on.scaled_share:.0%}",
             "Calibration": on.calibration,
@@ -208,22 +210,61 @@ def _projections(analysis: Any) -> list[Part]:
         {"Kernel": name, **dict(zip(names, map(_time, times), strict=True)), "How": how}
         for name, times, how in analysis.by_type()
     ]
-    note = "All rows includes communication and the rest, unchanged."
+    note = "Only compute changes: communication, idle time and the rest are as measured. Outliers are left out."
     return [_table("On other chips", chips, note=note), _table("By type of kernel", types)]
+
+
+def _steps(analysis: Any) -> Part:
+    spans = [("All", analysis.timeline)] if analysis.timeline else []
+    spans += [(f"Step {span.step}, device {span.device or 0}", span) for span in analysis.steps]
+    rows = [
+        {
+            "Span": name,
+            "Wall time": _total(span.wall_us),
+            "Computing": _total(span.computing_us),
+            "Exposed communication": _total(span.exposed_communication_us),
+            "Idle": _total(span.idle_us),
+            "Outliers": _total(span.outlier_us) if span.outlier_us else None,
+        }
+        for name, span in spans
+    ]
+    return _table("Wall time", rows, note="Streams that overlap count once.")
+
+
+def _advice(analysis: Any) -> Part:
+    rows = [
+        {
+            "Change": each.action,
+            "Kernels": ", ".join(each.kernels),
+            "Calls": each.calls,
+            "Total": _time(each.total_us),
+            "Saving": _time(each.saving_us),
+            "Command": each.command,
+            "Assumed": "; ".join(each.assumed),
+        }
+        for each in analysis.advice
+    ]
+    return _table("What to change in the model", rows, note="Totals and savings are for all calls.")
 
 
 def _analysis(analysis: Any) -> Page:
     kernels = analysis.kernels
+    error = analysis.prediction_error
     figures: dict[str, object] = {
+        "Wall time": analysis.timeline and _total(analysis.timeline.wall_us),
         "Total time": _total(analysis.total_us),
         "Compute": _total(analysis.compute_us),
         "Planned share of compute": f"{analysis.modelled_share:.0%}",
-        "Could be saved": _total(analysis.saving_us),
+        "With inferred lengths": analysis.inferred_share and f"{analysis.inferred_share:.0%}",
+        "Error of the predictions": None if error is None else f"{error:.0%}",
+        "Better tilings could save": _total(analysis.saving_us),
+        "Changes to the model could save": _total(analysis.advice_saving_us),
         "Rows": f"{analysis.rows:,}",
     }
     longest = sorted(kernels, key=lambda each: -each.total_us)[: _CHART_ROWS // 2]
     spent = [(" ".join([kernel.type, *kernel.inputs]), kernel.total_us, kernel.saving_us or 0) for kernel in longest]
-    pairs = [(kernel.measured_us, kernel.stock_us) for kernel in kernels if kernel.stock_us and kernel.measured_us]
+    predicted = [kernel for kernel in kernels if kernel.stock_us and kernel.lengths != "inferred"]
+    pairs = [(kernel.measured_us, kernel.stock_us) for kernel in predicted if kernel.measured_us]
     ranking = [
         {
             "Kernel": kernel.type,
@@ -243,10 +284,12 @@ def _analysis(analysis: Any) -> Page:
         for kernel in analysis.set_apart
     ]
     parts = [
-        *(_projections(analysis) if analysis.projections else ()),
+        _steps(analysis),
         Part("Where the time goes", " ".join(analysis.notes), charts.spending(spent)),
+        *(_projections(analysis) if analysis.projections else ()),
+        _advice(analysis),
         Part("Measured against predicted", "Each dot is a planned kernel's stock time.", charts.against(pairs)),
-        _table("Kernels, by the time that could be saved", ranking, note="Savings are over all calls."),
+        _table("Kernels, by the time that could be saved", ranking, note="Only savings are for all calls."),
         _table("Set apart", apart),
     ]
     if kernels and (first := kernels[0]).op:
