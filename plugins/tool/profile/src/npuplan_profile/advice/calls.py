@@ -40,6 +40,7 @@ class Contents(NamedTuple):
 class Row:
     """A distinct kernel, with its tensors."""
 
+    index: int  # in `Profile.kernels`
     kernel: Kernel
     run: Run | None
     reads: tuple[Tensor, ...]
@@ -74,7 +75,8 @@ class Calls:
     """`order` has an index into `rows` for each call, stream after stream. It is empty if the profile has no order."""
 
     def __init__(self, profile: Profile, runs: Sequence[Run | None], tiling_savings_us: Sequence[float]) -> None:
-        self.rows = [_row(*each) for each in zip(profile.kernels, runs, tiling_savings_us, strict=True)]
+        given = zip(profile.kernels, runs, tiling_savings_us, strict=True)
+        self.rows = [_row(index, *each) for index, each in enumerate(given)]
         self.is_training = any(_BACKWARD_OR_OPTIMISER.search(kernel.type) for kernel in profile.kernels)
         self.least_saving_us = MIN_SHARE * sum(each.total_us for each in profile.kernels if each.kind == "compute")
         self.untaken = np.array([kernel.calls for kernel in profile.kernels])  # by row
@@ -93,8 +95,9 @@ class Calls:
 
         Equal kernels in a row do not count: they are a loop over tensors, such as an optimiser's.
         """
-        differs = self.order[:-1] != self.order[1:]
-        return self._joins_next & differs & ~self._is_taken[:-1] & ~self._is_taken[1:]
+        differs = np.not_equal(self.order[:-1], self.order[1:])
+        are_free = ~self._is_taken[:-1] & ~self._is_taken[1:]
+        return np.asarray(self._joins_next & differs & are_free)
 
     def distinct_pairs(self, starts: Places) -> tuple[list[tuple[int, int]], Places]:
         """The distinct pairs of rows that begin at `starts`, and which of them each start has."""
@@ -141,16 +144,16 @@ class Calls:
                 yield self.row_at(later)
 
 
-def _row(kernel: Kernel, run: Run | None, tiling_saving_us: float) -> Row:
+def _row(index: int, kernel: Kernel, run: Run | None, tiling_saving_us: float) -> Row:
     try:
         reads = slots(kernel.input_shapes, kernel.input_dtypes, kernel.input_formats, [])
         writes = slots(kernel.output_shapes, kernel.output_dtypes, kernel.output_formats, [])
     except Error:
-        return Row(kernel, None, (), ())
+        return Row(index, kernel, None, (), ())
     is_known = run is not None and not run.unknown and kernel.kind == "compute"
     present_reads = tuple(filter(None, reads))
     present_writes = tuple(filter(None, writes))
-    return Row(kernel, run if is_known else None, present_reads, present_writes, tiling_saving_us / kernel.calls)
+    return Row(index, kernel, run if is_known else None, present_reads, present_writes, tiling_saving_us / kernel.calls)
 
 
 def _by_stream(profile: Profile) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.bool_]]:

@@ -100,7 +100,7 @@ class Chain:
 
 def chain_from(members: Sequence[Member]) -> Chain:
     """As many of the first `members` as can be joined without doubt."""
-    sources = [tuple(Source(0, place, False) for place in range(len(members[0].inputs)))]
+    sources = [tuple(Source(0, place, is_output=False) for place in range(len(members[0].inputs)))]
     for index in range(1, len(members)):
         found = _sources(members, sources, index)
         if found is None:
@@ -132,7 +132,7 @@ def _sources(members: Sequence[Member], earlier: Sequence[Sequence[Source]], ind
     sources = []
     for place, tensor in enumerate(inputs):
         if place == linked_place:
-            sources.append(Source(index - 1, output, True))
+            sources.append(Source(index - 1, output, is_output=True))
             continue
         is_larger = tensor.elements > inputs[linked_place].elements
         reduced = _reduced_source(members, earlier) if is_larger else None
@@ -143,7 +143,7 @@ def _sources(members: Sequence[Member], earlier: Sequence[Sequence[Source]], ind
         is_made_here = tensor.elements > 1 and any(tensor in each.outputs for each in members[: index - 1])
         if is_made_here and members[index].name != "Add":
             return None
-        sources.append(Source(index, place, False))
+        sources.append(Source(index, place, is_output=False))
     return tuple(sources)
 
 
@@ -183,11 +183,11 @@ def fusable(chain: Chain, part: range, calls: Calls, starts: Places) -> Fusable:
             reads.append(Operand(operands[source].name, tensor))
         writes = [Operand(f"y{index}_{place}", tensor) for place, tensor in enumerate(each.outputs)]
         for place, operand in enumerate(writes):
-            operands[Source(index, place, True)] = operand
+            operands[Source(index, place, is_output=True)] = operand
             if index == part[-1]:
                 outputs.append(operand)
                 continue
-            reason = _why_kept(chain, part, Source(index, place, True), calls, starts)
+            reason = _why_kept(chain, part, Source(index, place, is_output=True), calls, starts)
             if reason:
                 outputs.append(operand)
                 assumed.append(f"{each.row.kernel.type}'s {operand.tensor} stays an output, as {reason}")

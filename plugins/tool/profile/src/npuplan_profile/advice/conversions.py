@@ -78,7 +78,9 @@ def remaining(calls: Calls) -> Iterator[Advice]:
             longest, _ = max(rows, key=lambda each: each[0].call_us * each[1])
             inputs = tuple(map(str, longest.reads[:1]))
             cause = _CAUSES[family] + (_private_formats(calls) if family == "TransData" else "")
-            yield Advice(CONVERSION, (family,), inputs, total_calls, cause, total_us / total_calls, total_us)
+            places = tuple(row.index for row, _ in rows)
+            mean_us = total_us / total_calls
+            yield Advice(CONVERSION, (family,), inputs, total_calls, cause, mean_us, total_us, places=places)
 
 
 def _private_formats(calls: Calls) -> str:
@@ -116,13 +118,14 @@ def _removal(rows: Sequence[Row], count: int, action: str, assumed: Sequence[str
         total_us=count * measured_us,
         saving_us=count * sum(row.tiled_us for row in rows),
         assumed=tuple(assumed),
+        places=tuple(row.index for row in rows),
     )
 
 
 def _converted_weights(calls: Calls) -> Iterator[Advice]:
     """Conversions of a constant into the second factor of a product."""
     factors = {Contents.of(row.reads[1]) for row in calls.rows if _PRODUCT.search(row.kernel.type) and row.reads[1:]}
-    for index, row in enumerate(calls.rows):
+    for row in calls.rows:
         if not _converts(row) or row.kernel.total_us <= calls.least_saving_us:
             continue
         source = row.reads[0]
@@ -130,7 +133,7 @@ def _converted_weights(calls: Calls) -> Iterator[Advice]:
         if Contents.of(result) in factors and calls.is_constant(source, but_for=row):
             action = f"A weight is converted on every call. Convert it once, to {result} in {result.format}"
             action += f": {CONVERT_TO_NZ}." if result.format == FRACTAL_NZ else ", when the model loads."
-            yield _removal([row], calls.take_all(index), action, [IS_CONSTANT])
+            yield _removal([row], calls.take_all(row.index), action, [IS_CONSTANT])
 
 
 def _described(tensor: Tensor) -> str:
@@ -202,6 +205,7 @@ def _needless_copy(calls: Calls, starts: Places, pricer: Pricer) -> Advice | Non
         predicted_us=after.time_us,
         command=pricer.stock_command(after),
         assumed=(*in_place.assumed, _IS_ONLY_READER),
+        places=(copy.index, reader.index),
     )
 
 

@@ -165,6 +165,7 @@ class _Search:
             expr=expr,
             stock_operator=stock_operator,
             assumed=assumed,
+            places=tuple(each.row.index for each in members),
         )
 
     def _may_gain(self, members: Sequence[Member], count: int) -> bool:

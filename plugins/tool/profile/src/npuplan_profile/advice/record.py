@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 FUSION = "fusion"
 CONVERSION = "conversion"
@@ -26,3 +26,4 @@ class Advice:
     expr: str | None = None
     stock_operator: str | None = None  # the vendor's operator that does the same
     assumed: tuple[str, ...] = ()
+    places: tuple[int, ...] = field(default=(), repr=False)  # of its kernels, in `Profile.kernels`

@@ -16,7 +16,7 @@ from npuplan_profile.advice.record import WEIGHT_FORMAT, Advice
 _ARCHS_WITH_NZ = {
     "MatMul": ("2002", "2201", "3510"),
     "QuantBatchMatmul": ("2002", "2201", "3510"),
-    "GroupedMatmul": ("2201", "3510"),
+    "GroupedMatmul": ("2201",),
 }
 # From torch_npu's npu/_format.py and npu/npu_config.py.
 CONVERT_TO_NZ = (
@@ -29,8 +29,8 @@ _NZ = {"weight_format": FRACTAL_NZ}
 
 def faster_in_nz(calls: Calls, pricer: Pricer) -> Iterator[Advice]:
     """The cost model prices a copy by its requests on the bus, so NZ gains where the rows of ND are not aligned."""
-    for index, row in enumerate(calls.rows):
-        count = int(calls.untaken[index])
+    for row in calls.rows:
+        count = int(calls.untaken[row.index])
         if row.run is None or count * row.call_us < calls.least_saving_us or not _has_nd_weight(row, calls, pricer):
             continue
         try:
@@ -42,7 +42,7 @@ def faster_in_nz(calls: Calls, pricer: Pricer) -> Iterator[Advice]:
             continue
         saving_us = pricer.saving_us(row.tiled_us, time_us(stock_nd) - row.tiling_saving_us, stock_nz)
         if count * saving_us > calls.least_saving_us:
-            calls.take_all(index)
+            calls.take_all(row.index)
             yield Advice(
                 WEIGHT_FORMAT,
                 (row.kernel.type,),
@@ -55,6 +55,7 @@ def faster_in_nz(calls: Calls, pricer: Pricer) -> Iterator[Advice]:
                 predicted_us=stock_nz.time_us,
                 command=pricer.stock_command(stock_nz),
                 assumed=(IS_CONSTANT,),
+                places=(row.index,),
             )
 
 
