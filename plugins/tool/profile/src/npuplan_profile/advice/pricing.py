@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,9 +12,8 @@ from npuplan import Plan, Target, dtypes
 from npuplan.configs import pairs_text
 from npuplan.errors import UnsupportedError
 from npuplan.tensor import Tensor, tensor_text
+from npuplan_profile.limits import memory_us
 from npuplan_profile.runs import Run
-
-_BYTES_PER_MICROSECOND = 1e3  # at 1 GB/s
 
 
 def time_us(plan: Plan) -> float:
@@ -48,8 +46,7 @@ class Pricer:
         """A plan's time in a model, where the output that it leaves in L2 has to reach the memory too."""
         read_bytes = min(plan.traffic["read"], _bytes(filter(None, plan.inputs)))
         moved_bytes = read_bytes + _bytes(plan.outputs)
-        bandwidth_gbps = self.target.soc.bandwidth_gbps or math.inf
-        return max(time_us(plan), moved_bytes / (bandwidth_gbps * _BYTES_PER_MICROSECOND))
+        return max(time_us(plan), memory_us(moved_bytes, self.target.soc))
 
     def least_us(self, plan: Plan) -> float:
         """The least time to promise for a plan. It allows for a chip that ran below its listed clock."""
