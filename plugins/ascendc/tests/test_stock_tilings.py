@@ -18,6 +18,7 @@ def check(op, inputs, soc, **attrs):
     rules = {knob.name: knob.stock for knob in plan.kernel.knobs if knob.stock is not None}
     assert substitute(plan.kernel.stock, plan.values), inputs
     assert rules
+    assert not plan.notes
     for name, rule in rules.items():
         assert plan.tiling[name] == substitute(rule, plan.values), (name, inputs)
 
@@ -46,3 +47,9 @@ def test_heads_of_any_depth(soc):
     for depth, group, queries in itertools.product((64, 80, 128, 192, 256, 576, 1024), (1, 5, 16), (8, 17, 2048)):
         inputs = [f"bfloat16:2x{queries}x{2 * group}x{depth}", *[f"bfloat16:2x4096x2x{depth}"] * 2]
         check("FlashAttention", inputs, soc, layout="BSND", causal=True)
+
+
+def test_a_plan_says_if_the_vendors_tiling_does_not_fit():
+    inputs = ["float16:2x32x1x512", *["float16:2x2x2048x512"] * 2, "bool:1x2048"]
+    plan = npuplan.plan("FlashAttention", inputs, A2, attrs={"layout": "BNSD", "causal": True}, stock=True)
+    assert "the vendor's tiling does not fit" in str(plan)

@@ -14,6 +14,7 @@ from npuplan.search import routing
 from npuplan.search.gain import tiling_gain
 from npuplan.search.inexact import inexact_notes
 from npuplan.search.plan_text import plan_text
+from npuplan.search.selection import misses_stock_tiling
 
 if TYPE_CHECKING:
     from npuplan.ir.kernel import Kernel
@@ -104,6 +105,8 @@ class Plan:
         notes = list(routing.near_misses(self.job.operator, self.job.target.registry))
         if not self.kernels:
             notes += inexact_notes(self)
+            if self.stock and misses_stock_tiling(self.job, self.cache == "warm"):
+                notes.append("the vendor's tiling does not fit our kernel, so this time is that of another tiling")
         if self.time_note:
             notes.append(self.time_note)
         params = self.job.target.params

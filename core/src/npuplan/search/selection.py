@@ -48,6 +48,12 @@ def select(job: Job, tiling: Mapping[str, Any], warm: bool, stock: bool, count: 
     return _distinct(found)[:count]
 
 
+def misses_stock_tiling(job: Job, warm: bool) -> bool:
+    """Whether the vendor's rules give a tiling that our kernel cannot hold. A stock plan then has our best."""
+    search = _Search(job, {}, warm, candidates=1)
+    return not search.stock_tilings(job.schedules) and any(map(search.is_stock, job.schedules))
+
+
 def may_be_legal(job: Job, kernel: Kernel) -> bool:
     """False only if no tiling of the schedule is legal for the job's sizes."""
     test = job.traces.once(
@@ -72,7 +78,7 @@ class _Search:
     def stock_tilings(self, kernels: Iterable[Kernel]) -> list[Choice]:
         """By the vendor's rules, in the first schedule that its kernel follows and that they are legal for."""
         for kernel in kernels:
-            if not self._is_stock(kernel):
+            if not self.is_stock(kernel):
                 continue
             if kernel.why_no_stock:
                 raise UnsupportedError(f"{self.job.operator.name} has no stock time here: {kernel.why_no_stock}")
@@ -87,7 +93,7 @@ class _Search:
         def possible(tried: Sequence[Kernel]) -> list[Kernel]:
             return [kernel for kernel in tried if len(kernels) == 1 or may_be_legal(self.job, kernel)]
 
-        usual = [kernel for kernel in kernels if self._applies(kernel) or self._is_stock(kernel)]
+        usual = [kernel for kernel in kernels if self._applies(kernel) or self.is_stock(kernel)]
         found = self._applicable_schedules(possible(usual)) or self._all_schedules(possible(kernels))
         if not found:
             raise self._refusal(kernels)
@@ -99,7 +105,7 @@ class _Search:
         for kernel in kernels:
             if self._applies(kernel):
                 found += self._tilings(kernel)
-            elif self._is_stock(kernel):
+            elif self.is_stock(kernel):
                 found += self._tilings(kernel, only_stock=True)
         return found
 
@@ -131,7 +137,7 @@ class _Search:
     def _applies(self, kernel: Kernel) -> bool:
         return self._holds(kernel.applies)
 
-    def _is_stock(self, kernel: Kernel) -> bool:
+    def is_stock(self, kernel: Kernel) -> bool:
         return self._holds(kernel.stock)
 
     def _holds(self, condition: Num) -> bool:
