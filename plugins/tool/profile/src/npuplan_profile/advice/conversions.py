@@ -131,7 +131,9 @@ def _converted_weights(calls: Calls) -> Iterator[Advice]:
         source = row.reads[0]
         result = row.writes[0]
         if Contents.of(result) in factors and calls.is_constant(source, but_for=row):
-            action = f"A weight is converted on every call. Convert it once, to {result} in {result.format}"
+            action = (
+                f"{row.kernel.type} converts a weight on every call. Convert it once, to {result} in {result.format}"
+            )
             action += f": {CONVERT_TO_NZ}." if result.format == FRACTAL_NZ else ", when the model loads."
             yield _removal([row], calls.take_all(row.index), action, [IS_CONSTANT])
 
@@ -161,7 +163,9 @@ def _round_trip(calls: Calls, starts: Places) -> Advice | None:
     assumed = ["the second kernel reads the first one's result, and undoes it", _IS_ONLY_READER]
     if dtypes.promote(source.dtype, between.dtype) != between.dtype:
         assumed.append(f"the model does not rely on the rounding to {between.dtype}")
-    action = f"{_described(source)} is converted to {_described(between)} and back. Remove both kernels."
+    action = (
+        f"{_described(source)} is converted to {_described(between)} and back. Remove both {_family(back)} kernels."
+    )
     return _removal([there, back], len(starts), action, assumed)
 
 

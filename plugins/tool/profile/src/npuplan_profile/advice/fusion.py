@@ -151,12 +151,13 @@ class _Search:
         stock_operator = stock.op if stock else spelled_operator(sequence)
         expr = plan.job.operator.summary if plan is formula else None
         inputs = tuple(f"{each.name}={each.tensor}" for each in sequence.inputs)
+        kernels = tuple(each.row.kernel.type for each in members)
         return Advice(
             FUSION,
-            tuple(each.row.kernel.type for each in members),
+            kernels,
             inputs,
             count,
-            _action(stock_operator, is_formula=plan is formula),
+            _action(kernels, stock_operator, is_formula=plan is formula),
             measured_us,
             total_us=count * measured_us,
             saving_us=saving_us,
@@ -216,10 +217,11 @@ class _Search:
         return min(saving_us, sum(each.row.tiled_us for each in members if not each.has(Family.PRODUCT)))
 
 
-def _action(stock_operator: str | None, is_formula: bool) -> str:
+def _action(kernels: Sequence[str], stock_operator: str | None, is_formula: bool) -> str:
+    chain = " + ".join(kernels)
     if not is_formula:
-        return f"Call the vendor's {stock_operator} in place of these kernels."
+        return f"Call the vendor's {stock_operator} in place of {chain}."
     emit = "`npuplan emit` with the same --expr writes the kernel."
     if stock_operator:
-        return f"Fuse these kernels: the vendor's {stock_operator} does the same, or {emit}"
-    return f"Fuse these kernels: {emit}"
+        return f"Fuse {chain}: the vendor's {stock_operator} does the same, or {emit}"
+    return f"Fuse {chain}: {emit}"
