@@ -39,6 +39,9 @@ VARIANTS = {
     "clean": {"a": CLEAN},
     "numbers as text": {"a": [list(map(str, cells)) for cells in CLEAN]},
     "title, margin and total": {"a": [[], [None, "性能数据"], *([None, *cells] for cells in CLEAN), [None, "合计", 9]]},
+    "text with decimal commas": {
+        "a": [*CLEAN[:3], *(row(each[3], str(each[4]).replace(".", ",")) for each in ROWS[2:-1]), ROWS[-1]]
+    },
     "wrapped heading": {"a": [[cell.replace("(", "\n(") for cell in HEADER], *ROWS]},
     "other sheets": {"empty": [], "summary": SUMMARY, "old": CLEAN[:3], "data": CLEAN},
     "a named sheet and an extract": {"top": CLEAN[:3], "kernel_details": CLEAN},

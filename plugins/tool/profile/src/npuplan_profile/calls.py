@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npuplan.errors import InputError
+from npuplan_profile.kernel import COLLECTIVE_CORE, HCCL_CORES
 from npuplan_profile.sheet import is_blank
 
 Progress = Callable[[int, int], None]  # (how much was read, how much there is)
@@ -67,6 +68,8 @@ class Catalogue:
         self._numbers: dict[Identity, int] = {}
 
     def number(self, identity: Identity, name: str) -> int:
+        if identity.core in HCCL_CORES:  # so that every version and format gives the same kernels
+            identity = identity._replace(core=COLLECTIVE_CORE)
         if identity not in self._numbers:
             check_kernel_count(len(self.listings) + 1, self._path)
             self._numbers[identity] = len(self.listings)
@@ -102,7 +105,8 @@ def groups(labels: NDArray[np.integer[Any]]) -> list[NDArray[np.intp]]:
     """The places that hold each distinct label, the lowest label first. Each group is in rising order."""
     if not len(labels):
         return []
-    lowest, highest = int(labels.min()), int(labels.max())
+    lowest = int(labels.min())
+    highest = int(labels.max())
     if lowest == highest:
         return [np.arange(len(labels))]
     if highest - lowest <= np.iinfo(np.uint16).max:  # numpy sorts these in linear time

@@ -32,7 +32,7 @@ from npuplan_profile.calls import (
     plain_text,
 )
 from npuplan_profile.counters import COUNTERS, TIME_COUNTERS, is_reading
-from npuplan_profile.kernel import HCCL_AIV_SUFFIX, HCCL_CORES
+from npuplan_profile.kernel import COLLECTIVE_CORE, HCCL_AIV_SUFFIX, HCCL_CORES
 from npuplan_profile.sheet import MAX_LINE, MAX_US
 from npuplan_profile.sqlite_file import open_sqlite, table_columns
 
@@ -81,7 +81,7 @@ class _Export:
     def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
         self._path = path
         self._connection = connection
-        self._texts: dict[int, str] = {UNKNOWN: "", _COLLECTIVE: "COMMUNICATION"}
+        self._texts: dict[int, str] = {UNKNOWN: "", _COLLECTIVE: COLLECTIVE_CORE}
         self._raw_kernels: dict[tuple[Any, ...], int] = {}  # the distinct values of `_IDENTITY`'s columns, numbered
         if self._has("TASK") and self._has("STRING_IDS") and not self._has("COMPUTE_TASK_INFO"):
             raise InputError(f"{path} has no table COMPUTE_TASK_INFO, and so no kernels. {RECORD_SHAPES}")
@@ -223,7 +223,8 @@ class _Export:
             raise InputError(f"{self._path} has a time or an id that is no whole number; export it again") from None
 
     def _durations_us(self, columns: Columns) -> NDArray[np.float64]:
-        start_ns, end_ns = columns["start_ns"], columns["end_ns"]
+        start_ns = columns["start_ns"]
+        end_ns = columns["end_ns"]
         timed = (start_ns >= 0) & (end_ns >= start_ns)
         durations_us = np.where(timed, (end_ns - start_ns) / NS_PER_US, np.nan)
         if (durations_us >= MAX_US).any() or (start_ns >= MAX_START_NS).any():

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npuplan_profile import counters
-from npuplan_profile.calls import NS_PER_US, UNKNOWN, Calls, Listing, groups
+from npuplan_profile.calls import NS_PER_US, UNKNOWN, Calls, Listing, Sample, groups
 from npuplan_profile.kernel import HCCL_KERNEL_SUFFIXES, Kernel
 from npuplan_profile.outliers import count_outliers, dwarfs_profile
 
@@ -29,33 +29,34 @@ def group_calls(calls: Calls) -> Grouping:
     kernels: list[Kernel] = []
     kernel_of_call = np.empty_like(calls.kernel)
     for listing, blank, members in zip(calls.listings, blanks, groups(calls.kernel), strict=True):
-        standing[_outliers(calls, blank, members[standing[members] == _ORDINARY], whole_us)] = _OUTLIER
+        originals = members[standing[members] != _DUPLICATE]
+        standing[_outliers(calls, blank, originals, whole_us)] = _OUTLIER
         for places in groups(standing[members]):
             alike = members[places]
-            each = int(standing[alike[0]])
+            shared = int(standing[alike[0]])
+            samples = [sample for sample in listing.samples if standing[sample.call] == shared]
             kernel_of_call[alike] = len(kernels)
-            samples = [sample for sample in listing.samples if standing[sample.call] == each]
-            sound = [
-                sample.counters
-                for sample in samples
-                if not counters.exceed_time(sample.counters, calls.duration_us[sample.call])
-            ]
-            times_us = calls.duration_us[alike]
-            times_us = times_us[~np.isnan(times_us)]
-            kernel = replace(
-                blank,
-                calls=len(alike),
-                total_us=float(times_us.sum()),
-                median_us=float(np.median(times_us)) if len(times_us) else 0.0,
-                pipes_us=counters.pipe_times(sound),
-                clock_mhz=counters.kernel_clock(sound, blank.block_dim),
-                untimed_calls=len(alike) - len(times_us),
-                outlier=each == _OUTLIER,
-                duplicate=each == _DUPLICATE,
-                counters_ignored=bool(samples) and not sound,
-            )
-            kernels.append(kernel)
+            kernels.append(_measured(blank, calls, alike, samples, shared))
     return Grouping(tuple(kernels), kernel_of_call)
+
+
+def _measured(blank: Kernel, calls: Calls, members: NDArray[np.intp], samples: list[Sample], standing: int) -> Kernel:
+    """The kernel that these calls make."""
+    sound = [each.counters for each in samples if not counters.exceed_time(each.counters, calls.duration_us[each.call])]
+    times_us = calls.duration_us[members]
+    times_us = times_us[~np.isnan(times_us)]
+    return replace(
+        blank,
+        calls=len(members),
+        total_us=float(times_us.sum()),
+        median_us=float(np.median(times_us)) if len(times_us) else 0.0,
+        pipes_us=counters.pipe_times(sound),
+        clock_mhz=counters.kernel_clock(sound, blank.block_dim),
+        untimed_calls=len(members) - len(times_us),
+        outlier=standing == _OUTLIER,
+        duplicate=standing == _DUPLICATE,
+        counters_ignored=bool(samples) and not sound,
+    )
 
 
 def _blank_kernel(listing: Listing) -> Kernel:

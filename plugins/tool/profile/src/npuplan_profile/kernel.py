@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-HCCL_CORES = ("HCCL", "COMMUNICATION")  # what the column of cores says of a collective, in older and newer profilers
+COLLECTIVE_CORE = "COMMUNICATION"  # what the column of cores says of a collective
+HCCL_CORES = (COLLECTIVE_CORE, "HCCL")  # older profilers write the second
 # How the names of the kernels that carry out a collective end (msprof's db_constant.h).
 HCCL_AIV_SUFFIX = "AivKernel"
 HCCL_KERNEL_SUFFIXES = (HCCL_AIV_SUFFIX, "AicpuKernel")

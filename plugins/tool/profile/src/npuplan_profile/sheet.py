@@ -91,7 +91,7 @@ class Sheet:
         from bs4 import UnicodeDammit  # slow to import, and `npuplan --help` loads this module
 
         while block := self.file.read(_BLOCK_BYTES) + self.file.readline(MAX_LINE):
-            text = UnicodeDammit(block, user_encodings=_ENCODINGS).unicode_markup
+            text = UnicodeDammit(block, user_encodings=_ENCODINGS).unicode_markup or ""
             lines = _split_lines(text)
             if max(map(len, lines), default=0) >= MAX_LINE:
                 raise InputError(f"{self.path} has a line of over {MAX_LINE:,} characters; is it a CSV file?")
@@ -133,9 +133,11 @@ class Sheet:
         if is_blank(cell):
             return None
         text = _THOUSANDS_SPACE.sub("", cell.strip())
-        if not (_COMMA if self.decimal_comma else _DOT).fullmatch(text):
+        # A workbook's numbers come with a point, whatever mark the numbers that it stores as text have.
+        comma = self.decimal_comma and (self.tab is None or "," in text)
+        if not (_COMMA if comma else _DOT).fullmatch(text):
             raise ValueError(cell)
-        return text.replace(".", "").replace(",", ".") if self.decimal_comma else text.replace(",", "")
+        return text.replace(".", "").replace(",", ".") if comma else text.replace(",", "")
 
     def time(self, row: list[str], place: int) -> float | None:
         """The time in a cell, in its column's unit."""

@@ -37,7 +37,8 @@ def unpack_workbook(path: Path) -> Iterator[dict[str, Path]]:
         except subprocess.TimeoutExpired:
             raise InputError(f"{path} was not read within {_MAX_SECONDS} s; save it as CSV UTF-8") from None
         if child.returncode:
-            cause = json.loads(child.stdout) if child.returncode == _REFUSED else "it needs too much memory"
+            crashed = "the reader stopped, most likely for lack of memory"
+            cause = json.loads(child.stdout) if child.returncode == _REFUSED else crashed
             raise InputError(f"cannot read {path} as an .xlsx workbook; save it as CSV UTF-8 ({cause:.120})")
         yield {name: _sheet_file(Path(folder), number) for number, name in enumerate(json.loads(child.stdout))}
 
