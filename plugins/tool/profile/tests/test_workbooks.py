@@ -40,7 +40,7 @@ VARIANTS = {
     "numbers as text": {"a": [list(map(str, cells)) for cells in CLEAN]},
     "title, margin and total": {"a": [[], [None, "性能数据"], *([None, *cells] for cells in CLEAN), [None, "合计", 9]]},
     "text with decimal commas": {
-        "a": [*CLEAN[:3], *(row(each[3], str(each[4]).replace(".", ",")) for each in ROWS[2:-1]), ROWS[-1]]
+        "a": [*CLEAN[:3], *(row(each[3], str(each[4]).replace(".", ",") + "0") for each in ROWS[2:-1]), ROWS[-1]]
     },
     "wrapped heading": {"a": [[cell.replace("(", "\n(") for cell in HEADER], *ROWS]},
     "other sheets": {"empty": [], "summary": SUMMARY, "old": CLEAN[:3], "data": CLEAN},
@@ -70,6 +70,7 @@ def test_a_large_extent_is_trusted_if_other_shapes_kept_their_commas(tmp_path):
         ({"a": [HEADER, row(0, 1, "8,8"), row(1, 1, 12128)]}, "row 3: the shape 12128 is stored as a number"),
         ({"a": [*CLEAN, row(0, 1, 12.128)]}, "the shape 12.128 is stored as a number"),
         ({"a": [[], [], HEADER, row(0, "fast")]}, "sheet 'a', row 4: 'fast' is not a time"),
+        ({"a": [*CLEAN, row(0, "3,892")]}, "3,892 could be thousands or have three decimals"),
         ({"a": CLEAN, "b": CLEAN}, "2 sheets that could be meant"),
         ({"a": [["x", "y"]]}, "no visible sheet with a header row"),
     ],

@@ -98,6 +98,8 @@ class Sheet:
             yield lines
 
     def _has_decimal_comma(self, cells: list[str], separator: str) -> bool:
+        if self.tab is not None:  # a workbook's numbers come with a point, which says nothing of its text
+            cells = [cell if "," in cell else re.sub(r"\.\d*", "", cell) for cell in cells]
         dots, commas = ([cell for cell in map(str.strip, cells) if mark.fullmatch(cell)] for mark in (_DOT, _COMMA))
         if len(dots) != len(commas):
             return len(commas) > len(dots)
