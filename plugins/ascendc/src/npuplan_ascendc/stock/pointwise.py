@@ -7,7 +7,7 @@ import enum
 from collections.abc import Sequence
 
 from npuplan import dtypes
-from npuplan.expr import Num, align_down, align_up, ceil_div, every, maximum, minimum
+from npuplan.expr import Num, align_down, align_up, ceil_div, every, maximum, minimum, where
 from npuplan.hardware import Arch
 
 _LEAST_BYTES_PER_CORE = 4096  # from the vendor's elementwise tiling
@@ -33,10 +33,15 @@ def kind(operator: str) -> Kind:
     return _KINDS.get(operator, Kind.TEMPLATE)
 
 
+def line_elements(arch: Arch, tensor_dtypes: Sequence[str], kind: Kind) -> int | None:
+    """The elements of one cache line of the first input, if the kernel gives its cores whole lines."""
+    return arch.facts.cache_line // dtypes.size(tensor_dtypes[0]) if kind is Kind.OWN_BY_LINES else None
+
+
 def cores(arch: Arch, tensor_dtypes: Sequence[str], elements: Num, kind: Kind = Kind.TEMPLATE) -> Num:
     """A core gets 4 KiB or more: of the narrowest dtype on register-based chips, and in others' traces the widest."""
-    if kind is Kind.OWN_BY_LINES:
-        return ceil_div(elements, arch.facts.cache_line // dtypes.size(tensor_dtypes[0]))
+    if line := line_elements(arch, tensor_dtypes, kind):
+        return ceil_div(elements, line)
     if arch.facts.register_vector:
         size = min(map(dtypes.size, tensor_dtypes))
     else:
@@ -77,6 +82,16 @@ def uses_whole_rows(widest_row: Num) -> Num:
 def is_serial(operator: str) -> bool:
     """Whether the kernel has single buffers, and at most one token's heads in a tile, as InterleaveRope's has."""
     return operator == "InterleaveRope"
+
+
+def serial_cores(rows: Num, heads: Num) -> Num:
+    """Such a kernel deals out either its tokens or its heads (interleave_rope_tiling.cpp in hicann/ops-transformer)."""
+    return maximum(ceil_div(rows, heads), heads)
+
+
+def serial_rows(rows: Num, heads: Num, core_count: Num) -> Num:
+    """The most rows in its tile: one token's heads, or a core's share of them if the heads are dealt out."""
+    return where(ceil_div(rows, heads) < core_count, ceil_div(heads, core_count), heads)
 
 
 def uses_packed(arch: Arch, axis: int, extent: Num, slice_elements: Num, has_rows: bool) -> Num:

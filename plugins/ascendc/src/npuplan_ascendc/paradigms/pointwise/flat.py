@@ -50,8 +50,9 @@ def _tile_knob(builder: ScheduleBuilder, per_core: Num) -> Expr:
 def flat(shape_class: ShapeClass, target: Target) -> Kernel:
     builder = ScheduleBuilder("flat", shape_class, target)
     k = builder.k
-    cores, buffers = builder.cores_and_buffers(ceil_div(builder.total, CORE_GRANULE))
-    per_core = align_up(ceil_div(builder.total, cores), CORE_GRANULE)
+    core_granule = max(builder.stock_line or CORE_GRANULE, builder.granule)
+    cores, buffers = builder.cores_and_buffers(ceil_div(builder.total, core_granule))
+    per_core = align_up(ceil_div(builder.total, cores), core_granule)
     k.block_dim = ceil_div(builder.total, per_core)
     tile = _tile_knob(builder, per_core)
     builder.declare(knobs.l2_bypass(k))

@@ -61,7 +61,8 @@ class Rows(ScheduleBuilder):
         other_tasks = self.matrices if self.operands.groups else self.matrices * self.height
 
         all_rows = self.matrices * self.height
-        stock_columns = stock.columns(self.width, widest, all_rows, self.cores, self.granule)
+        stock_unit = max(self.stock_line or 0, self.granule)
+        stock_columns = stock.columns(self.width, widest, all_rows, self.cores, stock_unit)
 
         def candidate(step: Expr) -> Num:
             """First the fewest equal pieces that fit, and then pieces that fill whole waves."""

@@ -67,10 +67,18 @@ class ScheduleBuilder:
         tensor = self.inputs[source.input].name
         return f"{tensor}_part{source.part}" if source.row is not None else tensor
 
+    @property
+    def _tensor_dtypes(self) -> list[str]:
+        inputs = [step.dtype for step in self.steps if step.kind == "input"]
+        return inputs + [self.steps[i].dtype for i in self.shape_class.results]
+
+    @property
+    def stock_line(self) -> int | None:
+        """See `stock.line_elements`."""
+        return stock.line_elements(self.arch, self._tensor_dtypes, self.shape_class.stock_kind)
+
     def cores_and_buffers(self, useful_cores: Num) -> tuple[Expr, Expr]:
-        tensor_dtypes = [step.dtype for step in self.steps if step.kind == "input"]
-        tensor_dtypes += [self.steps[i].dtype for i in self.shape_class.results]
-        stock_cores = stock.cores(self.arch, tensor_dtypes, self.total, self.shape_class.stock_kind)
+        stock_cores = stock.cores(self.arch, self._tensor_dtypes, self.total, self.shape_class.stock_kind)
         return knobs.cores_and_buffers(self.k, _CORE_STEPS, useful_cores, stock_cores)
 
     def declare(self, bypass: Num) -> None:

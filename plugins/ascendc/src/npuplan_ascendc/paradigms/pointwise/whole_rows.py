@@ -60,7 +60,10 @@ class WholeRows:
             k.size(name)
         all_rows = maximum(*map(rows_of, parts.sections), 1)
         stock_buffers = 1 if parts.stock_is_serial else 2
-        self.cores, self.buffers = knobs.cores_and_buffers(k, _CORE_STEPS, all_rows, all_rows, stock_buffers)
+        stock_cores = all_rows
+        if parts.stock_is_serial:
+            stock_cores = stock.serial_cores(all_rows, maximum(parts.sections[0].extents[-1], 1))
+        self.cores, self.buffers = knobs.cores_and_buffers(k, _CORE_STEPS, all_rows, stock_cores, stock_buffers)
         self.rows = self._rows_knob(all_rows)
         bypass = knobs.l2_bypass(k)
         self.inputs = parts.dataflow.declare_inputs(k, dict.fromkeys(self._read_once(), bypass))
@@ -77,12 +80,14 @@ class WholeRows:
             return where(rows > group_rows, minimum(align_up(rows, group_rows), largest), rows)
 
         stock_rows = in_whole_groups(stock.share(all_rows, largest, 1, self.cores))
+        if self.parts.stock_is_serial:
+            stock_rows = minimum(stock_rows, stock.serial_rows(all_rows, maximum(group_rows, 1), self.cores))
         return self.k.knob(
             "rows",
             1,
             minimum(all_rows, MAX_ROWS),
             (_ROW_STEPS, lambda step: in_whole_groups(even_share(step, _ROW_STEPS, all_rows, largest, 1, self.cores))),
-            stock=minimum(stock_rows, group_rows) if self.parts.stock_is_serial else stock_rows,
+            stock=stock_rows,
             help="the most rows in a tile",
         )
 
