@@ -1,6 +1,6 @@
-"""Runs lines of Python that each assign one name: one at a time at first, and as a compiled function after that."""
+"""Runs lines of Python that each fill one slot: one at a time at first, and as a compiled function after that."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -9,33 +9,61 @@ import numpy as np
 from npuplan.ir.operations import PYTHON_SCOPE
 
 Function = Callable[[Mapping[str, Any]], tuple[Any, ...]]
+Slot = int  # the place of a value in a list
+# The slot to fill, the function that gives its value, and the slots of that function's three operands.
+# It is a plain tuple, as a named one takes twice as long to make and to run.
+Line = tuple[Slot, Callable[..., Any], Slot, Slot, Slot]
 
-VALUES = "values"  # the operand that stands for the function's argument
-# Compiling takes as long as many calls do, and most kernels of a process are planned for only one or two shapes.
-CALLS_BEFORE_COMPILING = 2
+VALUES: Slot = 0  # holds the function's argument. It also stands for an operand that a line does not have.
+# Measured: compiling a line takes about as long as it then saves in this many calls.
+CALLS_BEFORE_COMPILING = 50
 _IN_PLACE = ("add", "subtract", "multiply", "divide", "floor", "ceil", "minimum", "maximum")  # these take `out`
 _NUMPY = (*_IN_PLACE, "array", "logical_and", "logical_or", "where", "log2", "power")
 _SCOPE = {**{name: getattr(np, name) for name in _NUMPY}, **PYTHON_SCOPE}
-
-
-class Line(NamedTuple):
-    name: str
-    template: str  # an expression, in which {0} stands for the first operand
-    operands: tuple[str, ...]  # each is a name, or the text of a literal
+_TEMPLATES: dict[Callable[..., Any], str] = {}  # of what `function_of` gave
 
 
 class Routine(NamedTuple):
+    slots: Sequence[Any]  # the value of each at the start: a constant, or None where a line fills it
     lines: Sequence[Line]
-    results: Sequence[str]
-    constants: Mapping[str, Any]  # the value of each operand that no line assigns
-    arrays: frozenset[str]  # the lines that give arrays
-    can_overwrite: Callable[[str, str], bool]  # whether an operand's array can hold the result of a line
+    results: Sequence[Slot]
 
 
 @cache
 def function_of(template: str) -> Callable[..., Any]:
-    """The template as a function of its operands, of which there are at most three."""
-    return eval(f"lambda a, b=None, c=None: {template.format('a', 'b', 'c')}", _SCOPE)  # type: ignore[no-any-return]
+    """A function of up to three operands, from an expression in which {0} stands for the first."""
+    function: Callable[..., Any] = eval(f"lambda a, b, c: {template.format('a', 'b', 'c')}", _SCOPE)
+    _TEMPLATES[function] = template
+    return function
+
+
+@cache
+def _overwriting(function: Callable[..., Any], operand: int) -> Callable[..., Any]:
+    """The same function, with its result written over one operand if numpy can do that."""
+    template = _TEMPLATES[function]
+    if not template.startswith(_IN_PLACE):
+        return function
+    return function_of(f"{template.removesuffix(')')}, out={{{operand}}})")
+
+
+def reusing_arrays(routine: Routine, arrays: Collection[Slot], can_overwrite: Callable[[Slot, Slot], bool]) -> Routine:
+    """Each of `arrays` is overwritten or dropped at its last use, so that the next ones take memory that is cached.
+
+    `can_overwrite(operand, result)` says whether the operand's array can hold the result.
+    """
+    drop = function_of("None")
+    unused_later = set(arrays).difference(routine.results)
+    backwards: list[Line] = []
+    for result, function, first, second, third in reversed(routine.lines):
+        in_place = None
+        for place, operand in enumerate((first, second, third)):
+            if operand in unused_later:
+                unused_later.remove(operand)
+                backwards.append((operand, drop, VALUES, VALUES, VALUES))
+                if in_place is None and can_overwrite(operand, result):
+                    in_place = _overwriting(function, place)
+        backwards.append((result, in_place or function, first, second, third))
+    return routine._replace(lines=backwards[::-1])
 
 
 def runner(routine: Routine) -> Function:
@@ -56,42 +84,22 @@ def runner(routine: Routine) -> Function:
     return run
 
 
-def _finished_arrays(routine: Routine) -> Mapping[str, Sequence[str]]:
-    """The arrays that each line is the last to use. Once they are dropped, the next ones take memory that is cached."""
-    finished: dict[str, list[str]] = {}
-    live = set(routine.results)
-    lines: Iterable[Line] = reversed(routine.lines) if routine.arrays else ()
-    for name, _, operands in lines:
-        for each in operands:
-            if each in routine.arrays and each not in live:
-                live.add(each)
-                finished.setdefault(name, []).append(each)
-    return finished
-
-
 def _interpret(routine: Routine, values: Mapping[str, Any]) -> tuple[Any, ...]:
-    finished = _finished_arrays(routine)
-    held = {**routine.constants, VALUES: values}
-    value_of = held.__getitem__
-    for name, template, operands in routine.lines:
-        held[name] = function_of(template)(*map(value_of, operands))
-        for each in finished.get(name, ()):
-            del held[each]
-    return tuple(map(value_of, routine.results))
+    held = list(routine.slots)
+    held[VALUES] = values
+    for result, function, first, second, third in routine.lines:
+        held[result] = function(held[first], held[second], held[third])
+    return tuple([held[result] for result in routine.results])
 
 
 def _compile(routine: Routine) -> Function:
-    finished = _finished_arrays(routine)
-    source = [f"def run({VALUES}):"]
-    for name, template, operands in routine.lines:
-        text = template.format(*operands)
-        dead = finished.get(name, ())
-        spare = [each for each in dead if routine.can_overwrite(each, name)]
-        if spare and text.startswith(_IN_PLACE):
-            text = f"{text.removesuffix(')')}, out={spare[0]})"
-        source.append(f"{name} = {text}" + "".join(f"; del {each}" for each in dead))
-    source.append(f"return ({''.join(result + ',' for result in routine.results)})")
-    scope = {**_SCOPE, **routine.constants}
+    names = [f"v{slot}" for slot in range(len(routine.slots))]
+    source = [f"def run({names[VALUES]}):"]
+    for result, function, first, second, third in routine.lines:
+        source.append(f"{names[result]} = {_TEMPLATES[function].format(names[first], names[second], names[third])}")
+    source.append(f"return ({''.join(names[result] + ',' for result in routine.results)})")
+    constants = {name: value for name, value in zip(names, routine.slots, strict=True) if value is not None}
+    scope = {**_SCOPE, **constants}
     exec("\n    ".join(source), scope)
     # Left in its own globals, the function would be in a cycle, and its arrays would wait for a full collection.
     return scope.pop("run")  # type: ignore[no-any-return]
