@@ -252,6 +252,7 @@ def test_advice_is_in_every_output(tmp_path):
     assert advice.command.endswith(f"--soc {HERE}")
     assert advice.command in str(result)
     assert result.to_json()["advice"][0]["expr"] == advice.expr
+    assert [row["advice"] for row in result.to_rows()] == [[advice.action]] * 3
 
 
 def test_the_legend_covers_every_time_of_a_kernel(tmp_path):

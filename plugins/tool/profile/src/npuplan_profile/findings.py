@@ -63,6 +63,7 @@ class Finding:
     least_us: float | None = None  # at the chip's peak bandwidth and rate
     fetched_bytes: float | None = None  # from memory, by the order of the calls; None if it was planned with a warm L2
     flushed_bytes: float | None = None  # to memory, likewise
+    advice: tuple[str, ...] = ()  # the `action` of each piece of advice that is about it
 
     @property
     def timed_calls(self) -> int:
@@ -138,6 +139,8 @@ class Analysis:
         data = {each.name: thaw(getattr(self, each.name)) for each in fields(self) if each.compare}
         for key in ("steps", "advice", "projections", "kernels", "set_apart"):
             data[key] = [thaw(vars(each)) for each in data[key]]
+        for advice in data["advice"]:
+            del advice["places"]  # they count the profile's kernels, not the ranked ones
         data["timeline"] = dict(vars(self.timeline)) if self.timeline else None
         return {"format_version": 1, "legend": thaw(LEGEND), **data}
 
