@@ -6,7 +6,9 @@ from dataclasses import replace
 from npuplan import hookimpl
 from npuplan_model import parts
 
-_QWEN3_HEAD_DIM = 128  # the default of transformers' Qwen3Config
+# The defaults of transformers' Qwen3Config. Qwen2Config has the second too.
+_QWEN3_HEAD_DIM = 128
+_QWEN_FULL_LAYERS = 28
 
 
 def _dense(
@@ -16,18 +18,23 @@ def _dense(
     return parts.read_decoder(config, [parts.Layer(replace(attention, window=window), mlp) for window in windows])
 
 
+def _qwen_windows(config: parts.ModelConfig) -> list[int | None]:
+    full_layers = config.size("max_window_layers", _QWEN_FULL_LAYERS, least=0)
+    return parts.read_windows(config, used_by_default=False, full_layers=full_layers)
+
+
 def llama(config: parts.ModelConfig) -> parts.Decoder:
     return _dense(config, parts.read_attention(config), parts.read_windows(config))
 
 
 def qwen2(config: parts.ModelConfig) -> parts.Decoder:
     attention = replace(parts.read_attention(config), qkv_bias=True, output_bias=False)
-    return _dense(config, attention, parts.read_windows(config, used_by_default=False))
+    return _dense(config, attention, _qwen_windows(config))
 
 
 def qwen3(config: parts.ModelConfig) -> parts.Decoder:
     attention = replace(parts.read_attention(config, _QWEN3_HEAD_DIM), qk_norm=True, output_bias=False)
-    return _dense(config, attention, parts.read_windows(config, used_by_default=False))
+    return _dense(config, attention, _qwen_windows(config))
 
 
 @hookimpl

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterable, Sequence
-from itertools import product
+from itertools import islice, product
 
 from npuplan import InputError, Target, TargetError, UnsupportedError, default_registry, resolve_target
 from npuplan.registry import Registry
@@ -54,7 +54,7 @@ def predict(
     targets = _targets(soc, registry)
     total = len(targets) * len(batches) * len(contexts)
     if total > MAX_SCENARIOS:
-        raise InputError(f"that is {total:,} scenarios, and the limit is {MAX_SCENARIOS:,}; ask for fewer")
+        raise InputError(f"the limit is {MAX_SCENARIOS:,} scenarios; ask for fewer SoCs, batches or contexts")
     checkpoint = read_checkpoint(config, quant, registry)
     _check(checkpoint, layout, max(contexts))
 
@@ -74,7 +74,7 @@ def predict(
     return Prediction(
         config=checkpoint.origin,
         architecture=checkpoint.architecture,
-        parameters=checkpoint.decoder.parameters,
+        parameters=checkpoint.parameters,
         dtype=checkpoint.dtype,
         quant=checkpoint.quant,
         layout=layout,
@@ -118,7 +118,8 @@ def _count(option: str, value: object, most: int) -> int:
 
 def _counts(option: str, given: int | Iterable[int], most: int) -> list[int]:
     values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    counts = list(dict.fromkeys(_count(option, value, most) for value in values))
+    # One past the limit is enough for the number of scenarios to be refused.
+    counts = list(dict.fromkeys(_count(option, value, most) for value in islice(values, MAX_SCENARIOS + 1)))
     if not counts:
         raise InputError(f"{option} needs at least one number")
     return counts

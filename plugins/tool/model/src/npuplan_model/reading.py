@@ -39,6 +39,7 @@ class Checkpoint:
     origin: str
     architecture: str
     decoder: Decoder
+    parameters: int
     dtype: str
     quant: str
     notes: tuple[str, ...]
@@ -51,11 +52,12 @@ def read_checkpoint(source: ConfigSource, quant: str | None, registry: Registry)
     family = registry.model_family(_architecture(config, registry))
     with Blame(registry, "reading a config with", family):
         decoder = family.describe(config)
-    if not isinstance(decoder, Decoder):
-        raise PluginError(f"the family {family.name} must give a Decoder, not a {type(decoder).__name__}")
+        if not isinstance(decoder, Decoder):
+            raise PluginError(f"the family {family.name} must give a Decoder, not a {type(decoder).__name__}")
+        parameters = decoder.parameters  # this lowers every block, so a fault in one is blamed on its plugin
     dtype = _dtype(config)
     quant = _quant(config, quant)
-    return Checkpoint(config.origin, family.name, decoder, dtype, quant, tuple(dict.fromkeys(config.notes)))
+    return Checkpoint(config.origin, family.name, decoder, parameters, dtype, quant, tuple(dict.fromkeys(config.notes)))
 
 
 def _refuse_unmodelled(config: ModelConfig) -> None:

@@ -41,7 +41,8 @@ class Workload:
     def largest_prefill_step(self) -> Batch:
         """A full step, after as many cached tokens as any step has. vLLM sets memory aside for a full one."""
         chunks = ceil_div(self.context, self.step_tokens)
-        return Batch(1, self.step_tokens, (chunks - 1) * self.step_tokens, busy_groups=self.dp)
+        tokens = max(self.step_tokens, self.sequences)  # a decode step must fit it too
+        return Batch(1, tokens, (chunks - 1) * self.step_tokens, busy_groups=self.dp)
 
     @property
     def _busy_groups(self) -> float:

@@ -71,7 +71,7 @@ def _brief_details(results: tuple[Result, ...]) -> str:
     for result in results:
         if not result.fits:
             lines.setdefault((result.soc, result.context), f"{_title(result)}: {result.shortage}")
-    pointer = f"For kernels, bands and calibration, ask for at most {_MAX_DETAILED} scenarios, or use --json or --html."
+    pointer = f"For bands and more kernels, ask for at most {_MAX_DETAILED} scenarios, or use --json or --html."
     return "\n".join([*lines.values(), pointer])
 
 
@@ -87,9 +87,19 @@ def _refusal_lines(prediction: Prediction) -> list[str]:
     ]
 
 
+def _decode_columns(result: Result) -> dict[str, str]:
+    name, share = result.decode.shares()[0]
+    return {"longest in decode": f"{name} {share:.0%}", "calibration": result.decode.calibration}
+
+
 def prediction_text(prediction: Prediction) -> str:
     results = prediction.results
-    rows = [_summary(result) for result in results]
-    details = "\n".join(map(_details, results)) if len(results) <= _MAX_DETAILED else _brief_details(results)
+    if len(results) <= _MAX_DETAILED:
+        rows = [_summary(result) for result in results]
+        details = "\n".join(map(_details, results))
+    else:
+        rows = [_summary(result) | _decode_columns(result) for result in results]
+        details = _brief_details(results)
     table = table_text(list(rows[0]), (row.values() for row in rows))
-    return "\n\n".join([prediction.title, table, details, "\n".join([*_refusal_lines(prediction), *prediction.notes])])
+    notes = "\n".join([*_refusal_lines(prediction), *prediction.notes])
+    return "\n\n".join([prediction.title, table, details, notes])

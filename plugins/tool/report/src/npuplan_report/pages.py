@@ -358,10 +358,11 @@ def _scenario(result: Any) -> dict[str, object]:
 
 
 def _phase_row(result: Any, phase: Any) -> dict[str, object]:
+    low_us, high_us = phase.band_us
     return {
         **_scenario(result),
-        "Time": _total(phase.time_us),
-        "Band": " to ".join(map(_total, phase.band_us)),
+        "Time, ms": f"{phase.time_us / 1e3:,.2f}",
+        "Band, ms": f"{low_us / 1e3:,.1f} to {high_us / 1e3:,.1f}",
         "Tokens/s": f"{phase.tokens_per_second:,.0f}",
         "Communication": phase.communication_us and f"{phase.communication_us / phase.time_us:.0%}",
         "Longest kernels": ", ".join(f"{name} {share:.0%}" for name, share in phase.shares()[:_LONGEST_KERNELS]),

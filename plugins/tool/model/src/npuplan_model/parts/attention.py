@@ -95,8 +95,8 @@ def read_attention(config: ModelConfig, default_head_dim: int | None = None) -> 
     return GroupedQueryAttention(heads, kv_heads, head_dim, qkv_bias=bias, output_bias=bias)
 
 
-def read_windows(config: ModelConfig, *, used_by_default: bool = True) -> list[int | None]:
-    """The sliding window of each layer, or None where it sees every key."""
+def read_windows(config: ModelConfig, *, used_by_default: bool = True, full_layers: int = 0) -> list[int | None]:
+    """The sliding window of each layer, or None where it sees every key, as the first `full_layers` do."""
     count = layer_count(config)
     kinds = config.texts("layer_types", ())
     for kind in kinds:
@@ -109,5 +109,4 @@ def read_windows(config: ModelConfig, *, used_by_default: bool = True) -> list[i
     window = config.size("sliding_window")
     if kinds:
         return [window if kind == _SLIDING else None for kind in kinds]
-    full_layers = config.size("max_window_layers", 0, least=0)
     return [None if index < full_layers else window for index in range(count)]

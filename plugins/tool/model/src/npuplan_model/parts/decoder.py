@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
-from npuplan import UnsupportedError
 from npuplan.planning import Operand
-from npuplan_model.config import ModelConfig, shown
+from npuplan_model.config import ModelConfig
 from npuplan_model.deployment import Deployment
 from npuplan_model.parts.linear import add_norm, float_product
 from npuplan_model.step import ONE_TOKEN, Batch, Step, ceil_div, view
@@ -118,9 +117,6 @@ def layer_count(config: ModelConfig) -> int:
 
 def read_decoder(config: ModelConfig, layers: Iterable[Layer]) -> Decoder:
     """The model with these layers, and the keys that all families share."""
-    activation = config.text("hidden_act", "silu")
-    if activation not in ("silu", "swish"):
-        raise UnsupportedError(f"{config.origin}: hidden_act is {shown(activation)}, and npuplan models only silu")
     if config.is_set("num_nextn_predict_layers"):
         config.notes.append("The multi-token prediction layers are left out of the parameters, memory and time.")
     sizes = config.size("hidden_size"), config.size("vocab_size")

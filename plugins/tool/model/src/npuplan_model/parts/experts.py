@@ -11,7 +11,7 @@ from npuplan_model.config import ModelConfig
 from npuplan_model.deployment import Exchange, ExpertLoad
 from npuplan_model.parts.expert_products import expert_products
 from npuplan_model.parts.linear import activation_dtype, add_norm, linear, quantised
-from npuplan_model.parts.mlp import GatedMlp
+from npuplan_model.parts.mlp import GatedMlp, require_silu
 from npuplan_model.parts.routing import Load, busiest_load
 from npuplan_model.step import Step, ceil_div, view
 
@@ -152,6 +152,7 @@ def _weighted_sum(step: Step, results: Operand, choices: Operand) -> Operand:
 
 def read_experts(config: ModelConfig, count_key: str, width_key: str) -> MixtureOfExperts:
     """Experts with softmax scores. Families differ in the keys for their number and their width."""
+    require_silu(config)
     experts = config.size(count_key)
     per_token = config.size("num_experts_per_tok", most=experts)
     return MixtureOfExperts(experts, per_token, config.size(width_key), width_key=width_key)

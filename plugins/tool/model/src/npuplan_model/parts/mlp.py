@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from npuplan import UnsupportedError
 from npuplan.planning import Operand
-from npuplan_model.config import ModelConfig
+from npuplan_model.config import ModelConfig, shown
 from npuplan_model.parts.linear import add_norm, linear
 from npuplan_model.step import Step
 
@@ -28,5 +29,12 @@ class GatedMlp:
         return linear(step, f"{prefix}down_proj", x, step.hidden_size, bias=self.bias)
 
 
+def require_silu(config: ModelConfig) -> None:
+    activation = config.text("hidden_act", "silu")
+    if activation not in ("silu", "swish"):
+        raise UnsupportedError(f"{config.origin}: hidden_act is {shown(activation)}, and npuplan models only silu")
+
+
 def read_mlp(config: ModelConfig) -> GatedMlp:
+    require_silu(config)
     return GatedMlp(config.size("intermediate_size"), config.flag("mlp_bias"))
