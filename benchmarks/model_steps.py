@@ -12,24 +12,34 @@ import measured
 import pages
 from timing import markdown
 
-from npuplan import model
+from npuplan import InputError, model
 
 PAGE = pages.ROOT / "docs/reference/models.md"
 MILLISECOND_US = 1e3
 HEADER = ("Config", "SoC", "Phase", "Batch", "Context", "tp", "Published, ms", "npuplan, ms", "Band", "Error")
+SPREAD = "Error with `--ep` = tp"
 
 
-def predicted_phase(row, configs):
+def predicted_phase(row, configs, ep=1):
     sizes = int(row["batch"]), int(row["context"])
-    split = {"tp": int(row["tp"]), "ep": int(row.get("ep") or 1)}
-    [result] = model.predict(configs / row["config"], row["soc"], *sizes, **split).results
+    [result] = model.predict(configs / row["config"], row["soc"], *sizes, tp=int(row["tp"]), ep=ep).results
     return getattr(result, row["phase"])
 
 
+def error_with_spread_experts(row, configs):
+    """The table does not say how the experts were split, so this is the other choice. A dense model has none."""
+    try:
+        phase = predicted_phase(row, configs, ep=int(row["tp"]))
+    except InputError:
+        return ""
+    return f"{phase.time_us / MILLISECOND_US / float(row['step_ms']) - 1:+.0%}"
+
+
 def passages(folder):
+    configs = folder.parent / "samples/model-configs"
     lines, errors, tensorcast_errors = [], [], []
     for row in measured.read(folder / "model-steps.csv"):
-        phase = predicted_phase(row, folder.parent / "samples/model-configs")
+        phase = predicted_phase(row, configs)
         published_ms = float(row["step_ms"])
         predicted_ms = phase.time_us / MILLISECOND_US
         errors.append(predicted_ms / published_ms - 1)
@@ -37,9 +47,10 @@ def passages(folder):
         scenario = [Path(row["config"]).stem, row["soc"].removeprefix("Ascend")]
         scenario += [row[name] for name in ("phase", "batch", "context", "tp")]
         band = " to ".join(f"{end / MILLISECOND_US:.1f}" for end in phase.band_us)
-        lines.append([*scenario, f"{published_ms:.1f}", f"{predicted_ms:.1f}", band, f"{errors[-1]:+.0%}"])
+        times = [f"{published_ms:.1f}", f"{predicted_ms:.1f}", band]
+        lines.append([*scenario, *times, f"{errors[-1]:+.0%}", error_with_spread_experts(row, configs)])
     return {
-        "steps": pages.block(markdown(HEADER, lines)),
+        "steps": pages.block(markdown((*HEADER, SPREAD), lines)),
         "median": f"{statistics.median(map(abs, errors)):.0%}",
         "TensorCast": f"{statistics.median(map(abs, tensorcast_errors)):.0%}",
     }
