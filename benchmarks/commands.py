@@ -60,7 +60,7 @@ def write_cases(path, calls, measured=False):
 
 
 def workloads(folder):
-    """(command, what it is given, its arguments, the Python function with any keywords, its arguments, how often to repeat it)."""
+    """(command, what it is given, its arguments, the Python function and keywords, its arguments, repeats)."""
     for command, function, calls, more in (
         ("plan", "plan", [SMALL, LARGE], []),
         ("run", "sim.run", [SMALL, ("MatMul", ["float16:1024x1024"] * 2)], []),

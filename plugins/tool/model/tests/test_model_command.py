@@ -50,6 +50,12 @@ def test_only_the_experts_that_tokens_reach_are_read(config_of):
     assert many.decode.time_us > 128 * expert_bytes / BYTES_PER_US
 
 
+def test_experts_too_wide_for_the_fused_kernel_take_separate_ones(config_of):
+    for tp, is_fused in ((1, False), (4, True)):
+        [result] = predict(config_of("Mixtral"), SOC, 1, 16, tp=tp, quant="w8a8").results
+        assert any(kernel.op == "GroupedMatmulSwigluQuant" for kernel in result.decode.kernels) == is_fused
+
+
 @pytest.mark.parametrize(("family", "asked"), [("Llama", {}), ("DeepseekV3", {"tp": 8, "ep": 16, "quant": "w8a8"})])
 def test_each_remedy_fits_and_one_more_sequence_does_not(config_of, family, asked):
     asked = {"batch": 160, "context": 4096, **asked}

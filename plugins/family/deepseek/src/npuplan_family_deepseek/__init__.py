@@ -12,7 +12,7 @@ def deepseek_v3(config: parts.ModelConfig) -> parts.Decoder:
         raise config.error("latent attention has no sliding_window; remove the key")
     attention = LatentAttention(
         heads=config.size("num_attention_heads"),
-        query_rank=None if config.is_null("q_lora_rank") else config.size("q_lora_rank"),
+        query_rank=0 if config.is_null("q_lora_rank") else config.size("q_lora_rank"),
         kv_rank=config.size("kv_lora_rank"),
         plain_dim=config.size("qk_nope_head_dim"),
         rope_dim=config.size("qk_rope_head_dim"),

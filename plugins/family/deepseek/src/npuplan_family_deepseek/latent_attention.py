@@ -12,7 +12,7 @@ class LatentAttention:
     """A token's keys and values are cached as one latent vector. Every device of a group holds all of it."""
 
     heads: int
-    query_rank: int | None  # None if the queries come straight from the hidden state
+    query_rank: int  # 0 if the queries come straight from the hidden state
     kv_rank: int
     plain_dim: int  # the part of a query or key that is not rotated
     rope_dim: int
@@ -22,25 +22,29 @@ class LatentAttention:
         tokens = step.tokens
         heads = step.split(self.heads, "num_attention_heads")
         x = add_norm(step, x)
-        latent = linear(step, "qkv_a_proj", x, (self.query_rank or 0) + self.kv_rank + self.rope_dim)
+        latent = linear(step, "qkv_a_proj", x, self.query_rank + self.kv_rank + self.rope_dim)
         if self.query_rank:
             x = norm(step, "q_a_norm", view(latent, tokens, self.query_rank))
         query = linear(step, "q_proj", x, heads * (self.plain_dim + self.rope_dim))
         angles = [step.given(tokens, 1, 1, self.rope_dim) for _ in ("cos", "sin")]
         unrotated = view(query, tokens, heads, 1, self.rope_dim)
         query_rope = step.launch("rope", "InterleaveRope", [unrotated, *angles], unrotated.tensor)
-
-        latent_cache, rope_cache = step.cache(1, self.kv_rank), step.cache(1, self.rope_dim)
-        new = view(latent, tokens, 1, 1, self.kv_rank + self.rope_dim)
-        slots = step.given(tokens, dtype="int64")
-        reads = [new, step.weight(self.kv_rank), *angles, slots, rope_cache, latent_cache]
-        step.store("cache_write", "KvRmsNormRopeCache", reads, [rope_cache, latent_cache])
-
+        latent_cache, rope_cache = self._cached(step, latent, angles)
         attend = self._absorbed if step.batch.is_decode else self._expanded
         x = attend(step, view(query, tokens, heads, self.plain_dim), query_rope, latent_cache, rope_cache)
         x = step.copy("copy", view(x, tokens, heads * self.value_dim))
         x = step.all_reduce("attention_all_reduce", linear(step, "o_proj", x, step.hidden_size))
         return step.copy("copy", x)
+
+    def _cached(self, step: Step, latent: Operand, angles: list[Operand]) -> tuple[Operand, Operand]:
+        """The two caches, after one kernel has normed, rotated and stored this step's tokens."""
+        latent_cache = step.cache(1, self.kv_rank)
+        rope_cache = step.cache(1, self.rope_dim)
+        new = view(latent, step.tokens, 1, 1, self.kv_rank + self.rope_dim)
+        slots = step.given(step.tokens, dtype="int64")
+        reads = [new, step.weight(self.kv_rank), *angles, slots, rope_cache, latent_cache]
+        step.store("cache_write", "KvRmsNormRopeCache", reads, [rope_cache, latent_cache])
+        return latent_cache, rope_cache
 
     def _absorbed(
         self, step: Step, query: Operand, query_rope: Operand, latent_cache: Operand, rope_cache: Operand

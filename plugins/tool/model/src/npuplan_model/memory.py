@@ -84,7 +84,7 @@ class MemoryModel:
             weights=footprint.weights,
             kv_cache=workload.sequences * per_sequence,
             activations=max(footprint.activations, logits),
-            reserved=int(RESERVED_SHARE * (self._capacity or 0)),
+            reserved=int(RESERVED_SHARE * self._capacity) if self._capacity else 0,
             capacity=self._capacity,
         )
 

@@ -61,7 +61,8 @@ class GroupedQueryAttention:
         if is_fused:
             return query, key, value
         if self.qk_norm:
-            query, key = norm(step, "q_norm", query), norm(step, "k_norm", key)
+            query = norm(step, "q_norm", query)
+            key = norm(step, "k_norm", key)
         reads = [query, key, step.given(tokens, 1, depth), step.given(tokens, 1, depth)]
         query, key = step.launch_many("rope", "ApplyRotaryPosEmb", reads, [query.tensor, key.tensor])
         return query, key, value

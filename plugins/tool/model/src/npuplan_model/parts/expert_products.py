@@ -9,12 +9,14 @@ from npuplan_model.parts.linear import MX_SCALE_DTYPE, NZ, activation_dtype, mx_
 from npuplan_model.parts.routing import Load
 from npuplan_model.step import Step, ceil_div, view
 
+_MAX_FUSED_COLUMNS = 10240  # of GroupedMatmulSwigluQuant's weight, from its page in hicann/ops-transformer
+
 
 def expert_products(step: Step, x: Operand, local_experts: int, width: int, load: Load) -> Operand:
     """`x` is a buffer with room for the worst routing. Only its first `load.rows` rows hold tokens."""
     capacity = x.tensor.shape[0]
     products = _Products(step, local_experts, load)
-    if activation_dtype(step) != step.dtype:
+    if activation_dtype(step) != step.dtype and 2 * width <= _MAX_FUSED_COLUMNS:
         x = products.gated("experts_gate_up", x, width)
     else:
         x = products.plain("experts_gate_up", x, 2 * width)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from npuplan import InputError, Tensor
@@ -66,7 +65,7 @@ class MixtureOfExperts:
         return self.experts // ep
 
     def _load(self, step: Step) -> Load:
-        tokens = math.ceil(step.tokens * step.batch.busy_groups)
+        tokens = round(step.tokens * step.batch.busy_groups)
         return busiest_load(tokens, self.experts, self.experts_per_token, step.layout.ep)
 
     def _products(self, step: Step, x: Operand) -> Operand:
