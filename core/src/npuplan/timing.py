@@ -1,6 +1,7 @@
 """Timing a launch call by call: the calls that its cores issue, and what the event scheduler makes of them."""
 
 from npuplan.ir.issued import UNKNOWN_ADDRESS, CoreCalls, LaunchCalls, gm_operands
+from npuplan.search.pricing import bound_of
 from npuplan.search.timing import (
     SUMMARY,
     CallTimer,
@@ -10,7 +11,6 @@ from npuplan.search.timing import (
     Stall,
     Timing,
     Totals,
-    bound_of,
     summarised,
     time_calls,
 )

@@ -51,19 +51,26 @@ def reusing_arrays(routine: Routine, arrays: Collection[Slot], can_overwrite: Ca
 
     `can_overwrite(operand, result)` says whether the operand's array can hold the result.
     """
-    drop = function_of("None")
-    unused_later = set(arrays).difference(routine.results)
-    backwards: list[Line] = []
-    for result, function, first, second, third in reversed(routine.lines):
-        in_place = None
-        for place, operand in enumerate((first, second, third)):
-            if operand in unused_later:
-                unused_later.remove(operand)
-                backwards.append((operand, drop, VALUES, VALUES, VALUES))
-                if in_place is None and can_overwrite(operand, result):
-                    in_place = _overwriting(function, place)
-        backwards.append((result, in_place or function, first, second, third))
-    return routine._replace(lines=backwards[::-1])
+    last_user = {operand: result for result, _, *operands in routine.lines for operand in operands if operand in arrays}
+    for result in routine.results:
+        last_user.pop(result, None)
+    home = list(range(len(routine.slots)))  # where each value is now kept
+    lines: list[Line] = []
+    for result, function, first, second, third in routine.lines:
+        operands = (first, second, third)
+        finished = [operand for operand in operands if last_user.get(operand) == result]
+        for operand in finished:
+            if can_overwrite(operand, result):
+                function = _overwriting(function, operands.index(operand))
+                break
+        # The result takes the slot of one finished operand, which drops that one with no line of its own.
+        if finished:
+            home[result] = home[finished[0]]
+        lines.append((home[result], function, home[first], home[second], home[third]))
+        if len(finished) > 1:
+            others = {home[operand] for operand in finished} - {home[result]}
+            lines += [(slot, function_of("None"), VALUES, VALUES, VALUES) for slot in others]
+    return Routine(routine.slots, lines, [home[result] for result in routine.results])
 
 
 def runner(routine: Routine) -> Function:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import indexOf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npuplan.errors import InputError, UnsupportedError, unknown
 from npuplan.hardware.coverage import KernelSize
@@ -23,14 +23,16 @@ from npuplan.search.evidence import NONE, Evidence, evidence
 from npuplan.search.l2 import ANY_CARRIED, Carried
 from npuplan.search.operator import HAND_WRITTEN, Operator
 from npuplan.search.paradigm import Paradigm, Problem
-from npuplan.search.pricing import Estimate
+from npuplan.search.pricing import Estimate, bound_of
 from npuplan.search.result import Frozen, Plan
 from npuplan.search.run_time import ALL_FIXED, RunTime
 from npuplan.search.schedules import Schedules
 from npuplan.search.space import Space, report
-from npuplan.search.timing import Timing, bound_of
 from npuplan.search.traces import Traces, traces_of
 from npuplan.target.resolve import Target
+
+if TYPE_CHECKING:
+    from npuplan.search.timing import Timing
 
 CACHE_STATES = ("cold", "warm")
 Figures = dict[str, dict[Any, Any]]  # of one tiling, by group and name, as `space.report` lists them

@@ -102,3 +102,12 @@ class Estimate:
     # For pruning: {cycles: expressions that it is never below}. Without them, every schedule is searched in full.
     # They are kept under the cycles that they hold for, so a model that replaces `cycles` does not inherit them.
     floors: Mapping[Num, tuple[Num, ...]] = field(default_factory=dict)
+
+
+def bound_of(parts: Mapping[str, float], pipes: Mapping[str, float]) -> str:
+    """The longest part. If that is the core, its busiest pipe, or "latency" if even that pipe is mostly idle."""
+    longest = max(parts, key=parts.__getitem__)
+    if longest != "core":
+        return longest
+    busiest = max(pipes, key=pipes.__getitem__, default="latency")
+    return busiest if pipes.get(busiest, 0) > parts["core"] / 2 else "latency"

@@ -157,15 +157,6 @@ def time_calls(
         return model.time_calls(launch, target, warm, overheads or {}, totals)
 
 
-def bound_of(parts: Mapping[str, float], pipes: Mapping[str, float]) -> str:
-    """The longest part. If that is the core, its busiest pipe, or "latency" if even that pipe is mostly idle."""
-    longest = max(parts, key=parts.__getitem__)
-    if longest != "core":
-        return longest
-    busiest = max(pipes, key=pipes.__getitem__, default="latency")
-    return busiest if pipes.get(busiest, 0) > parts["core"] / 2 else "latency"
-
-
 def summarised(events: Iterable[Event], window: float) -> list[Event]:
     """One pipe's events, with those inside one `window` of cycles joined. A joined bar is as long as their sum."""
     joined: list[Event] = []
