@@ -184,6 +184,23 @@ def test_only_the_computing_part_of_the_wall_time_is_projected(tmp_path):
     assert analyze(save(tmp_path, calls, ordered=False), HERE, FASTER).projections[0].wall_us is None
 
 
+def test_devices_do_not_share_a_memory(tmp_path):
+    def wall_us(devices):
+        lines = [[*COLUMNS, "Start Time(us)", "Device_id"]]
+        lines += [[*linear(62, 8, 4096, 9216), 1000 + 62 * i, device] for device in range(devices) for i in range(2)]
+        with (tmp_path / "kernel_details.csv").open("w", newline="") as file:
+            csv.writer(file).writerows(lines)
+        return analyze(tmp_path, HERE, SLOWER).projections[0].wall_us
+
+    assert wall_us(4) == pytest.approx(wall_us(1))
+
+
+def test_a_row_with_too_many_sequences_has_a_reason(tmp_path):
+    shape = f"{2**40},1,2,64"
+    row = call("FlashAttentionScore", 50, ";".join([shape] * 3), shape)
+    assert "over 100,000 sequences" in analyze(save(tmp_path, [row]), HERE).kernels[0].reason
+
+
 def test_an_inferred_length_gives_the_measured_time_and_no_saving(tmp_path):
     def stock_us(heads):
         tensors = [f"bfloat16:32x{heads}x128", *["bfloat16:4096x128x512"] * 2, "int32:32x128", "int64:32"]

@@ -103,7 +103,7 @@ def _planned(profile: Profile, targets: _Chips, kv_len: int | None, notes: list[
     findings = [compared(call, priced, target) for call, priced in zip(workload.calls, recorded, strict=True)]
     projections = []
     for other in targets.others.values():
-        findings, projection = project(findings, workload, recorded, target, other, profile.timeline)
+        findings, projection = project(findings, workload, recorded, target, other, profile)
         projections.append(projection)
 
     notes += [str(call.error) for call in workload.calls if isinstance(call.error, PluginError)]
@@ -112,9 +112,9 @@ def _planned(profile: Profile, targets: _Chips, kv_len: int | None, notes: list[
     certain_runs = [None if call.lengths else call.run for call in workload.calls]
     tiling_savings_us = [finding.saving_us or 0 for finding in findings]
     advice = advise(profile, targets.named, certain_runs, tiling_savings_us, targets.options, notes)
-    for each in advice:
-        for place in set(each.places):
-            findings[place] = replace(findings[place], advice=(*findings[place].advice, each.action))
+    for piece in advice:
+        for place in set(piece.places):
+            findings[place] = replace(findings[place], advice=(*findings[place].advice, piece.action))
     return replace(
         _totals(profile, findings),
         soc=target.soc.label,

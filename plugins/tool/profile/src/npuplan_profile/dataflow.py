@@ -112,9 +112,11 @@ def _followed(order: NDArray[np.int32]) -> NDArray[np.bool_]:
     followed[:_FIRST_CALLS] = True
     by_kernel = np.argsort(order, kind="stable")
     counts = np.bincount(order)
-    firsts = np.cumsum(counts) - counts
+    firsts = np.cumsum(counts) - counts  # where each kernel's calls begin in `by_kernel`
     for call in range(_CALLS_OF_EACH):
-        followed[by_kernel[firsts[counts > call] + call]] = True
+        has_such_call = counts > call
+        positions = by_kernel[firsts[has_such_call] + call]
+        followed[positions] = True
     return followed
 
 

@@ -17,10 +17,7 @@ from npuplan_profile.timeline import Span
 # Which keys of the JSON are for one call, and which for all. It is printed with them.
 LEGEND = {
     "one_call": {
-        "kernels": [
-            *("measured_us", "stock_us", "overhead_us", "best_us", "least_us"),
-            *("fetched_bytes", "flushed_bytes"),
-        ],
+        "kernels": ["measured_us", "stock_us", "overhead_us", "best_us", "least_us", "fetched_bytes", "flushed_bytes"],
         "advice": ["measured_us", "predicted_us"],
     },
     "all_calls": {

@@ -13,7 +13,7 @@ from npuplan import Target
 from npuplan.attention import PACKED, Attention
 from npuplan.errors import Error, InputError
 from npuplan.tensor import Tensor
-from npuplan_profile.runs import UNRECORDED, Run, unrecorded_text
+from npuplan_profile.runs import MAX_LENGTHS, UNRECORDED, Run, unrecorded_text
 
 GIVEN = "given"
 INFERRED = "inferred"
@@ -143,6 +143,8 @@ def _live_rows(run: Run, target: Target) -> _Length | None:
         return None
     rows = x.shape[0]
     group_list = named.get("group_list")
+    if group_list and not 0 < group_list.elements <= MAX_LENGTHS:
+        return None
 
     def applied(live: int, source: str) -> Run:
         inputs = tuple(

@@ -26,12 +26,13 @@ class Limits(NamedTuple):
         return max(self.memory_us, self.cube_us)
 
     def as_measured(self, recorded: Limits, measured_us: float) -> Limits:
-        """A call that beat a limit on the chip that recorded it has less work than we assume, on every chip."""
+        """`recorded` are the limits on the chip that measured the call."""
+        return Limits(*(lowered(own, other, measured_us) for own, other in zip(self, recorded, strict=True)))
 
-        def lowered(limit_us: float, recorded_us: float) -> float:
-            return limit_us * measured_us / recorded_us if recorded_us > measured_us else limit_us
 
-        return Limits(*map(lowered, self, recorded))
+def lowered(limit_us: float, recorded_limit_us: float, measured_us: float) -> float:
+    """What beat its limit on the chip that recorded it has less work than we assume, on every chip."""
+    return limit_us * measured_us / recorded_limit_us if recorded_limit_us > measured_us else limit_us
 
 
 def limits_of(demand: Demand, cache: str | Carried, soc: Soc) -> Limits:

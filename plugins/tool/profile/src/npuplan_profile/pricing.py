@@ -24,6 +24,7 @@ class Call:
     run: Run | None = None  # with its assumed lengths; None if it has no plan on the chip that recorded it
     error: Error | None = None  # why not
     lengths: str | None = None  # where the lengths that the profile lacks come from; see `lengths.Assumed`
+    warm_plan: Plan | None = None  # the stock plan that gave `demand`, on the chip that recorded it
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,14 @@ class Workload:
     """`calls` has an entry for each of the profile's kernels."""
 
     def __init__(self, profile: Profile, target: Target, kv_len: int | None) -> None:
+        self._recorded_on = target
         self.calls = _calls(profile.kernels, target, kv_len)
         demands = [call.demand for call in self.calls]
         self._dataflow = None if profile.order is None else dataflow.trace(profile.order, demands)
 
     def on(self, target: Target) -> list[Priced]:
         """Each call with the state of L2 that the order gives it. Where that is unknown, L2 is warm."""
-        warm = [_priced(call, target, _warm(call.demand)) for call in self.calls]
+        warm = [self._priced(call, target, _warm(call.demand)) for call in self.calls]
         if self._dataflow is None:
             return warm
         times_us = [
@@ -55,23 +57,25 @@ class Workload:
         ]
         states = self._dataflow.cache_states(target, times_us)
         return [
-            _priced(call, target, states[place]) if place in states else warm[place]
+            self._priced(call, target, states[place]) if place in states else warm[place]
             for place, call in enumerate(self.calls)
         ]
 
+    def _priced(self, call: Call, target: Target, cache: str | Carried) -> Priced:
+        limits = limits_of(call.demand, cache, target.soc)
+        if call.run is None:
+            return Priced(cache, limits, None, None)
+        if target is self._recorded_on and cache == "warm":
+            return Priced(cache, limits, call.warm_plan, None)
+        try:
+            return Priced(cache, limits, replace(call.run, cache=cache).plan(target), None)
+        except Error as error:
+            return Priced(cache, limits, None, error)
 
-def _warm(demand: Demand) -> str | Carried:
+
+def _warm(needs: Demand) -> str | Carried:
     """A warm L2 holds no weights."""
-    return Carried(fetched=demand.persistent_bytes, flushed=0) if demand.has_plain_weight else "warm"
-
-
-def _priced(call: Call, target: Target, cache: str | Carried) -> Priced:
-    limits = limits_of(call.demand, cache, target.soc)
-    try:
-        stock = replace(call.run, cache=cache).plan(target) if call.run else None
-    except Error as error:
-        return Priced(cache, limits, None, error)
-    return Priced(cache, limits, stock, None)
+    return Carried(fetched=needs.persistent_bytes, flushed=0) if needs.has_plain_weight else "warm"
 
 
 def _calls(kernels: Sequence[Kernel], target: Target, kv_len: int | None) -> list[Call]:
@@ -88,9 +92,11 @@ def _calls(kernels: Sequence[Kernel], target: Target, kv_len: int | None) -> lis
     for place, recorded_run in recorded.items():
         run, source = assumed.get(place, (recorded_run, None))
         try:
-            planned[place] = Call(kernels[place], demand.of_plan(recorded_run, run.plan(target)), run, lengths=source)
+            plan = run.plan(target)
         except Error as error:
             errors[place] = error
+            continue
+        planned[place] = Call(kernels[place], demand.of_plan(recorded_run, plan), run, lengths=source, warm_plan=plan)
     return [
         planned.get(place) or Call(kernel, demand.of_row(kernel, target), error=errors.get(place))
         for place, kernel in enumerate(kernels)

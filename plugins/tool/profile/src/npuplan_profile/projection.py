@@ -9,10 +9,10 @@ from npuplan import Target
 from npuplan.hardware import Soc
 from npuplan.planning import weakest
 from npuplan_profile.findings import Finding, Projection
-from npuplan_profile.limits import memory_us
+from npuplan_profile.limits import lowered, memory_us
 from npuplan_profile.pricing import Call, Priced, Workload
+from npuplan_profile.reader import Profile
 from npuplan_profile.scaling import scale_by_bound
-from npuplan_profile.timeline import Span
 
 FAR = 2  # times; a prediction that is so far from its measurement, either way, is of another kernel. Our own choice
 _ROUNDING = 1e-9  # relative; a limit that equals the time but for floating point does not hold it back
@@ -21,10 +21,12 @@ _ROUNDING = 1e-9  # relative; a limit that equals the time but for floating poin
 class _Projected(NamedTuple):
     """One kernel on another chip. The times are over all its calls."""
 
+    measured_us: float
     total_us: float
     how: str
     calibration: str | None  # if its plans gave the ratio
     memory_us: float  # the least that its traffic with memory takes
+    recorded_memory_us: float  # the same, on the chip that recorded it
 
 
 def _is_far(predicted_us: float, measured_us: float) -> bool:
@@ -37,7 +39,7 @@ def project(
     recorded: Sequence[Priced],
     here: Target,
     there: Target,
-    timeline: Span | None,
+    profile: Profile,
 ) -> tuple[list[Finding], Projection]:
     """The findings, each with its time on the other chip, and their sum. `recorded` is the workload on `here`."""
     name = str(there.soc.label)
@@ -48,10 +50,10 @@ def project(
             extended.append(finding)
             continue
         projected = _kernel(call, before, after, here.soc, there.soc)
-        kernels.append((finding.total_us, projected))
+        kernels.append(projected)
         extended.append(finding.with_projection(name, projected.total_us, projected.how, projected.calibration))
     apart_us = sum(finding.total_us for finding in findings if finding.kind != "compute")
-    return extended, _step(name, kernels, apart_us, timeline)
+    return extended, _step(name, kernels, apart_us, profile)
 
 
 def _kernel(call: Call, recorded: Priced, other: Priced, here: Soc, there: Soc) -> _Projected:
@@ -79,27 +81,40 @@ def _kernel(call: Call, recorded: Priced, other: Priced, here: Soc, there: Soc) 
     if least_us > time_us * (1 + _ROUNDING):
         time_us = least_us
         how += ", then held to the peak " + ("rate" if least_us == limits.cube_us else "bandwidth")
-    return _Projected(time_us * calls, how, calibration, limits.memory_us * calls)
+    recorded_memory_us = min(recorded.limits.memory_us, measured_us) * calls
+    return _Projected(kernel.total_us, time_us * calls, how, calibration, limits.memory_us * calls, recorded_memory_us)
 
 
-def _step(name: str, kernels: Sequence[tuple[float, _Projected]], apart_us: float, timeline: Span | None) -> Projection:
-    """`kernels` has each kernel's measured total beside its projection."""
-    measured_us = sum(total_us for total_us, _ in kernels)
-    compute_us = sum(projected.total_us for _, projected in kernels)
+def _step(name: str, kernels: Sequence[_Projected], apart_us: float, profile: Profile) -> Projection:
+    measured_us = sum(each.measured_us for each in kernels)
+    compute_us = sum(each.total_us for each in kernels)
 
     def share(way: str) -> float:
-        return sum(total_us for total_us, projected in kernels if projected.how.startswith(way)) / (measured_us or 1)
+        return sum(each.measured_us for each in kernels if each.how.startswith(way)) / (measured_us or 1)
 
-    wall_us = None
-    if timeline:
-        wall_us = _wall_us(timeline, measured_us, compute_us, sum(projected.memory_us for _, projected in kernels))
-    calibration = weakest(projected.calibration for _, projected in kernels if projected.calibration)
-    return Projection(name, calibration, compute_us, compute_us + apart_us, share("planned"), share("scaled"), wall_us)
+    return Projection(
+        soc=name,
+        calibration=weakest(each.calibration for each in kernels if each.calibration),
+        compute_us=compute_us,
+        total_us=compute_us + apart_us,
+        planned_share=share("planned"),
+        scaled_share=share("scaled"),
+        wall_us=_wall_us(profile, kernels, compute_us / measured_us if measured_us else 1),
+    )
 
 
-def _wall_us(timeline: Span, measured_us: float, projected_us: float, traffic_us: float) -> float:
-    """Only the time in which kernels ran changes. Streams that overlap still share one memory."""
-    computing_us = timeline.computing_us * projected_us / measured_us if measured_us else timeline.computing_us
+def _wall_us(profile: Profile, kernels: Sequence[_Projected], ratio: float) -> float | None:
+    """Only the time in which kernels ran changes, by `ratio`."""
+    timeline = profile.timeline
+    if timeline is None:
+        return None
+    # Streams that overlap still share one memory.
+    traffic_us = lowered(
+        sum(each.memory_us for each in kernels) / profile.devices,
+        sum(each.recorded_memory_us for each in kernels) / profile.devices,
+        timeline.computing_us,
+    )
+    computing_us = max(timeline.computing_us * ratio, traffic_us)
     # Faster kernels hide less of the communication, and never shorten it.
-    busy_us = max(computing_us + timeline.exposed_communication_us, timeline.communication_us, traffic_us)
+    busy_us = max(computing_us + timeline.exposed_communication_us, timeline.communication_us)
     return busy_us + timeline.idle_us + timeline.outlier_us

@@ -40,6 +40,7 @@ class Profile:
     timeline: Span | None = None  # of all calls, on the device that took longest
     steps: tuple[Span, ...] = ()  # one for each device and step id
     notes: tuple[str, ...] = ()  # for the user: what was ignored, or cannot be known
+    devices: int = 1  # whose calls are added up, if there is a `timeline`
 
     @property
     def rows(self) -> int:
@@ -80,6 +81,7 @@ def read_profile(path: str | os.PathLike[str], progress: Progress | None = None)
         timeline=timeline.whole,
         steps=timeline.steps,
         notes=(*_kernel_notes(kernels), *timeline.notes),
+        devices=timeline.devices,
     )
 
 

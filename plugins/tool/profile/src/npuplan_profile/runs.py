@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import npuplan
 from npuplan import Operator, Plan, Target
+from npuplan.attention import Attention
 from npuplan.configs import pairs_text
 from npuplan.errors import Error, InputError, UnsupportedError, unknown
 from npuplan.formats import FRACTAL_NZ
@@ -23,6 +24,7 @@ from npuplan_profile.sheet import is_blank
 from npuplan_profile.table import Entry, is_table, read_table
 
 MAX_RUNS = 100_000
+MAX_LENGTHS = 100_000  # sequences or groups of one call, each of which has a length; our own limit
 UNRECORDED = "is not recorded"  # marks an entry of `Run.assumed` that the time depends on
 _DENSE = frozenset({"", "ND", "NC", "NCL", "NLC", "NCHW", "NHWC", "HWCN", "NCDHW", "NDHWC", "DEFAULT"})
 # MindSpore's dtypes and formats, which msprof prints with a final _ (its ge_enum_constant.py), where they are not ours.
@@ -127,6 +129,8 @@ def interpret(kernel: Kernel, registry: Registry, clock_mhz: float | None = None
         raise InputError(f"{operator.name} cannot read this row ({type(error).__name__}: {error})") from error
     if made and any(outs) and not any(t and (t.dtype, t.elements) == (made[0].dtype, made[0].elements) for t in outs):
         raise InputError(f"as read, it would give {made[0]}, which is not among the profile's outputs")
+    if any(isinstance(step.attrs, Attention) and cast(int, step.attrs.batch) > MAX_LENGTHS for step in graph.steps):
+        raise UnsupportedError(f"it has over {MAX_LENGTHS:,} sequences")
     for name, value in attrs.items():
         pair = pairs_text({name: value})
         if name in row.unknown:

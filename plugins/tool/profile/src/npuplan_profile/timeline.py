@@ -44,6 +44,7 @@ class Timeline:
     whole: Span | None = None
     steps: tuple[Span, ...] = ()
     notes: tuple[str, ...] = ()
+    devices: int = 1
 
 
 def build_timeline(calls: Calls, kernels: Sequence[Kernel], kernel_of_call: NDArray[np.int32]) -> Timeline:
@@ -78,7 +79,7 @@ def build_timeline(calls: Calls, kernels: Sequence[Kernel], kernel_of_call: NDAr
     if len(in_steps) > MAX_STEPS:
         notes.append(f"Only the first {MAX_STEPS:,} of {len(in_steps):,} steps are listed.")
     steps = tuple(intervals.span(each, int(calls.step[each[0]])) for each in in_steps[:MAX_STEPS])
-    return Timeline(order, streams, whole, steps, tuple(notes))
+    return Timeline(order, streams, whole, steps, tuple(notes), len(on_devices))
 
 
 def _stream_numbers(calls: Calls, on_devices: Sequence[NDArray[np.intp]]) -> NDArray[np.int32]:
