@@ -68,3 +68,15 @@ def test_branching_on_an_unknown_is_an_error():
 def test_the_largest_sizes_divide_exactly_on_arrays(a, b):
     (found,) = compile_exprs([ceil_div(var("a"), var("b"))], ["b"])({"a": a, "b": np.array([float(b)])})
     assert int(found[0]) == -(-a // b)
+
+
+def test_an_array_that_is_still_needed_is_not_overwritten():
+    x = var("x")
+    shared = x * var("n") + 1
+    outputs = [shared, expr.maximum(shared * shared, shared + x), expr.where(shared > 3, shared, x * x)]
+    column = np.arange(4.0)
+    function = compile_exprs(outputs, ["x"], {"x": column})
+    for n in range(CALLS_BEFORE_COMPILING + 2):  # interpreted, then compiled
+        plain = np.arange(4.0) * n + 1
+        expected = [plain, np.maximum(plain**2, plain + np.arange(4)), np.where(plain > 3, plain, np.arange(4) ** 2)]
+        np.testing.assert_array_equal(function({"n": n}), expected)

@@ -9,6 +9,7 @@ from npuplan.ir.operations import CONDITIONS, OPERATIONS
 from npuplan.ir.straight_line import VALUES, Line, Routine, Slot, function_of, reusing_arrays, runner
 from npuplan.ir.straight_line import Function as Function
 
+_PADDING = {1: (VALUES, VALUES), 2: (VALUES,), 3: ()}  # by the number of operands, as every line has three
 _ON_NUMBERS = {op: operation.python_on_names or operation.python for op, operation in OPERATIONS.items()}
 
 
@@ -56,7 +57,7 @@ class _Source:
         if content in self.by_content:
             return self.by_content[content]
         function = function_of(template)
-        first, second, third = (*operands, VALUES, VALUES)[:3]
+        first, second, third = operands + _PADDING[len(operands)]
         if self.varying.isdisjoint(operands):
             return self._new_slot(content, function(self.slots[first], self.slots[second], self.slots[third]))
         slot = self._new_slot(content, None)

@@ -89,6 +89,8 @@ def is_real(value: Num) -> bool:
 
 
 class _Entry(weakref.ref[Expr]):
+    """A weak reference to a node, which knows its place in the table."""
+
     __slots__ = ("key",)
     key: tuple[Any, ...]
 
@@ -156,6 +158,7 @@ def total(values: Iterable[Num]) -> Num:
 
 
 def _add(a: Num, b: Num) -> Num:
+    """Many sums only add a whole 0. A real 0.0 may make the other operand real, so it takes the long way."""
     if type(a) is int and a == 0:
         return b
     if type(b) is int and b == 0:

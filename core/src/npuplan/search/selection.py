@@ -30,7 +30,7 @@ _CANDIDATES_PER_PLAN = 64
 
 @dataclass(frozen=True)
 class Choice:
-    """A schedule, a value for each of its knobs, and their score: see `conventions`."""
+    """A schedule, a value for each of its knobs, and their score: see `conventions`. It is 0 if they have no rival."""
 
     kernel: Kernel
     knobs: Mapping[str, int]
@@ -120,7 +120,6 @@ class _Search:
     def _by_stock_rules(self, kernel: Kernel) -> list[Choice]:
         if not has_one_stock_tiling(kernel):
             return self._tilings(kernel, only_stock=True)
-        # It has no rival, so it needs no score.
         space = self.job.unpriced_stock_space(kernel, frozenset(self.pins))
         legal = space.best({**self.job.problem.sizes, **self.pins})
         return [Choice(kernel, {**each.knobs, **self.pins}, score=0) for each in legal]
