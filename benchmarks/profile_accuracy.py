@@ -11,7 +11,7 @@ import pages
 from measured import FOLDER
 
 from npuplan_profile import analyze, read_profile
-from npuplan_profile.comparison import prediction_error
+from npuplan_profile.analysis.comparison import prediction_error
 
 SAMPLES = FOLDER.parent / "samples"
 PAGE = pages.ROOT / "docs/reference/profile-analysis.md"

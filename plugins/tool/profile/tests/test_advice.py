@@ -11,7 +11,7 @@ from npuplan.cli import main
 from npuplan.tensor import as_tensor
 from npuplan_profile import read_profile
 from npuplan_profile.advice import advise, fusion
-from npuplan_profile.runs import interpret
+from npuplan_profile.pricing.runs import interpret
 
 NEEDED = ("arch.2201", "op.Add", "op.AddRmsNorm", "op.MatMul", "op.QuantBatchMatmul", "op.Cast", "op.Transpose")
 pytestmark = pytest.mark.skipif(not all(map(npuplan.default_registry().has, NEEDED)), reason=f"needs {NEEDED}")

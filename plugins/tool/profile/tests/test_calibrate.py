@@ -11,7 +11,7 @@ from npuplan.cli import main
 from npuplan.registry import default_registry
 from npuplan_profile import calibrate
 from npuplan_profile.calibration.scaffold import SCAFFOLD
-from npuplan_profile.runs import Run
+from npuplan_profile.pricing.runs import Run
 
 NEEDS = ("arch.2201", "arch.3510", "op.Add", "op.Exp", "paradigm.Elementwise")
 pytestmark = pytest.mark.skipif(not all(map(default_registry().has, NEEDS)), reason=f"needs {', '.join(NEEDS)}")

@@ -188,8 +188,8 @@ def test_a_foreign_or_crafted_database_is_refused(tmp_path, script, message):
 
 
 def test_work_is_limited_by_the_size_of_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("npuplan_profile.sqlite_file._INSTRUCTIONS_PER_BYTE", 0)
-    monkeypatch.setattr("npuplan_profile.sqlite_file._INSTRUCTIONS_PER_CHECK", 100)
+    monkeypatch.setattr("npuplan_profile.files.sqlite_file._INSTRUCTIONS_PER_BYTE", 0)
+    monkeypatch.setattr("npuplan_profile.files.sqlite_file._INSTRUCTIONS_PER_CHECK", 100)
     with pytest.raises(npuplan.InputError, match="far more work"):
         read_profile(save(tmp_path))
 

@@ -16,7 +16,7 @@ import npuplan
 from npuplan.cli import main
 from npuplan.registry import Registry
 from npuplan_profile import analyze, read_profile, read_runs
-from npuplan_profile.runs import slots
+from npuplan_profile.pricing.runs import slots
 
 COLUMNS = (
     "Name,Type,Accelerator Core,Duration(us),Block Dim,Input Shapes,Input Data Types,Input Formats,"

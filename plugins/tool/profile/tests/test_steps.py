@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 import npuplan
 from npuplan.cli import main
-from npuplan_profile import analyze, dataflow, read_profile, read_runs
-from npuplan_profile.demand import Demand, Use
+from npuplan_profile import analyze, read_profile, read_runs
+from npuplan_profile.pricing import dataflow
+from npuplan_profile.pricing.demand import Demand, Use
 
 NEEDED = ("arch.2201", "arch.3510", "op.Add", "op.MatMul", "op.TensorMove", "op.PagedAttention", "op.GroupedMatmul")
 NEEDED += ("op.Muls", "op.Exp")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import npuplan
 from npuplan_profile import read_profile
-from npuplan_profile.families import named_socs
+from npuplan_profile.analysis.families import named_socs
 
 EPOCH_NS = 1_764_246_877_000_000_001  # a float cannot hold it, in microseconds or in nanoseconds
 

@@ -6,7 +6,8 @@ import zipfile
 import pytest
 
 import npuplan
-from npuplan_profile import read_profile, read_table, workbook
+from npuplan_profile import read_profile, read_table
+from npuplan_profile.files import workbook
 
 openpyxl = pytest.importorskip("openpyxl")
 

@@ -1,5 +1,6 @@
 """Profiles of real runs: read them, and compare each kernel with its plan.
 
+Its packages, from low to high: `records`, `files`, `pricing`, `advice`, and then `analysis` and `calibration`.
 It may import the core only. Only `calibration` may import scipy.
 """
 
@@ -7,12 +8,12 @@ import pkgutil
 from typing import Any
 
 from npuplan_profile.advice import Advice
-from npuplan_profile.analysis import analyze
-from npuplan_profile.findings import Analysis, Finding
-from npuplan_profile.reader import Kernel, Profile, read_profile
-from npuplan_profile.runs import Run, read_runs
-from npuplan_profile.table import read_table
-from npuplan_profile.timeline import Span
+from npuplan_profile.analysis.analyze import analyze
+from npuplan_profile.analysis.findings import Analysis, Finding
+from npuplan_profile.files.reader import Kernel, Profile, read_profile
+from npuplan_profile.files.table import read_table
+from npuplan_profile.pricing.runs import Run, read_runs
+from npuplan_profile.records.timeline import Span
 
 __all__ = [
     "Advice",

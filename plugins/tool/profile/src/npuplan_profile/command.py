@@ -11,9 +11,9 @@ import click
 from npuplan.cli import options
 from npuplan.files import note_inputs
 from npuplan.hookspecs import hookimpl
-from npuplan_profile.analysis import analyze
-from npuplan_profile.reader import find_files
-from npuplan_profile.text import DEFAULT_TOP, analysis_text
+from npuplan_profile.analysis.analyze import analyze
+from npuplan_profile.analysis.text import DEFAULT_TOP, analysis_text
+from npuplan_profile.files.reader import find_files
 
 
 @click.command("analyze")

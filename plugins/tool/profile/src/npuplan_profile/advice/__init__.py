@@ -13,8 +13,8 @@ from npuplan_profile.advice import conversions, fusion, weights
 from npuplan_profile.advice.calls import Calls
 from npuplan_profile.advice.pricing import Pricer
 from npuplan_profile.advice.record import Advice
-from npuplan_profile.reader import Profile
-from npuplan_profile.runs import Run
+from npuplan_profile.files.reader import Profile
+from npuplan_profile.pricing.runs import Run
 
 __all__ = ["Advice", "advise"]
 

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from npuplan.errors import Error
 from npuplan.tensor import Tensor
-from npuplan_profile.reader import Kernel, Profile
-from npuplan_profile.runs import Run, slots
+from npuplan_profile.files.reader import Kernel, Profile
+from npuplan_profile.pricing.runs import Run, slots
 
 Places = NDArray[np.intp]  # in `Calls.order`
 

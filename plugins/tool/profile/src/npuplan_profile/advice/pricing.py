@@ -12,8 +12,8 @@ from npuplan import Plan, Target, dtypes
 from npuplan.configs import pairs_text
 from npuplan.errors import UnsupportedError
 from npuplan.tensor import Tensor, tensor_text
-from npuplan_profile.limits import memory_us
-from npuplan_profile.runs import Run
+from npuplan_profile.pricing.limits import memory_us
+from npuplan_profile.pricing.runs import Run
 
 
 def time_us(plan: Plan) -> float:

@@ -30,7 +30,7 @@ from npuplan.hookspecs import hookimpl
 def calibrate(files: tuple[str, ...], output: str, force: bool, as_json: bool, **target: Any) -> None:
     """Fit the cost model to profiles or tables of measured runs. Exits 1, writing nothing, if that does not help."""
     from npuplan_profile.calibration import soc
-    from npuplan_profile.reader import find_files
+    from npuplan_profile.files.reader import find_files
 
     note_inputs(target["config"], target["ini"], *(file for each in files for file in find_files(Path(each))))
     check_outputs([output])  # now, as the fit takes a while

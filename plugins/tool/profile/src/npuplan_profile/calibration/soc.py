@@ -26,7 +26,7 @@ from npuplan_profile.calibration.engine import Array, Model, Sample, folds, time
 from npuplan_profile.calibration.parameters import overlay
 from npuplan_profile.calibration.scaffold import SCAFFOLD
 from npuplan_profile.calibration.verdict import Score
-from npuplan_profile.runs import Run, read_runs
+from npuplan_profile.pricing.runs import Run, read_runs
 
 MIN_SHAPES = 5
 MAX_CALLS = 1000  # distinct ones; more add time and no accuracy

@@ -11,10 +11,10 @@ from typing import Any
 
 from npuplan.errors import InputError
 from npuplan.registry import default_registry
-from npuplan_profile.folders import find_files, is_database
-from npuplan_profile.rows import MARKS
-from npuplan_profile.sheet import Sheet, is_blank, open_sheet
-from npuplan_profile.summaries import is_table_summary
+from npuplan_profile.files.folders import find_files, is_database
+from npuplan_profile.files.rows import MARKS
+from npuplan_profile.files.sheet import Sheet, is_blank, open_sheet
+from npuplan_profile.files.summaries import is_table_summary
 
 _EXPECTED = "a table with the columns op and inputs"
 _TEXT_COLUMNS = ("op", "inputs", "attrs", "soc", "cache", "source", "expr", "emittedtiling")

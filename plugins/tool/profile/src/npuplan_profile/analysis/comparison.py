@@ -9,13 +9,13 @@ from npuplan import Plan, Target
 from npuplan.errors import Error
 from npuplan.planning import Carried, inexact_notes, tiling_gain
 from npuplan.tensor import tensor_text
-from npuplan_profile.findings import Finding
-from npuplan_profile.limits import memory_us
-from npuplan_profile.pricing import Call, Priced
-from npuplan_profile.projection import FAR
-from npuplan_profile.reader import Kernel
-from npuplan_profile.runs import Run, slots
-from npuplan_profile.scaling import observed_bound
+from npuplan_profile.analysis.findings import Finding
+from npuplan_profile.analysis.projection import FAR
+from npuplan_profile.analysis.scaling import observed_bound
+from npuplan_profile.files.reader import Kernel
+from npuplan_profile.pricing.limits import memory_us
+from npuplan_profile.pricing.runs import Run, slots
+from npuplan_profile.pricing.workload import Call, Priced
 
 
 def measured(kernel: Kernel, moving_us: float = 0) -> Finding:

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from npuplan_profile.kernel import Kernel
+from npuplan_profile.records.kernel import Kernel
 
 _PIPES = {"mac": "M", "vec": "V", "scalar": "S", "mte1": "MTE1", "mte2": "MTE2", "mte3": "MTE3", "fixpipe": "FIX"}
 _PIPE_TIMES = ("time", "exetime")  # in the metrics PipeUtilization and PipelineExecuteUtilization

@@ -10,8 +10,8 @@ from npuplan.cli.options import table_text
 
 if TYPE_CHECKING:
     from npuplan_profile.advice import Advice
-    from npuplan_profile.findings import Analysis, Finding
-    from npuplan_profile.timeline import Span
+    from npuplan_profile.analysis.findings import Analysis, Finding
+    from npuplan_profile.records.timeline import Span
 
 DEFAULT_TOP = 10  # rows of each table
 # Characters of a cell; our own choices.

@@ -19,9 +19,9 @@ from npuplan.operator import Reading
 from npuplan.planning import Carried
 from npuplan.registry import Registry, default_registry
 from npuplan.tensor import Tensor, as_optional_tensor, as_tensor
-from npuplan_profile.reader import Kernel, find_files, read_profile
-from npuplan_profile.sheet import is_blank
-from npuplan_profile.table import Entry, is_table, read_table
+from npuplan_profile.files.reader import Kernel, find_files, read_profile
+from npuplan_profile.files.sheet import is_blank
+from npuplan_profile.files.table import Entry, is_table, read_table
 
 MAX_RUNS = 100_000
 MAX_LENGTHS = 100_000  # sequences or groups of one call, each of which has a length; our own limit

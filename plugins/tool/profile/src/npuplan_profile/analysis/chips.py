@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from npuplan import Target
 from npuplan.hardware import Soc
-from npuplan_profile.families import named_socs
-from npuplan_profile.reader import Profile
+from npuplan_profile.analysis.families import named_socs
+from npuplan_profile.files.reader import Profile
 
 _CLOCK_TOLERANCE = 0.01  # relative; our own choice, since the observed clock comes from rounded counters
 _MAX_LISTED_SOCS = 8  # in one note; our own choice, to keep it short

@@ -12,13 +12,14 @@ from npuplan.configs import Source
 from npuplan.errors import InputError, PluginError, TargetError
 from npuplan.registry import Registry, default_registry
 from npuplan.target import get_platform_target
-from npuplan_profile import chips, lengths
 from npuplan_profile.advice import advise
-from npuplan_profile.comparison import compared, inexact_stock, measured, prediction_error, unexplained
-from npuplan_profile.findings import Analysis, Finding
-from npuplan_profile.pricing import Workload
-from npuplan_profile.projection import project
-from npuplan_profile.reader import Profile, Progress, read_profile
+from npuplan_profile.analysis import chips
+from npuplan_profile.analysis.comparison import compared, inexact_stock, measured, prediction_error, unexplained
+from npuplan_profile.analysis.findings import Analysis, Finding
+from npuplan_profile.analysis.projection import project
+from npuplan_profile.files.reader import Profile, Progress, read_profile
+from npuplan_profile.pricing import lengths
+from npuplan_profile.pricing.workload import Workload
 
 
 class _Chips(NamedTuple):

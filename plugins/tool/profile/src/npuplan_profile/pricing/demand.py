@@ -13,8 +13,8 @@ from npuplan.errors import Error
 from npuplan.expr import substitute
 from npuplan.graph import Family, Graph
 from npuplan.tensor import Tensor
-from npuplan_profile.reader import Kernel
-from npuplan_profile.runs import Run, slots
+from npuplan_profile.files.reader import Kernel
+from npuplan_profile.pricing.runs import Run, slots
 
 BYTES_PER_US = 1e3  # at 1 GB/s
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from npuplan.hardware import Soc
-from npuplan_profile.reader import Kernel
+from npuplan_profile.files.reader import Kernel
 
 
 def observed_bound(kernel: Kernel, memory_us: float) -> str | None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from npuplan_profile.calls import NS_PER_US, UNKNOWN, Calls, groups
-from npuplan_profile.kernel import Kernel
+from npuplan_profile.records.calls import NS_PER_US, UNKNOWN, Calls, groups
+from npuplan_profile.records.kernel import Kernel
 
 MAX_STEPS = 10_000  # of all devices together, that are listed one by one; our own limit
 # A spreadsheet keeps 15 digits, and a time in microseconds since 1970 has 16.

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npuplan.errors import InputError
-from npuplan_profile.kernel import COLLECTIVE_CORE, HCCL_CORES
-from npuplan_profile.sheet import is_blank
+from npuplan_profile.records.kernel import COLLECTIVE_CORE, HCCL_CORES
 
 Progress = Callable[[int, int], None]  # (how much was read, how much there is)
 
@@ -94,11 +93,6 @@ class Calls:
 def check_kernel_count(count: int, path: str) -> None:
     if count > MAX_KERNELS:
         raise InputError(f"{path} has more than {MAX_KERNELS:,} distinct kernels; profile fewer steps")
-
-
-def plain_text(cell: str) -> str:
-    """A recorded text without the quotes that profilers put round shapes; "" for N/A and its like."""
-    return "" if is_blank(cell) else cell.strip().strip("\"'“”").strip()
 
 
 def groups(labels: NDArray[np.integer[Any]]) -> list[NDArray[np.intp]]:

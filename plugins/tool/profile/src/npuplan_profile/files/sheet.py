@@ -35,6 +35,11 @@ def is_blank(cell: str) -> bool:
     return cell.strip().lower() in _BLANKS
 
 
+def plain_text(cell: str) -> str:
+    """A recorded text without the quotes that profilers put round shapes; "" for N/A and its like."""
+    return "" if is_blank(cell) else cell.strip().strip("\"'“”").strip()
+
+
 def _heading(cell: str) -> tuple[str, float]:
     """A column's name without case, spacing or unit, and the microseconds in that unit."""
     words = re.findall(r"[^\W_]+", cell.lower())
@@ -196,7 +201,7 @@ def open_sheet(path: Path, marks: Collection[str], expected: str) -> Iterator[Sh
 
 
 def _workbook_sheet(path: Path, marks: Collection[str], expected: str, stack: ExitStack) -> Sheet:
-    from npuplan_profile.workbook import unpack_workbook  # only a workbook needs it
+    from npuplan_profile.files.workbook import unpack_workbook  # only a workbook needs it
 
     sheets = []
     for tab, text_file in stack.enter_context(unpack_workbook(path)).items():

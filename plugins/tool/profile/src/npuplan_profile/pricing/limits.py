@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from npuplan.hardware import Soc
 from npuplan.planning import Carried
-from npuplan_profile.demand import BYTES_PER_US, Demand
+from npuplan_profile.pricing.demand import BYTES_PER_US, Demand
 
 
 class Limits(NamedTuple):

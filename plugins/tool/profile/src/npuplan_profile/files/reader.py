@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npuplan.errors import InputError
-from npuplan_profile import counters
-from npuplan_profile.calls import RECORD_SHAPES, Progress
-from npuplan_profile.folders import find_files, is_database
-from npuplan_profile.grouping import group_calls
-from npuplan_profile.kernel import Kernel
-from npuplan_profile.rows import MARKS, read_rows
-from npuplan_profile.timeline import Span, build_timeline
+from npuplan_profile.files.folders import find_files, is_database
+from npuplan_profile.files.rows import MARKS, read_rows
+from npuplan_profile.records import counters
+from npuplan_profile.records.calls import RECORD_SHAPES, Progress
+from npuplan_profile.records.grouping import group_calls
+from npuplan_profile.records.kernel import Kernel
+from npuplan_profile.records.timeline import Span, build_timeline
 
 __all__ = ["MARKS", "Kernel", "Profile", "Progress", "Span", "find_files", "read_profile"]
 
@@ -51,7 +51,7 @@ def read_profile(path: str | os.PathLike[str], progress: Progress | None = None)
     """Read a profile (CSV, .xlsx or the profiler's .db), or the folder that holds one."""
     files = find_files(Path(path))
     if is_database(files[0]):
-        from npuplan_profile.database import read_database  # only a database needs sqlite3
+        from npuplan_profile.files.database import read_database  # only a database needs sqlite3
 
         calls = read_database(files[0], progress)
     else:

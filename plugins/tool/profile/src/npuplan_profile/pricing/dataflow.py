@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from npuplan import Target
 from npuplan.planning import Carried, Operand, OperatorCall, OperatorSequence
-from npuplan_profile.demand import Demand, Use
+from npuplan_profile.pricing.demand import Demand, Use
 
 # All are our own choices. A transformer's layer has 15 to 60 calls.
 _RECENT_CALLS = 64  # an older output is not matched

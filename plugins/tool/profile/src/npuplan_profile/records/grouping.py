@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from npuplan_profile import counters
-from npuplan_profile.calls import NS_PER_US, UNKNOWN, Calls, Listing, Sample, groups
-from npuplan_profile.kernel import HCCL_KERNEL_SUFFIXES, Kernel
-from npuplan_profile.outliers import count_outliers, dwarfs_profile
+from npuplan_profile.records import counters
+from npuplan_profile.records.calls import NS_PER_US, UNKNOWN, Calls, Listing, Sample, groups
+from npuplan_profile.records.kernel import HCCL_KERNEL_SUFFIXES, Kernel
+from npuplan_profile.records.outliers import count_outliers, dwarfs_profile
 
 _ORDINARY, _OUTLIER, _DUPLICATE = range(3)  # a call's standing
 

@@ -13,7 +13,7 @@ from npuplan import Target
 from npuplan.attention import PACKED, Attention
 from npuplan.errors import Error, InputError
 from npuplan.tensor import Tensor
-from npuplan_profile.runs import MAX_LENGTHS, UNRECORDED, Run, unrecorded_text
+from npuplan_profile.pricing.runs import MAX_LENGTHS, UNRECORDED, Run, unrecorded_text
 
 GIVEN = "given"
 INFERRED = "inferred"

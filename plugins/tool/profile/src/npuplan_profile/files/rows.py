@@ -17,7 +17,9 @@ from typing import Any
 import numpy as np
 
 from npuplan.errors import InputError
-from npuplan_profile.calls import (
+from npuplan_profile.files.sheet import MAX_US, TIME_COLUMNS, Sheet, open_sheet, plain_text
+from npuplan_profile.files.summaries import ProfileColumns, is_profile_summary
+from npuplan_profile.records.calls import (
     MAX_START_NS,
     NS_PER_US,
     RECORD_SHAPES,
@@ -28,11 +30,8 @@ from npuplan_profile.calls import (
     Identity,
     Progress,
     Sample,
-    plain_text,
 )
-from npuplan_profile.counters import COUNTERS, is_reading
-from npuplan_profile.sheet import MAX_US, TIME_COLUMNS, Sheet, open_sheet
-from npuplan_profile.summaries import ProfileColumns, is_profile_summary
+from npuplan_profile.records.counters import COUNTERS, is_reading
 
 MARKS = (*TIME_COLUMNS, "subblockid")
 _BATCH = 20_000  # rows between two reports of progress

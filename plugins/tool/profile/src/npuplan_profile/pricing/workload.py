@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from npuplan import Plan, Target
 from npuplan.errors import Error
 from npuplan.planning import Carried
-from npuplan_profile import dataflow, demand, lengths
-from npuplan_profile.demand import Demand
-from npuplan_profile.limits import Limits, limits_of
-from npuplan_profile.reader import Kernel, Profile
-from npuplan_profile.runs import Run, interpret
+from npuplan_profile.files.reader import Kernel, Profile
+from npuplan_profile.pricing import dataflow, demand, lengths
+from npuplan_profile.pricing.demand import Demand
+from npuplan_profile.pricing.limits import Limits, limits_of
+from npuplan_profile.pricing.runs import Run, interpret
 
 
 @dataclass(frozen=True)

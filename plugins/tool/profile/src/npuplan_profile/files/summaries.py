@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from npuplan_profile.sheet import Sheet, is_blank
+from npuplan_profile.files.sheet import Sheet, is_blank
 
 _OPERATOR_WORDS = "sum|mean|avg|average|max|maximum|min|minimum|median|count|std"
 _OPERATOR_WORD = re.compile(_OPERATOR_WORDS, re.IGNORECASE)

@@ -10,9 +10,9 @@ from npuplan import Target
 from npuplan.configs import thaw
 from npuplan.planning import Carried
 from npuplan_profile.advice import Advice
-from npuplan_profile.runs import UNRECORDED
-from npuplan_profile.text import analysis_text
-from npuplan_profile.timeline import Span
+from npuplan_profile.analysis.text import analysis_text
+from npuplan_profile.pricing.runs import UNRECORDED
+from npuplan_profile.records.timeline import Span
 
 # Which keys of the JSON are for one call, and which for all. It is printed with them.
 LEGEND = {

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from npuplan import Target
 from npuplan.hardware import Soc
 from npuplan.planning import weakest
-from npuplan_profile.findings import Finding, Projection
-from npuplan_profile.limits import lowered, memory_us
-from npuplan_profile.pricing import Call, Priced, Workload
-from npuplan_profile.reader import Profile
-from npuplan_profile.scaling import scale_by_bound
+from npuplan_profile.analysis.findings import Finding, Projection
+from npuplan_profile.analysis.scaling import scale_by_bound
+from npuplan_profile.files.reader import Profile
+from npuplan_profile.pricing.limits import lowered, memory_us
+from npuplan_profile.pricing.workload import Call, Priced, Workload
 
 FAR = 2  # times; a prediction that is so far from its measurement, either way, is of another kernel. Our own choice
 _ROUNDING = 1e-9  # relative; a limit that equals the time but for floating point does not hold it back

@@ -16,7 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npuplan.errors import InputError
-from npuplan_profile.calls import (
+from npuplan_profile.files.sheet import MAX_LINE, MAX_US, plain_text
+from npuplan_profile.files.sqlite_file import open_sqlite, table_columns
+from npuplan_profile.records.calls import (
     MAX_START_NS,
     NS_PER_US,
     RECORD_SHAPES,
@@ -29,12 +31,9 @@ from npuplan_profile.calls import (
     Sample,
     check_kernel_count,
     groups,
-    plain_text,
 )
-from npuplan_profile.counters import COUNTERS, TIME_COUNTERS, is_reading
-from npuplan_profile.kernel import COLLECTIVE_CORE, HCCL_AIV_SUFFIX, HCCL_CORES
-from npuplan_profile.sheet import MAX_LINE, MAX_US
-from npuplan_profile.sqlite_file import open_sqlite, table_columns
+from npuplan_profile.records.counters import COUNTERS, TIME_COUNTERS, is_reading
+from npuplan_profile.records.kernel import COLLECTIVE_CORE, HCCL_AIV_SUFFIX, HCCL_CORES
 
 _BATCH = 20_000  # rows between two reports of progress
 _MAX_ID = 2**31 - 1  # of a device, stream or step; the profiler writes 2^32 - 1 for none
