@@ -62,10 +62,29 @@ def test_a_stock_kernel_pays_for_the_scores_that_it_masks():
     assert added_by("mask_cycles", two_queries, causal=True) < 0.02
 
 
-def test_latent_attention_splits_its_keys_only_where_the_vendors_kernel_does():
-    inputs = [f"float16:1x{shape}" for shape in ("1x128x512", "2048x1x512", "2048x1x512", "1x128x64", "2048x1x64")]
-    schedules = [npuplan.plan("MlaAttention", inputs, soc, stock=True).schedule for soc in (A2, A5)]
-    assert schedules == ["split_keys", "decode"]
+def stock_latent(soc, batch, queries, keys, depth=512, key_heads=1):
+    query, key = f"float16:{batch}x{queries}x16", f"float16:{batch}x{keys}x{key_heads}"
+    inputs = [f"{query}x{depth}", f"{key}x{depth}", f"{key}x{depth}", f"{query}x64", f"{key}x64"]
+    return npuplan.plan("MlaAttention", inputs, soc, stock=True)
+
+
+@pytest.mark.parametrize(
+    ("soc", "batch", "queries", "keys", "splits"),
+    [
+        (A2, 1, 1, 2048, True),
+        (A5, 1, 1, 10 * 128, False),  # it would save nine steps, which the vendor tolerates
+        (A5, 1, 1, 11 * 128, True),
+        (A5, 5, 2, 4096, True),
+        (A5, 64, 1, 4096, False),
+    ],
+)
+def test_latent_attention_splits_its_keys_only_where_the_vendors_kernel_does(soc, batch, queries, keys, splits):
+    assert (stock_latent(soc, batch, queries, keys).schedule == "split_keys") == splits
+
+
+def test_heads_of_the_usual_depth_with_a_rope_part_take_the_usual_stock_tile():
+    tiling = stock_latent(A5, batch=1, queries=2048, keys=2048, depth=128, key_heads=16).tiling
+    assert (tiling["block_m"], tiling["block_n"]) == (128, 128)
 
 
 def test_the_calls_of_packed_sequences_can_be_timed_without_their_lengths():

@@ -272,6 +272,6 @@ class Tensors:
             queries=self.run_rows,
             keys=self.task_keys,
             depth=maximum(self.depth, self.value_depth),
-            latent=self.shape_class.has("key_rope"),
+            has_rope=self.shape_class.has("key_rope"),
             most_held_keys=held_keys if self.value is None else None,
         )
