@@ -135,3 +135,11 @@ def test_operators_with_one_stock_rule_share_their_kernels():
     renamed = dataclasses.replace(operator, spec={**operator.spec, "name": "RowTotal"})
     third_party = npuplan.top(renamed, ["float32:64x100"], attrs={"axes": [1]}, target=built_in.job.target)[0]
     assert third_party.job.kernels is built_in.job.kernels
+
+
+@pytest.mark.skipif(not REGISTRY.has("arch.2002"), reason="needs arch.2002")
+@pytest.mark.parametrize("columns", [2048, 4096])
+def test_a_stock_norm_streams_few_rows_in_wide_pieces(columns):
+    tiling = plan("RmsNorm", f"float16:8192x{columns} float16:{columns}", "Ascend310P3", stock=True).tiling
+    assert tiling["rows"] == 8  # the fewest whose statistics fill a block
+    assert tiling["columns"] >= 1024

@@ -204,7 +204,7 @@ def _norm(sizes: Sizes, target: Target) -> Rules:
         "single_row": Rule(row_calls=calls.rms_norm(sizes.inner_reduced, sizes.input_dtype)),
         "long_row": Rule(row_calls=calls.halving_sum(sizes.inner_reduced)),
         "streamed_row": Rule(buffers=2),
-        "streamed_rows": Rule(),
+        "streamed_rows": Rule(tile=1),
     }
 
 
@@ -217,7 +217,7 @@ def _add_norm(sizes: Sizes, target: Target) -> Rules:
         "rows": Rule(pitch <= _NORM_SHORT_ROW_ELEMENTS, tile=rows),
         "single_row": Rule(row_calls=calls.add_rms_norm(sizes.inner_reduced, sizes.input_dtype)),
         "streamed_row": Rule(),
-        "streamed_rows": Rule(),
+        "streamed_rows": Rule(tile=1),
     }
 
 
