@@ -90,3 +90,10 @@ def test_the_statistics_of_a_row_show_its_layout(query, key, statistics, layout)
     reading = operator.read_row([as_tensor(each) for each in row], [])
     assert (reading.attrs["layout"], reading.attrs["causal"]) == (layout, True)
     assert npuplan.plan(operator.name, reading.inputs, soc=A2, attrs=reading.attrs).outputs[1] == as_tensor(key)
+
+
+def test_the_stock_kernel_pays_the_set_up_of_the_forward_pass():
+    config = {"format_version": 1, "npu_arch": "2201", "stock_overrides": {"FA": {"setup_cycles": 1000}}}
+    target = npuplan.resolve_target(A2, baseline=True, config=config)
+    plan = npuplan.plan("FlashAttentionGrad", inputs(64, 64), target=target, stock=True)
+    assert plan.overhead_cycles == pytest.approx(1000)

@@ -41,6 +41,7 @@ def npuplan_register_paradigms() -> list[Paradigm]:
             combines=LABELS,
             unverified=ASSUMED,
             takes_scalars=True,
+            stock_like="FA",
             conditions=scale_conditions,
         )
     ]

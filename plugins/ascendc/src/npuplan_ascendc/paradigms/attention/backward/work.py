@@ -118,12 +118,12 @@ class Work:
         self._declare_reuse()
 
     def _declare_reuse(self) -> None:
-        """Between two uses of a slot, every block goes through all of its slots and the tokens of two tasks."""
+        """A slot is read within a turn of being written. In a turn, a block touches its slots and a task's tokens."""
         k, tensors = self.k, self.tensors
         slots = [self.scores.slots, self.grads.slots]
         element_bytes = dtypes.size(tensors.shape_class.dtype) + dtypes.size("float32")  # an input's and a total's
         token_bytes = (self.block_m + self.block_n) * (tensors.depth + tensors.value_depth) * element_bytes
-        distance = sum(each.buffer.bytes for each in slots) + k.block_dim * SLOTS * token_bytes
+        distance = sum(each.buffer.bytes for each in slots) + k.block_dim * token_bytes
         uses = maximum(self._planned_tasks * self._real_share / (k.block_dim * SLOTS), 1)
         for each in slots:
             k.sweeps(each, uses, distance)
