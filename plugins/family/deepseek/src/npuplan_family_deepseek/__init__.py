@@ -39,6 +39,7 @@ def _experts(config: parts.ModelConfig) -> parts.MixtureOfExperts:
         routed,
         shared=shared if shared_count else None,
         sigmoid_scores=config.text("scoring_func", "sigmoid") == "sigmoid",
+        float32_router=True,
         groups=groups,
         chosen_groups=config.size("topk_group", groups, most=groups),
     )

@@ -27,21 +27,25 @@ def llama(config: parts.ModelConfig) -> parts.Decoder:
     return _dense(config, parts.read_attention(config), parts.read_windows(config))
 
 
+def mistral(config: parts.ModelConfig) -> parts.Decoder:
+    return _dense(config, parts.read_attention(config, needs_kv_heads=True), parts.read_windows(config))
+
+
 def qwen2(config: parts.ModelConfig) -> parts.Decoder:
-    attention = replace(parts.read_attention(config), qkv_bias=True, output_bias=False)
+    attention = replace(parts.read_attention(config, needs_kv_heads=True), qkv_bias=True, output_bias=False)
     return _dense(config, attention, _qwen_windows(config))
 
 
 def qwen3(config: parts.ModelConfig) -> parts.Decoder:
-    attention = replace(parts.read_attention(config, _QWEN3_HEAD_DIM), qk_norm=True, output_bias=False)
-    return _dense(config, attention, _qwen_windows(config))
+    attention = parts.read_attention(config, _QWEN3_HEAD_DIM, needs_kv_heads=True)
+    return _dense(config, replace(attention, qk_norm=True, output_bias=False), _qwen_windows(config))
 
 
 @hookimpl
 def npuplan_register_model_families() -> list[parts.Family]:
     return [
         parts.ModelFamily("LlamaForCausalLM", llama),
-        parts.ModelFamily("MistralForCausalLM", llama),
+        parts.ModelFamily("MistralForCausalLM", mistral),
         parts.ModelFamily("Qwen2ForCausalLM", qwen2),
         parts.ModelFamily("Qwen3ForCausalLM", qwen3),
     ]

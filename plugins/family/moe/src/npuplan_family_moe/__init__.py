@@ -7,14 +7,14 @@ from npuplan_model import parts
 
 
 def mixtral(config: parts.ModelConfig) -> parts.Decoder:
-    attention = parts.read_attention(config)
+    attention = parts.read_attention(config, needs_kv_heads=True)
     experts = parts.read_experts(config, "num_local_experts", "intermediate_size")
     layers = [parts.Layer(replace(attention, window=window), experts) for window in parts.read_windows(config)]
     return parts.read_decoder(config, layers)
 
 
 def qwen3_moe(config: parts.ModelConfig) -> parts.Decoder:
-    attention = replace(parts.read_attention(config), qk_norm=True, output_bias=False)
+    attention = replace(parts.read_attention(config, needs_kv_heads=True), qk_norm=True, output_bias=False)
     experts = _qwen3_experts(config)
     dense_layers = set(config.indices("mlp_only_layers"))
     period = config.size("decoder_sparse_step", 1)

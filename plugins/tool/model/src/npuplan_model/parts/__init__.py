@@ -6,7 +6,7 @@ from npuplan_model.config import ModelConfig
 from npuplan_model.parts.attention import GroupedQueryAttention, read_attention, read_windows
 from npuplan_model.parts.decoder import Block, Decoder, Layer, layer_count, read_decoder
 from npuplan_model.parts.experts import MixtureOfExperts, read_experts
-from npuplan_model.parts.linear import add_norm, linear, norm
+from npuplan_model.parts.linear import add_norm, float_product, linear, norm
 from npuplan_model.parts.mlp import GatedMlp, read_mlp
 from npuplan_model.step import Step, view
 
@@ -25,6 +25,7 @@ __all__ = [
     "Operand",
     "Step",
     "add_norm",
+    "float_product",
     "layer_count",
     "linear",
     "norm",

@@ -60,6 +60,8 @@ class GroupedQueryAttention:
         key = value = view(qkv, tokens, kv_heads, depth)
         if is_fused:
             return query, key, value
+        # These are columns of one result, and ops/triton/rope.py and the cache's kernel take contiguous tensors.
+        query, key, value = (step.copy("split_qkv", each) for each in (query, key, value))
         if self.qk_norm:
             query = norm(step, "q_norm", query)
             key = norm(step, "k_norm", key)
@@ -80,10 +82,16 @@ class GroupedQueryAttention:
         return step.copy("copy", x)  # into the layer's output, which decode's captured graph writes directly
 
 
-def read_attention(config: ModelConfig, default_head_dim: int | None = None) -> GroupedQueryAttention:
-    """The heads of a config. A missing `head_dim` is `default_head_dim`, or else an equal part of `hidden_size`."""
+def read_attention(
+    config: ModelConfig, default_head_dim: int | None = None, *, needs_kv_heads: bool = False
+) -> GroupedQueryAttention:
+    """The heads of a config. A missing `head_dim` is `default_head_dim`, or else an equal part of `hidden_size`.
+
+    A family whose configs always state `num_key_value_heads` sets `needs_kv_heads`, so that a lost key is refused.
+    """
     heads = config.size("num_attention_heads")
-    kv_heads = config.size("num_key_value_heads", heads)
+    may_be_absent = config.is_null("num_key_value_heads") or not needs_kv_heads
+    kv_heads = config.size("num_key_value_heads", heads if may_be_absent else None)
     if not config.has("num_key_value_heads"):
         config.notes.append("The config has no num_key_value_heads, so each query head has its own keys and values.")
     if heads % kv_heads:

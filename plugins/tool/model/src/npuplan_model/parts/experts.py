@@ -9,7 +9,7 @@ from npuplan.planning import Operand
 from npuplan_model.config import ModelConfig
 from npuplan_model.deployment import Exchange, ExpertLoad
 from npuplan_model.parts.expert_products import expert_products
-from npuplan_model.parts.linear import activation_dtype, add_norm, linear, quantised
+from npuplan_model.parts.linear import activation_dtype, add_norm, float_product, quantised
 from npuplan_model.parts.mlp import GatedMlp, require_silu
 from npuplan_model.parts.routing import Load, busiest_load
 from npuplan_model.step import Step, ceil_div, view
@@ -27,6 +27,7 @@ class MixtureOfExperts:
     width: int  # of one expert
     shared: GatedMlp | None = None  # what every token passes through as well
     sigmoid_scores: bool = False  # with a learnt bias for each expert; otherwise softmax
+    float32_router: bool = False  # as in vLLM-Ascend's ops/fused_moe/gate_linear.py
     groups: int = 1  # a token's experts come from the best `chosen_groups` of these
     chosen_groups: int = 1
     width_key: str = "moe_intermediate_size"  # for messages
@@ -35,7 +36,7 @@ class MixtureOfExperts:
         step.experts = self.experts
         exchange = self._exchange(step)
         x = add_norm(step, x)
-        logits = linear(step, "router", x, self.experts, quantise=False)
+        logits = self._router_logits(step, x)
         if exchange is Exchange.ALL_GATHER:
             routed = self._by_all_gather(step, x, logits)
             if self.shared:
@@ -50,6 +51,11 @@ class MixtureOfExperts:
         if not self.shared:
             return routed
         return self._sum(step, routed, step.all_reduce("mlp_all_reduce", self.shared.partial_sums(step, x, "shared_")))
+
+    def _router_logits(self, step: Step, x: Operand) -> Operand:
+        if self.float32_router:
+            x = step.cast("router", x, "float32")
+        return float_product(step, "router", x, step.weight(self.experts, step.hidden_size, dtype=x.tensor.dtype))
 
     def _exchange(self, step: Step) -> Exchange:
         ep = step.layout.ep
@@ -78,7 +84,7 @@ class MixtureOfExperts:
         attrs = {"k": self.experts_per_token, **(_SIGMOID_SCORES if self.sigmoid_scores else _SOFTMAX_SCORES)}
         if self.groups > 1:
             attrs |= {"group_count": self.groups, "k_group": self.chosen_groups, "group_select_mode": _BY_TWO_BEST}
-        bias = step.weight(self.experts) if self.sigmoid_scores else None
+        bias = step.weight(self.experts, dtype=logits.tensor.dtype) if self.sigmoid_scores else None
         choices = step.tensor(logits.tensor.shape[0], self.experts_per_token, dtype="int32")
         return step.launch("gating", "MoeGatingTopK", [logits, bias], choices, **attrs)
 
@@ -87,14 +93,19 @@ class MixtureOfExperts:
         dp = step.layout.dp_group
         every = step.all_gather("tokens_all_gather", x, dp)
         choices = self._choose(step, step.all_gather("router_all_gather", logits, dp))
-        # MoeInitRouting sorts the rows of this device's experts, and quantises them if the products need that.
+        if step.layout.ep > 1:
+            _mask_other_experts(step, choices, self.experts)
         rows = self._load(step).rows
-        sorted_rows = step.tensor(rows, step.hidden_size, dtype=activation_dtype(step))
-        own = step.launch("permute", "MoeTokenPermute", [every, choices], sorted_rows, num_out_tokens=rows)
+        own = _own_rows(step, every, choices, rows)
         step.cast("routing_indices", step.given(self._local_experts(step), dtype="int32"), "int64")
         results = self._products(step, step.in_buffer(own, choices.tensor.elements))
         choices = step.launch("routing_indices", "Abs", [choices], choices.tensor)
-        summed = _weighted_sum(step, results, choices)
+        # MoeTokenUnpermute does not read a row whose weight is zero, so only this device's rows count.
+        tokens = every.tensor.shape[0]
+        own_choices = view(choices, tokens, ceil_div(rows, tokens))
+        own_results = view(results, own_choices.tensor.elements, step.hidden_size)
+        own_results = own_results._replace(touched_bytes=view(results, rows, step.hidden_size).bytes)
+        summed = _weighted_sum(step, own_results, own_choices)
         return step.communicate("tokens_reduce_scatter", "ReduceScatter", dp, summed, x.tensor, x.bytes)
 
     def _by_mc2(self, step: Step, x: Operand, choices: Operand) -> Operand:
@@ -128,6 +139,26 @@ class MixtureOfExperts:
     @staticmethod
     def _sum(step: Step, routed: Operand, shared: Operand) -> Operand:
         return step.launch("add_shared", "Add", [routed, shared], routed.tensor)
+
+
+def _own_rows(step: Step, tokens: Operand, choices: Operand, rows: int) -> Operand:
+    """MoeInitRouting, which sorts the `rows` of this device's experts, and quantises them if the products need that."""
+    if step.layout.ep > 1:  # it moves no other rows, and MoeTokenPermute would sort them all in quadratic time
+        read_bytes = min(tokens.bytes, view(tokens, rows, step.hidden_size).bytes)
+        tokens = view(tokens, rows, step.hidden_size)._replace(touched_bytes=read_bytes)
+        choices = view(choices, rows)
+    result = step.tensor(rows, step.hidden_size, dtype=activation_dtype(step))
+    return step.launch("permute", "MoeTokenPermute", [tokens, choices], result)
+
+
+def _mask_other_experts(step: Step, choices: Operand, experts: int) -> None:
+    """Set the router's weights to zero for the experts of other devices, as TokenDispatcherWithAllGather does."""
+    shape = choices.tensor.shape
+    places = step.launch("routing_mask", "Gather", [step.given(experts, dtype="int32"), choices], choices.tensor)
+    absent = step.given(dtype="int32")
+    is_local = step.launch("routing_mask", "NotEqual", [places, absent], step.tensor(*shape, dtype="bool"))
+    mask = step.cast("routing_mask", is_local, step.dtype)
+    step.launch("routing_mask", "Mul", [step.given(*shape), mask], mask.tensor)
 
 
 def _all_to_all(step: Step, name: str, x: Operand, result: Tensor) -> Operand:

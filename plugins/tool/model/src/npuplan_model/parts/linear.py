@@ -56,14 +56,14 @@ def add_norm(step: Step, x: Operand, *, only_for_linear: bool = False) -> Operan
 
 def float_product(step: Step, name: str, x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
     """`x` times an unquantised weight, which is stored outputs by inputs."""
-    result = step.tensor(x.tensor.shape[0], weight.tensor.shape[0])
+    result = Tensor(x.tensor.dtype, (x.tensor.shape[0], weight.tensor.shape[0]))
     return step.launch(name, "MatMul", [x, weight, bias], result, transpose_b=True)
 
 
-def linear(step: Step, name: str, x: Operand, width: int, *, bias: bool = False, quantise: bool = True) -> Operand:
-    """A linear layer with `width` outputs on this device. Checkpoints leave some unquantised, such as a router."""
+def linear(step: Step, name: str, x: Operand, width: int, *, bias: bool = False) -> Operand:
+    """A linear layer with `width` outputs on this device."""
     rows, depth = x.tensor.shape
-    quant = step.deployment.quant if quantise else NO_QUANT
+    quant = step.deployment.quant
     if quant == NO_QUANT:
         return float_product(step, name, x, step.weight(width, depth), step.weight(width) if bias else None)
     result = step.tensor(rows, width)
