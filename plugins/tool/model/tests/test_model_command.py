@@ -80,12 +80,71 @@ def test_each_remedy_fits_and_one_more_sequence_does_not(config_of, family, aske
         ("Llama", {"batch": [1, 0]}, "--batch must be a whole number"),
         ("Llama", {"batch": range(1, 10**12)}, "limit"),
         ("Llama", {"quant": "mxfp8"}, "needs float8_e4m3fn"),
+        ("Llama", {"device_memory": 65536}, "--device-memory, in GiB, must be"),
+        ("Llama", {"device_memory": {"310P3": 48}}, "Ascend310P3, which is not in --soc"),
+        ("Llama", {"gpu_memory_utilization": 90}, "up to 1, not 90"),
+        ("Llama", {"gpu_memory_utilization": float("nan")}, "up to 1, not nan"),
         ("Llama", {"quant": "int4"}, "unknown quantisation"),
     ],
 )
 def test_a_request_that_cannot_be_served_is_refused(config_of, family, asked, cause):
     with pytest.raises(npuplan.Error, match=cause):
         predict(config_of(family), SOC, **{"batch": 1, "context": 16, **asked})
+
+
+def test_a_model_that_needs_more_devices_and_fewer_sequences_is_told_both(config_of):
+    config, asked = config_of("Llama", num_hidden_layers=160), {"batch": 1000, "context": 4096}
+    [change] = predict(config, SOC, **asked).results[0].would_fit
+    assert change.keys() == {"tp", "batch"} and change["tp"] == 2
+    assert predict(config, SOC, **asked | change).results[0].fits
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes", "asked", "change"),
+    [
+        ("Mixtral", {"num_hidden_layers": 260}, {"ep": 4}, {"tp": 16, "ep": 1}),
+        ("DeepseekV3", {"n_routed_experts": 384}, {"tp": 8, "ep": 16, "quant": "w8a8"}, {"ep": 24}),
+    ],
+)
+def test_a_remedy_may_give_up_ep_or_take_three_servers(config_of, family, sizes, asked, change):
+    [result] = predict(config_of(family, **sizes), SOC, 1, 16, **asked).results
+    assert change in result.would_fit
+
+
+def test_a_model_has_only_a_part_of_what_the_driver_leaves(config_of):
+    for gib, logged_gib in ((None, 60.96), (32, 29.49)):
+        [result] = predict(config_of("Llama"), SOC, 1, 16, device_memory=gib, gpu_memory_utilization=0.8).results
+        assert result.memory.capacity == (gib or 64) * 2**30
+        assert (result.memory.capacity - result.memory.reserved) / 2**30 == pytest.approx(0.8 * logged_gib, abs=0.05)
+
+
+def test_the_memory_can_be_stated_for_one_soc(run):
+    def verdicts(*options):
+        done = run("--soc", f"{SOC},910_9382vir12", "--batch", "1", "--context", "16", "--json", *options)
+        return [each["fits"] for each in json.loads(done.stdout)["results"]]
+
+    assert verdicts() == [True, None]
+    assert verdicts("--device-memory", "910_9382vir12=16GB") == [True, False]
+    assert verdicts("--device-memory", "32", "--gpu-memory-utilization", "0.5") == [False, False]
+
+
+@pytest.mark.parametrize("size", ["lots", "32,64", "32,910B2=64", "910B2=1,910B2=2", "-1", "910B2="])
+def test_a_size_that_is_unclear_is_refused(run, size):
+    done = run("--soc", "910B2", "--batch", "1", "--context", "16", "--device-memory", size)
+    assert done.exit_code == 2 and "--device-memory" in done.output
+
+
+def test_a_perf_config_changes_the_times(run, tmp_path):
+    slow = tmp_path / "slow.json"
+    slow.write_text(json.dumps({"format_version": 1, "chip_param_overrides": {"launch_cycles": 900_000}}))
+    asked = ["--soc", SOC, "--batch", "1", "--context", "16", "--json"]
+    usual, slowed = (json.loads(run(*asked, *more).stdout)["results"][0] for more in ([], ["--config", str(slow)]))
+    assert slowed["decode"]["time_us"] > 5 * usual["decode"]["time_us"]
+    assert run(*asked, "--config", str(slow), "--csv", str(slow)).exit_code == 2 and json.loads(slow.read_text())
+
+
+def test_two_spellings_of_a_soc_are_one_scenario(config_of):
+    assert len(predict(config_of("Llama"), [SOC, "910_9382"], [1, 1], 16).results) == 1
 
 
 def test_the_json_adds_up_and_a_refused_soc_loses_no_answer(run):

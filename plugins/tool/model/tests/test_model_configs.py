@@ -57,6 +57,9 @@ def test_every_sample_has_its_published_size_or_its_refusal(shared):
         ({"architectures": []}, "architectures is empty"),
         ({"architectures": "LlamaForCausalLM"}, "architectures must be a list"),
         ({"vision_config": {"depth": 1}}, "vision tower"),
+        ({"is_causal": False}, "is_causal is false"),
+        ({"quantization_config": {"quant_method": "fp8", "ignored_layers": ["re:.*self_attn.*"]}}, "unquantised"),
+        ({"quantization_config": {"quant_method": "fp8", "ignore": ["layers.0.mlp.down_proj"]}}, "unquantised"),
         ({"index_topk": 2048}, "sparse attention"),
         ({"layer_types": ["linear_attention"] * 32}, "linear_attention"),
         ({"layer_types": ["full_attention"]}, "layer_types has 1 entries"),
@@ -111,12 +114,52 @@ def groups(activations):
         ({"quant_method": "gptq", "bits": 8}, None, "w8a16"),
         ({"quant_method": "gptq", "bits": 4}, "w8a8", "w8a8"),
         (groups({"num_bits": 8}), None, "w8a8"),
+        ({"quant_method": "fp8", "ignore": ["lm_head", "re:.*mlp.gate$", "layers.0.self_attn.q_norm"]}, None, "w8a8"),
         (groups(None), None, "w8a16"),
     ],
 )
 def test_a_quantised_config_is_resolved_with_a_note(config_of, stated, asked, quant):
     checkpoint = read(config_of("Llama", quantization_config=stated), asked)
     assert checkpoint.quant == quant and quant in checkpoint.notes[0]
+
+
+def described(folder, config, description, name="config.json"):
+    (folder / name).write_text(json.dumps(config))
+    (folder / "quant_model_description.json").write_text(json.dumps(description))
+    return folder / name
+
+
+def test_a_modelslim_folder_is_quantised_though_its_config_does_not_say_so(config_of, tmp_path):
+    description = {"version": "1.0.0", "lm_head.weight": "FLOAT", "q.weight": "W8A8", "up.weight": "W8A8_DYNAMIC"}
+    path = described(tmp_path, config_of("Llama"), description)
+    assert [read(path).quant, read(tmp_path).quant, read(path, "none").quant] == ["w8a8", "w8a8", "none"]
+    assert read(described(tmp_path, config_of("Qwen3"), description, "another.json")).quant == "none"
+    assert read(described(tmp_path, config_of("Llama"), {"q.weight": "FLOAT"})).quant == "none"
+
+
+@pytest.mark.parametrize(
+    ("description", "cause"),
+    [
+        ({"q.weight": "W8A8", "up.weight": "W4A8_DYNAMIC"}, "w4a8_dynamic"),
+        ({"q.weight": "W8A8", "kv_cache_type": "C8"}, "kv_cache_type C8"),
+        ({"q.weight": [1]}, "not 8-bit weights"),
+        ({}, "not 8-bit weights"),
+        ([], "not a JSON object"),
+    ],
+)
+def test_a_description_that_cannot_be_priced_is_refused(config_of, tmp_path, description, cause):
+    with pytest.raises(npuplan.Error, match=f"{cause}.*--quant"):
+        read(described(tmp_path, config_of("Llama"), description))
+
+
+def test_only_llama_has_configs_without_kv_heads(config_of):
+    def without(family):
+        return {key: value for key, value in config_of(family).items() if key != "num_key_value_heads"}
+
+    assert read(without("Llama")).decoder.layers[0].attention.kv_heads == 32
+    for family in ("Mistral", "Mixtral", "Qwen2", "Qwen3", "Qwen3Moe"):
+        with pytest.raises(npuplan.ConfigError, match="num_key_value_heads is missing"):
+            read(without(family))
 
 
 def test_windows_follow_the_rules_of_each_family(config_of):

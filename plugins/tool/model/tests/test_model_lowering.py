@@ -1,7 +1,6 @@
 """The kernels of a forward pass, and the memory. Nothing here is planned."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from hypothesis import strategies as st
 
 import npuplan
 from npuplan.planning import Job, find_operator
+from npuplan_model.capacity import Capacity
 from npuplan_model.deployment import QUANTS, Deployment, Layout
 from npuplan_model.memory import MemoryModel
 from npuplan_model.parts.routing import busiest_load
@@ -36,7 +36,7 @@ def last_layer(config, deployment, batch):
 
 
 def memory(config, batch, context, tp=1, ep=1, quant="none"):
-    model = MemoryModel(decoder_of(config), npuplan.resolve_target("910B2"))
+    model = MemoryModel(decoder_of(config), Capacity(None, 0))
     return model.needed(deployed("910B2", tp, ep, quant), Workload(batch, context, Layout(tp, ep).dp, 8192))
 
 
@@ -130,8 +130,60 @@ def test_activations_are_those_of_one_step_however_long_the_prompts(config_of):
     assert memory(config_of("Llama"), 128, 32768).activations == residual_and_swiglu
 
 
-def test_an_unknown_capacity_does_not_fit(config_of):
-    target = npuplan.resolve_target("910B2")
-    unknown = replace(target, soc=replace(target.soc, memories={"UB": 196608}))
-    needed = MemoryModel(decoder_of(config_of("Qwen3")), unknown).needed(deployed("910B2"), Workload(1, 1, 1, 8192))
-    assert needed.fits is None and needed.capacity is None
+def product_operations(launch):
+    """Of a kernel that multiplies by a weight: two for each element of its result and each term of that sum."""
+    if launch.op not in ("MatMul", "GroupedMatmul"):
+        return 0
+    return 2 * launch.writes[0].tensor.elements * launch.reads[0].tensor.shape[1]
+
+
+@pytest.mark.parametrize(("tp", "ep"), [(1, 1), (4, 1), (4, 4)])
+def test_the_products_of_a_layer_do_the_operations_of_its_active_weights(config_of, tp, ep):
+    launches = last_layer(config_of("Qwen3Moe"), deployed("910_9382", tp, ep), Batch(1, 8192))
+    attention, experts, router = 2048 * 128 * (32 + 4 + 4 + 32), 8 * 3 * 2048 * 768, 2048 * 128
+    expected = 2 * 8192 * ((attention + experts) / tp + router)
+    assert sum(map(product_operations, launches)) == pytest.approx(expected, rel=0.01)  # the busiest has 1% more rows
+
+
+def test_the_bytes_of_each_collective(config_of):
+    launches = last_layer(config_of("DeepseekV3"), deployed("910_9382", 2, 16, "w8a8"), DECODE)
+    sent = {each.name: each.bytes_per_rank for each in launches if isinstance(each, Collective)}
+    token = 7168 * 2
+    assert sent == {
+        "attention_all_reduce": 8 * token,
+        "dispatch": 4 * 8 * token // 2,
+        "combine": 4 * 8 * token,
+        "tokens_all_gather": 4 * token,
+        "mlp_all_reduce": 8 * token,
+    }
+
+
+def test_the_all_gather_path_moves_only_the_rows_of_this_device(config_of):
+    launches = last_layer(config_of("Qwen3Moe"), deployed("910B2", 8, 8), Batch(1, 8192))
+    [unpermute] = [each for each in launches if each.name == "unpermute"]
+    assert unpermute.reads[0].bytes == pytest.approx(8192 * 8 / 8 * 2048 * 2, rel=0.02)
+    [permute] = [each for each in launches if each.name == "permute"]
+    assert permute.reads[1].tensor.elements == pytest.approx(8192, rel=0.02)
+    assert unpermute.writes[0].tensor.shape == (8192, 2048)
+    assert "routing_mask" in [each.name for each in launches]
+    without_ep = last_layer(config_of("Qwen3Moe"), deployed("910B2", 8), Batch(1, 8192))
+    assert "routing_mask" not in [each.name for each in without_ep]
+
+
+def test_latent_attention_expands_a_cached_prefix_in_pieces(config_of):
+    launches = last_layer(config_of("DeepseekV3"), deployed("910B2", 8), Batch(1, 1024, cached_tokens=150_000))
+    attention = [each for each in launches if each.name == "attention"]
+    keys = [(each.reads[1].tensor.shape[1], dict(each.attrs)["causal"]) for each in attention]
+    assert keys == [(1024, True), (131_072, False), (18_928, False)]
+
+
+def test_the_router_of_deepseek_is_in_float32(config_of):
+    launches = last_layer(config_of("DeepseekV3"), deployed("910B2", 8, quant="w8a8"), DECODE)
+    [router] = [each for each in launches if (each.name, each.op) == ("router", "MatMul")]
+    assert [str(each.tensor) for each in router.reads if each] == ["float32:8x7168", "float32:256x7168"]
+
+
+@pytest.mark.parametrize(("family", "copies"), [("Llama", 3), ("Qwen3", 0)])
+def test_only_the_fused_kernel_splits_the_heads_without_copies(config_of, family, copies):
+    launches = last_layer(config_of(family), deployed("910B2"), DECODE)
+    assert [each.name for each in launches].count("split_qkv") == copies

@@ -28,23 +28,31 @@ def shown(value: object) -> str:
 class ModelConfig:
     """The keys of a config. A null counts as a missing key, and a getter with no default refuses a missing key."""
 
-    def __init__(self, values: Mapping[str, Any], origin: str, prefix: str = "") -> None:
+    def __init__(self, values: Mapping[str, Any], origin: str, prefix: str = "", folder: Path | None = None) -> None:
         self.origin = origin  # the file, for messages
         self.notes: list[str] = []  # what a family assumed or left out, to show beside the results
         self._values = values
         self._prefix = prefix
+        self._folder = folder
 
     @classmethod
     def read(cls, source: ConfigSource) -> ModelConfig:
         """From a file, a folder that holds config.json, or a mapping."""
         origin = "config"
+        folder = None
         if isinstance(source, str | os.PathLike):
             source = Path(source, FILE_NAME) if os.path.isdir(source) else source  # noqa: PTH112 (it never raises)
             origin = str(source)
+            # Under another name it is a copy, and the files beside it may belong to another model.
+            folder = Path(source).parent if Path(source).name == FILE_NAME else None
         values = read_json(source)
         if not isinstance(values, Mapping):
             raise ConfigError(f"{origin}: a model's config is a JSON object, not {shown(values)}")
-        return cls(values, origin)
+        return cls(values, origin, folder=folder)
+
+    def beside(self, name: str) -> Path | None:
+        """Another file of the model's folder, if it is there."""
+        return self._folder / name if self._folder and (self._folder / name).is_file() else None
 
     def error(self, message: str) -> ConfigError:
         return ConfigError(f"{self.origin}: {message}")

@@ -1,21 +1,17 @@
-"""The memory that a scenario needs on one device, and what to change if there is too little."""
+"""The memory that a scenario needs on one device."""
 
 from __future__ import annotations
 
-import bisect
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections import Counter
 from typing import NamedTuple
 
-from npuplan import InputError, Target, collectives
-from npuplan_model.deployment import BLOCK_TOKENS, NO_QUANT, W8A8, Deployment, Layout
+from npuplan_model.capacity import Capacity
+from npuplan_model.deployment import BLOCK_TOKENS, Deployment
 from npuplan_model.parts.decoder import Decoder
-from npuplan_model.results import Change, Memory
+from npuplan_model.results import Memory
 from npuplan_model.scheduling import Workload
 from npuplan_model.step import Batch, CacheUse, Step, ceil_div
 
-RESERVED_SHARE = 0.1  # of the capacity; vLLM's --gpu-memory-utilization is 0.9 by default
-_LEAST_STEP_TOKENS = 1024  # our choice; shorter steps would read the weights too often to be worth suggesting
 _BYTES_PER_LOGIT = 6  # a 16-bit logit and its float32 copy
 
 
@@ -24,7 +20,7 @@ class _Footprint(NamedTuple):
 
     weights: int
     activations: int
-    caches: dict[CacheUse, int]  # how many there are of each
+    caches: Counter[CacheUse]
 
 
 def _peak_activations(step: Step) -> int:
@@ -52,25 +48,12 @@ def _cached_tokens(context: int, window: int | None) -> int:
     return blocks * BLOCK_TOKENS
 
 
-@dataclass(frozen=True)
-class _Scenario:
-    deployment: Deployment
-    workload: Workload
-
-    def with_workload(self, **changes: int) -> _Scenario:
-        return _Scenario(self.deployment, replace(self.workload, **changes))
-
-    def with_layout(self, layout: Layout) -> _Scenario:
-        return _Scenario(replace(self.deployment, layout=layout), replace(self.workload, dp=layout.dp))
-
-
 class MemoryModel:
     """Of one model on one SoC."""
 
-    def __init__(self, decoder: Decoder, target: Target) -> None:
+    def __init__(self, decoder: Decoder, capacity: Capacity) -> None:
         self._decoder = decoder
-        self._target = target
-        self._capacity = target.soc.memories.get("GM")
+        self._capacity = capacity
         self._footprints: dict[tuple[Deployment, Batch], _Footprint] = {}
 
     def needed(self, deployment: Deployment, workload: Workload) -> Memory:
@@ -84,81 +67,18 @@ class MemoryModel:
             weights=footprint.weights,
             kv_cache=workload.sequences * per_sequence,
             activations=max(footprint.activations, logits),
-            reserved=int(RESERVED_SHARE * self._capacity) if self._capacity else 0,
-            capacity=self._capacity,
+            reserved=self._capacity.reserved,
+            capacity=self._capacity.total,
         )
-
-    def would_fit(self, deployment: Deployment, workload: Workload) -> tuple[Change, ...]:
-        """Changes that each make a scenario fit, and that go no further than they must."""
-        scenario = _Scenario(deployment, workload)
-        changes: list[Change] = []
-        batch = self._largest(workload.batch, lambda size: scenario.with_workload(batch=size))
-        if batch:
-            changes.append({"batch": batch})
-        context = self._largest(workload.context, lambda length: scenario.with_workload(context=length))
-        if context:
-            changes.append({"context": context})
-        changes += self._shorter_steps(scenario)
-        changes += self._wider_layouts(scenario)
-        if deployment.quant == NO_QUANT and self._fits(replace(scenario, deployment=replace(deployment, quant=W8A8))):
-            changes.append({"quant": W8A8})
-        return tuple(changes)
 
     def _footprint(self, deployment: Deployment, batch: Batch) -> _Footprint:
         if (deployment, batch) not in self._footprints:
             stages = self._decoder.lower(deployment, batch)
-            caches: dict[CacheUse, int] = {}
+            caches: Counter[CacheUse] = Counter()
             for step, repeats in stages:
                 for cache in step.caches:
-                    caches[cache] = caches.get(cache, 0) + repeats
+                    caches[cache] += repeats
             weights = sum(stage.repeats * stage.step.weight_bytes for stage in stages)
             activations = max(_peak_activations(stage.step) for stage in stages)
             self._footprints[deployment, batch] = _Footprint(weights, activations, caches)
         return self._footprints[deployment, batch]
-
-    def _fits(self, scenario: _Scenario) -> bool:
-        try:
-            return bool(self.needed(scenario.deployment, scenario.workload).fits)
-        except InputError:  # a layout that does not divide the model
-            return False
-
-    def _largest(self, too_large: int, scenario_of: Callable[[int], _Scenario]) -> int:
-        """The largest value below `too_large` that fits, or 0."""
-        if not self._fits(scenario_of(1)):
-            return 0
-        return bisect.bisect_left(range(1, too_large), True, key=lambda value: not self._fits(scenario_of(value)))
-
-    def _shorter_steps(self, scenario: _Scenario) -> list[Change]:
-        """Halve the tokens of a prefill step until its activations fit."""
-        step_tokens = scenario.workload.step_tokens // 2
-        while step_tokens >= max(_LEAST_STEP_TOKENS, scenario.workload.sequences):
-            if self._fits(scenario.with_workload(step_tokens=step_tokens)):
-                return [{"max_num_batched_tokens": step_tokens}]
-            step_tokens //= 2
-        return []
-
-    def _wider_layouts(self, scenario: _Scenario) -> list[Change]:
-        """The fewest devices that fit, without expert parallelism and with it."""
-        now = scenario.deployment.layout
-        changes: list[Change] = []
-        for layouts in (self._tensor_parallel(now), self._expert_parallel(now)):
-            layout = next((each for each in layouts if self._fits(scenario.with_layout(each))), now)
-            change = {name: value for name, value in vars(layout).items() if value != getattr(now, name)}
-            if change:
-                changes.append(change)
-        return changes
-
-    def _device_counts(self, least: int) -> list[int]:
-        """Powers of two, as products are built, up to what the links can join."""
-        most = collectives.max_ranks(self._target)
-        return [2**power for power in range(most.bit_length()) if 2**power >= least]
-
-    def _tensor_parallel(self, now: Layout) -> Iterator[Layout]:
-        if now.ep == 1:
-            yield from map(Layout, self._device_counts(now.tp + 1))
-
-    def _expert_parallel(self, now: Layout) -> Iterator[Layout]:
-        """For each number of devices, the present `tp` first."""
-        if self._decoder.experts:
-            for devices in self._device_counts(max(now.devices, 2)):
-                yield from (Layout(tp, devices) for tp in self._device_counts(now.tp) if tp <= devices)

@@ -6,13 +6,16 @@ import numbers
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice, product
 
-from npuplan import InputError, Target, TargetError, UnsupportedError, default_registry, resolve_target
+from npuplan import InputError, Target, TargetError, UnsupportedError, collectives, default_registry, resolve_target
+from npuplan.configs import Source
 from npuplan.registry import Registry
+from npuplan_model.capacity import DEFAULT_UTILIZATION, Capacity, DeviceMemory, capacities
 from npuplan_model.config import ConfigSource
 from npuplan_model.deployment import W8A16, Deployment, Layout
 from npuplan_model.memory import MemoryModel
 from npuplan_model.pricing import Pricer
 from npuplan_model.reading import Checkpoint, read_checkpoint
+from npuplan_model.remedies import Remedies
 from npuplan_model.results import Prediction, Refusal, Result
 from npuplan_model.scheduling import DEFAULT_STEP_TOKENS, Workload
 from npuplan_model.step import ONE_TOKEN
@@ -38,20 +41,26 @@ def predict(
     ep: int = 1,
     quant: str | None = None,
     max_num_batched_tokens: int = DEFAULT_STEP_TOKENS,
+    device_memory: DeviceMemory | None = None,
+    gpu_memory_utilization: float = DEFAULT_UTILIZATION,
+    perf_config: Source | None = None,
     registry: Registry | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Prediction:
     """The time and memory of a model for each SoC, batch and context, as vLLM-Ascend would serve it.
 
-    `config` is a config.json, its folder, or its content as a mapping. A scenario that one SoC cannot run is
-    listed in `refused`. If none has an answer, this raises the reason.
+    `config` is a config.json, its folder, or its content as a mapping. `device_memory` is in GiB, for every SoC or
+    by its name. `perf_config` is laid over each SoC that is given by name.
+
+    A scenario that one SoC cannot run is listed in `refused`. If none has an answer, this raises the reason.
     """
     registry = registry or default_registry()
     batches = _counts("--batch", batch, MAX_BATCH)
     contexts = _counts("--context", context, MAX_TOKENS)
     step_tokens = _count("--max-num-batched-tokens", max_num_batched_tokens, MAX_BATCH)
     layout = Layout(_count("--tp", tp, MAX_DEVICES), _count("--ep", ep, MAX_DEVICES))
-    targets = _targets(soc, registry)
+    targets = _targets(soc, perf_config, registry)
+    memories = capacities(targets, device_memory, gpu_memory_utilization)
     total = len(targets) * len(batches) * len(contexts)
     if total > MAX_SCENARIOS:
         raise InputError(f"the limit is {MAX_SCENARIOS:,} scenarios; ask for fewer SoCs, batches or contexts")
@@ -60,8 +69,8 @@ def predict(
 
     results: list[Result] = []
     refused: list[Refusal] = []
-    for target in targets:
-        server = _Server(checkpoint, layout, target)
+    for target, capacity in zip(targets, memories, strict=True):
+        server = _Server(checkpoint, layout, target, capacity)
         for length, size in product(contexts, batches):
             try:
                 results.append(server.answer(Workload(size, length, layout.dp, step_tokens)))
@@ -79,6 +88,7 @@ def predict(
         quant=checkpoint.quant,
         layout=layout,
         max_num_batched_tokens=step_tokens,
+        gpu_memory_utilization=float(gpu_memory_utilization),
         results=tuple(results),
         refused=tuple(refused),
         notes=_notes(checkpoint, layout),
@@ -88,12 +98,13 @@ def predict(
 class _Server:
     """One model on the devices of one SoC."""
 
-    def __init__(self, checkpoint: Checkpoint, layout: Layout, target: Target) -> None:
+    def __init__(self, checkpoint: Checkpoint, layout: Layout, target: Target, capacity: Capacity) -> None:
         self.name = str(target.soc.label)
         self._checkpoint = checkpoint
         self._layout = layout
         self._target = target
-        self._memory = MemoryModel(checkpoint.decoder, target)
+        self._memory = MemoryModel(checkpoint.decoder, capacity)
+        self._remedies = Remedies(self._memory, collectives.max_ranks(target), checkpoint.decoder.experts)
         self._pricer = Pricer(checkpoint.decoder, target)
 
     def answer(self, workload: Workload) -> Result:
@@ -106,7 +117,7 @@ class _Server:
             memory=memory,
             decode=self._pricer.phase(deployment, workload.decode(), workload.batch),
             prefill=self._pricer.phase(deployment, workload.prefill(), workload.batch * workload.context),
-            would_fit=self._memory.would_fit(deployment, workload) if memory.excess else (),
+            would_fit=self._remedies.would_fit(deployment, workload) if memory.excess else (),
         )
 
 
@@ -125,9 +136,16 @@ def _counts(option: str, given: int | Iterable[int], most: int) -> list[int]:
     return counts
 
 
-def _targets(given: Chip | Iterable[Chip], registry: Registry) -> Sequence[Target]:
-    chips = [given] if isinstance(given, str | Target) else dict.fromkeys(given)
-    targets = [each if isinstance(each, Target) else resolve_target(soc=each, registry=registry) for each in chips]
+def _targets(given: Chip | Iterable[Chip], perf_config: Source | None, registry: Registry) -> Sequence[Target]:
+    """Several spellings of one SoC count once."""
+    distinct: dict[object, Target] = {}
+    for chip in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+        if isinstance(chip, Target):
+            distinct[chip] = chip
+        else:
+            target = resolve_target(soc=chip, config=perf_config, registry=registry)
+            distinct[target.soc.npu_arch, target.soc.label] = target
+    targets = list(distinct.values())
     if not targets or not all(each.soc.name for each in targets):
         raise TargetError("a model needs whole SoCs, such as --soc 910B2; `npuplan socs` lists them")
     return targets

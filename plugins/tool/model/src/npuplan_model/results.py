@@ -94,7 +94,7 @@ class Memory:
     weights: int
     kv_cache: int
     activations: int
-    reserved: int  # the part of the capacity that vLLM leaves to the runtime
+    reserved: int  # the part of the capacity that the driver keeps, and that vLLM leaves free
     capacity: int | None
 
     @property
@@ -142,12 +142,14 @@ class Result:
         """In words, by how much it does not fit and what would. None if it fits."""
         excess = self.memory.excess
         if excess is None:
-            return "This chip's memory is not known, so it may not fit."
+            return "This chip's memory is not known, so it may not fit; give --device-memory."
         if not excess:
             return None
         amount = f"{excess / GIB:,.1f} GiB" if excess >= GIB else f"{math.ceil(excess / _MIB)} MiB"
         remedies = ", or ".join(map(_as_options, self.would_fit))
-        advice = f"It would fit with {remedies}." if remedies else "No change of one option makes it fit."
+        advice = (
+            f"It would fit with {remedies}." if remedies else "No usual split over more devices holds one sequence."
+        )
         return f"It does not fit, by {amount} a device. {advice}"
 
     def to_json(self) -> dict[str, Any]:
@@ -194,6 +196,7 @@ class Prediction:
     quant: str
     layout: Layout
     max_num_batched_tokens: int
+    gpu_memory_utilization: float
     results: tuple[Result, ...]
     refused: tuple[Refusal, ...]
     notes: tuple[str, ...]
@@ -219,6 +222,7 @@ class Prediction:
             "dtype": self.dtype,
             **self.setting,
             "max_num_batched_tokens": self.max_num_batched_tokens,
+            "gpu_memory_utilization": self.gpu_memory_utilization,
             "results": [each.to_json() for each in self.results],
             "refused": [asdict(each) for each in self.refused],
             "notes": self.notes,
