@@ -77,7 +77,10 @@ def test_the_shipped_bindings_fit_the_stock_rows_and_the_best_plan_is_never_slow
     errors = {}
     for row in rows[::3]:  # tracing every kernel takes over a minute
         stock = row.plan()
-        assert row.best_plan().cycles <= stock.cycles - stock.overhead_cycles + 1, row
+        # An inexact schedule of the vendor's competes only if it is pinned.
+        pins = {"schedule": stock.schedule} if stock.kernel.why_inexact else {}
+        (best,) = stock.job.plans(pins, row.cache)
+        assert best.cycles <= stock.cycles - stock.overhead_cycles + 1, row
         assert stock.overhead_cycles >= -1e-6, row
         errors.setdefault(row.family, []).append(abs(stock.time_us / row.duration_us - 1))
     everything = np.concatenate(list(errors.values()))
