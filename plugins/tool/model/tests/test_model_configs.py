@@ -131,6 +131,7 @@ def described(folder, config, description, name="config.json"):
 
 def test_a_modelslim_folder_is_quantised_though_its_config_does_not_say_so(config_of, tmp_path):
     description = {"version": "1.0.0", "lm_head.weight": "FLOAT", "q.weight": "W8A8", "up.weight": "W8A8_DYNAMIC"}
+    description["model.layers.32.mlp.down_proj.weight"] = "FLOAT"  # past the last layer
     path = described(tmp_path, config_of("Llama"), description)
     assert [read(path).quant, read(tmp_path).quant, read(path, "none").quant] == ["w8a8", "w8a8", "none"]
     assert read(described(tmp_path, config_of("Qwen3"), description, "another.json")).quant == "none"
@@ -143,6 +144,7 @@ def test_a_modelslim_folder_is_quantised_though_its_config_does_not_say_so(confi
         ({"q.weight": "W8A8", "up.weight": "W4A8_DYNAMIC"}, "w4a8_dynamic"),
         ({"q.weight": "W8A8", "kv_cache_type": "C8"}, "kv_cache_type C8"),
         ({"q.weight": [1]}, "not 8-bit weights"),
+        ({"q.weight": "W8A8", "model.layers.31.mlp.down_proj.weight": "FLOAT"}, "down_proj.weight. unquantised"),
         ({}, "not 8-bit weights"),
         ([], "not a JSON object"),
     ],

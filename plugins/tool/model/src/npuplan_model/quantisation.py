@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from npuplan import ConfigError, InputError, UnsupportedError
@@ -12,6 +12,7 @@ from npuplan.errors import unknown
 from npuplan.files import read_text
 from npuplan_model.config import ModelConfig, shown
 from npuplan_model.deployment import MXFP8, NO_QUANT, QUANTS, W8A8, W8A16
+from npuplan_model.parts.decoder import layer_count
 
 # ModelSlim writes this beside an unchanged config.json. vLLM-Ascend looks for it first, in quantization/utils.py.
 DESCRIPTION_FILE = "quant_model_description.json"
@@ -34,6 +35,7 @@ _EXCLUSION_KEYS = ("ignore", "ignored_layers", "modules_to_not_convert")
 _QUANTISED_LAYERS = re.compile(
     r"(q|k|v|o|qkv|q_a|q_b|kv_a|gate|up|down)_proj|(self_attn|mlp|experts|layers\W+\d+)\W*$", re.ASCII
 )
+_LAYER_INDEX = re.compile(r"layers\.([0-9]{1,9})\b")
 _OVERRIDE = f"to price other weights, give --quant {'|'.join(QUANTS)}"
 
 
@@ -49,11 +51,11 @@ def read_quant(config: ModelConfig, asked: str | None) -> str:
     if asked:
         config.notes.append(f"The model's {source} is replaced by the quantisation that you chose, {asked}.")
         return asked
-    method, quant = _described(description) if description else _configured(config, source)
+    method, quant = _described(config, description) if description else _configured(config, source)
     if quant is None:
         raise UnsupportedError(
-            f"{config.origin}: its {source} ({shown(method)}) is not 8-bit weights with a 16-bit KV cache, "
-            f"which is all that npuplan models; {_OVERRIDE}"
+            f"{config.origin}: its {source} ({shown(method or 'no method named')}) is not 8-bit weights "
+            f"with a 16-bit KV cache, which is all that npuplan models; {_OVERRIDE}"
         )
     config.notes.append(f"The model's {source} is {shown(method)}, which is priced as {quant}; --quant changes that.")
     return quant
@@ -63,7 +65,7 @@ def _only(quants: set[str | None]) -> str | None:
     return quants.pop() if len(quants) == 1 else None
 
 
-def _described(path: Path) -> tuple[str, str | None]:
+def _described(config: ModelConfig, path: Path) -> tuple[str, str | None]:
     """The schemes of a description, and the quantisation that they are priced as."""
     text = read_text(path, _MAX_DESCRIPTION_CHARACTERS)
     try:
@@ -72,12 +74,16 @@ def _described(path: Path) -> tuple[str, str | None]:
         entries = None
     if not isinstance(entries, Mapping):
         raise ConfigError(f"{path} is not a JSON object; {_OVERRIDE}")
-    schemes = {str(scheme).lower() for name, scheme in entries.items() if name.endswith(".weight")}
+    weights = {name: str(scheme).lower() for name, scheme in entries.items() if name.endswith(".weight")}
+    schemes = set(weights.values())
     schemes |= {f"{key} {entries[key]}" for key in _KV_CACHE_KEYS if entries.get(key)}
     quantised = schemes - {_UNQUANTISED_SCHEME}
     if schemes and not quantised:
         return _UNQUANTISED_SCHEME, NO_QUANT
-    return ", ".join(sorted(quantised)), _only({_SAME_WIDTHS.get(scheme) for scheme in quantised})
+    quant = _only({_SAME_WIDTHS.get(scheme) for scheme in quantised})
+    if quant:
+        _refuse_exclusions(config, path.name, (name for name in weights if weights[name] == _UNQUANTISED_SCHEME))
+    return ", ".join(sorted(quantised)), quant
 
 
 def _configured(config: ModelConfig, key: str) -> tuple[str, str | None]:
@@ -86,7 +92,7 @@ def _configured(config: ModelConfig, key: str) -> tuple[str, str | None]:
     method = (config.text(key) if key == "quantize" else section.text("quant_method", "")).lower()
     quant = None if section.is_set("kv_cache_scheme") else _nearest_quant(method, section)
     if quant:
-        _refuse_exclusions(section)
+        _refuse_exclusions(config, key, (name for each in _EXCLUSION_KEYS for name in section.texts(each, ())))
     return method, quant
 
 
@@ -105,12 +111,13 @@ def _quant_of_group(group: ModelConfig) -> str | None:
     return _BY_BITS.get((weight_bits, activation_bits))
 
 
-def _refuse_exclusions(section: ModelConfig) -> None:
-    """Pricing them as quantised would make the model smaller and faster than it is."""
-    for key in _EXCLUSION_KEYS:
-        for name in section.texts(key, ()):
-            if _QUANTISED_LAYERS.search(name):
-                raise UnsupportedError(
-                    f"{section.origin}: quantization_config.{key} leaves {shown(name)} unquantised, and npuplan "
-                    "quantises every projection or none; give --quant to price either"
-                )
+def _refuse_exclusions(config: ModelConfig, source: str, unquantised: Iterable[str]) -> None:
+    """Pricing these layers as quantised would make the model smaller and faster than it is."""
+    for name in filter(_QUANTISED_LAYERS.search, unquantised):
+        index = _LAYER_INDEX.search(name)
+        if index and int(index[1]) >= layer_count(config):
+            continue  # a layer for multi-token prediction, which is left out
+        raise UnsupportedError(
+            f"{config.origin}: its {source} leaves {shown(name)} unquantised, and npuplan quantises every "
+            "projection or none; give --quant to price either"
+        )
