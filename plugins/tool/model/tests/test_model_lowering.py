@@ -53,7 +53,7 @@ def test_a_decode_layer_has_the_shapes_of_a_real_profile(config_of, shared):
 @pytest.mark.parametrize("quant", QUANTS)
 def test_every_kernel_is_a_valid_call_and_writes_what_its_operator_does(config_of, quant):
     target = npuplan.resolve_target("950PR_9589")
-    cases = [("Qwen2", 1, 1), ("Mistral", 2, 1), ("Qwen3Moe", 2, 4), ("DeepseekV3", 2, 16)]
+    cases = [("Qwen2", 1, 1), ("Mistral", 2, 1), ("Qwen3Moe", 2, 4), ("Mixtral", 2, 2), ("DeepseekV3", 2, 16)]
     for family, tp, ep in cases:
         for batch in (DECODE, PREFILL):
             stages = decoder_of(config_of(family)).lower(deployed("950PR_9589", tp, ep, quant), batch)
@@ -153,9 +153,31 @@ def test_the_bytes_of_each_collective(config_of):
         "attention_all_reduce": 8 * token,
         "dispatch": 4 * 8 * token // 2,
         "combine": 4 * 8 * token,
+        "shared_all_gather": 4 * token,
+        "shared_reduce_scatter": 4 * token,
         "tokens_all_gather": 4 * token,
-        "mlp_all_reduce": 8 * token,
     }
+
+
+def test_with_both_tp_and_dp_each_device_sends_its_own_tokens_quantised(config_of):
+    launches = last_layer(config_of("Qwen3Moe"), deployed("910B2", 4, 16, "w8a8"), Batch(1, 8192, busy_groups=4))
+    sent = [(each.op, each.bytes_per_rank, each.group.ranks) for each in launches if isinstance(each, Collective)]
+    own = 8192 // 4
+    assert sent == [
+        ("AllReduce", 8192 * 2048 * 2, 4),
+        ("AllGather", own * 2048, 16),
+        ("AllGather", own * 4, 16),
+        ("AllGather", own * 128 * 2, 16),
+        ("ReduceScatter", own * 2048 * 2, 16),
+        ("AllGather", own * 2048 * 2, 4),
+    ]
+
+
+@pytest.mark.parametrize(("quant", "rows"), [("none", 2 * 8192), ("w8a8", 2 * 8192 // 8)])
+def test_only_unquantised_experts_gate_the_empty_rows_of_their_buffer(config_of, quant, rows):
+    launches = last_layer(config_of("Mixtral"), deployed("910B2", 8, 8, quant), Batch(1, 8192))
+    [swiglu] = [each for each in launches if each.op == "SwiGlu"]
+    assert swiglu.reads[0].tensor.shape[0] == pytest.approx(rows, rel=0.05)
 
 
 def test_the_all_gather_path_moves_only_the_rows_of_this_device(config_of):

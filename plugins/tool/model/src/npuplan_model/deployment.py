@@ -93,6 +93,11 @@ class Layout:
         return self.devices // self.tp
 
     @property
+    def is_sequence_parallel(self) -> bool:
+        """Whether each device of a group takes its own tokens through a MoE block; vLLM's use_sequence_parallel_moe."""
+        return self.tp > 1 and self.dp > 1
+
+    @property
     def tp_group(self) -> Group:
         return Group(self.tp)
 

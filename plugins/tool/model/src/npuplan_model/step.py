@@ -176,6 +176,12 @@ class Step:
         gathered = Tensor(x.tensor.dtype, (rows * group.ranks, *rest))
         return self.communicate(name, "AllGather", group, x, gathered, x.bytes)
 
+    def reduce_scatter(self, name: str, x: Operand, group: Group) -> Operand:
+        """Sum `x` over a group, and give each device an equal part of the rows."""
+        rows, *rest = x.tensor.shape
+        part = view(x, ceil_div(rows, group.ranks), *rest)
+        return self.communicate(name, "ReduceScatter", group, x, part.tensor, part.bytes)
+
     def _named(self, tensor: Tensor) -> Operand:
         self._operands += 1
         return Operand(f"t{self._operands}", tensor)

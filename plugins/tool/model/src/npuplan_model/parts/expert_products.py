@@ -16,8 +16,9 @@ def expert_products(step: Step, x: Operand, local_experts: int, width: int, load
     """`x` is a buffer with room for the worst routing. Only its first `load.rows` rows hold tokens."""
     capacity = x.tensor.shape[0]
     products = _Products(step, local_experts, load)
-    if activation_dtype(step) != step.dtype and 2 * width <= _MAX_FUSED_COLUMNS:
-        x = products.gated("experts_gate_up", x, width)
+    if activation_dtype(step) != step.dtype:
+        gated = products.gated if 2 * width <= _MAX_FUSED_COLUMNS else products.gated_in_steps
+        x = gated("experts_gate_up", x, width)
     else:
         x = products.plain("experts_gate_up", x, 2 * width)
         # SwiGlu does not know which rows hold tokens, so it takes them all.
@@ -52,6 +53,13 @@ class _Products:
         reads = [tokens, weight, self._group_list, self._scales(2 * width, dtype="float32"), row_scales(tokens)]
         return self._launch(name, "GroupedMatmulSwigluQuant", reads, result, weight_format=NZ)
 
+    def gated_in_steps(self, name: str, x: Operand, width: int) -> Operand:
+        """The kernels after a quantised product are given the group list, so they skip the rows that hold no token."""
+        step = self._step
+        product = self._tokens(self.plain(name, x, 2 * width))
+        gated = step.launch("experts_swiglu", "SwiGlu", [product], step.tensor(self._load.rows, width))
+        return step.in_buffer(quantised(step, gated), x.tensor.shape[0])
+
     def _quantised(self, name: str, x: Operand, width: int, result: Tensor) -> Operand:
         is_int8 = self._step.deployment.quant == W8A8
         if is_int8:
@@ -69,7 +77,8 @@ class _Products:
         columns = self._load.experts * width
         rows = view(x, ceil_div(self._load.rows, self._load.experts), depth)
         weight = view(self._weight(x, width, "int8"), depth, columns)
-        scale, offset = (view(self._scales(width, dtype=self._step.dtype), columns) for _ in range(2))
+        scale = view(self._scales(width, dtype=self._step.dtype), columns)
+        offset = view(self._scales(width, dtype=self._step.dtype), columns)
         return self._launch(name, "WeightQuantBatchMatmul", [rows, weight, scale, offset], result, weight_format=NZ)
 
     def _launch(self, name: str, op: str, reads: Sequence[Operand | None], buffer: Tensor, **attrs: str) -> Operand:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from npuplan import InputError, Tensor
 from npuplan.planning import Operand
 from npuplan_model.config import ModelConfig
-from npuplan_model.deployment import Exchange, ExpertLoad
+from npuplan_model.deployment import Exchange, ExpertLoad, Group
 from npuplan_model.parts.expert_products import expert_products
 from npuplan_model.parts.linear import activation_dtype, add_norm, float_product, quantised
 from npuplan_model.parts.mlp import GatedMlp, require_silu
@@ -36,21 +36,36 @@ class MixtureOfExperts:
         step.experts = self.experts
         exchange = self._exchange(step)
         x = add_norm(step, x)
+        if step.layout.is_sequence_parallel:
+            return _gathered(step, "tokens_all_gather", self._on_own_tokens(step, _own_part(step, x), exchange))
         logits = self._router_logits(step, x)
         if exchange is Exchange.ALL_GATHER:
-            routed = self._by_all_gather(step, x, logits)
+            routed = self._by_all_gather(step, x, logits, step.layout.dp_group)
             if self.shared:
-                routed = self._sum(step, routed, self.shared.partial_sums(step, x, "shared_"))
+                routed = _sum(step, routed, self.shared.partial_sums(step, x, "shared_"))
             return step.all_reduce("mlp_all_reduce", routed)
-        # The devices of a tensor-parallel group hold the same tokens, so each sends a part of them.
-        own = view(x, ceil_div(step.tokens, step.tp), step.hidden_size)
-        choices = self._choose(step, view(logits, own.tensor.shape[0], self.experts))
-        send = self._by_mc2 if exchange is Exchange.MC2 else self._by_all_to_all
-        gathered = step.all_gather("tokens_all_gather", send(step, own, choices), step.layout.tp_group)
-        routed = view(gathered, *x.tensor.shape)
+        routed = self._dispatched(step, _own_part(step, x), _own_part(step, logits), exchange)
+        routed = _gathered(step, "tokens_all_gather", routed)
         if not self.shared:
             return routed
-        return self._sum(step, routed, step.all_reduce("mlp_all_reduce", self.shared.partial_sums(step, x, "shared_")))
+        return _sum(step, routed, step.all_reduce("mlp_all_reduce", self.shared.partial_sums(step, x, "shared_")))
+
+    def _on_own_tokens(self, step: Step, x: Operand, exchange: Exchange) -> Operand:
+        """The whole block for this device's part of the tokens. The shared experts are still split by `tp`."""
+        logits = self._router_logits(step, x)
+        if exchange is Exchange.ALL_GATHER:
+            routed = self._by_all_gather(step, quantised(step, x), logits, step.layout.ep_group)
+        else:
+            routed = self._dispatched(step, x, logits, exchange)
+        if not self.shared:
+            return routed
+        shared = self.shared.partial_sums(step, _gathered(step, "shared_all_gather", x), "shared_")
+        return _sum(step, routed, step.reduce_scatter("shared_reduce_scatter", shared, step.layout.tp_group))
+
+    def _dispatched(self, step: Step, x: Operand, logits: Operand, exchange: Exchange) -> Operand:
+        """Each token is sent only to the devices of its experts."""
+        send = self._by_mc2 if exchange is Exchange.MC2 else self._by_all_to_all
+        return send(step, x, self._choose(step, logits))
 
     def _router_logits(self, step: Step, x: Operand) -> Operand:
         if self.float32_router:
@@ -88,11 +103,12 @@ class MixtureOfExperts:
         choices = step.tensor(logits.tensor.shape[0], self.experts_per_token, dtype="int32")
         return step.launch("gating", "MoeGatingTopK", [logits, bias], choices, **attrs)
 
-    def _by_all_gather(self, step: Step, x: Operand, logits: Operand) -> Operand:
-        """Every device sees all the tokens and gives its experts' part of each. The caller sums those over `tp`."""
-        dp = step.layout.dp_group
-        every = step.all_gather("tokens_all_gather", x, dp)
-        choices = self._choose(step, step.all_gather("router_all_gather", logits, dp))
+    def _by_all_gather(self, step: Step, x: Operand, logits: Operand, group: Group) -> Operand:
+        """Every device sees all the tokens of `group`, and their results are summed over it."""
+        every = step.all_gather("tokens_all_gather", x, group)
+        if x.tensor.dtype != step.dtype:
+            step.all_gather("scales_all_gather", step.given(x.tensor.shape[0], dtype="float32"), group)
+        choices = self._choose(step, step.all_gather("router_all_gather", logits, group))
         if step.layout.ep > 1:
             _mask_other_experts(step, choices, self.experts)
         rows = self._load(step).rows
@@ -106,7 +122,7 @@ class MixtureOfExperts:
         own_results = view(results, own_choices.tensor.elements, step.hidden_size)
         own_results = own_results._replace(touched_bytes=view(results, rows, step.hidden_size).bytes)
         summed = _weighted_sum(step, own_results, own_choices)
-        return step.communicate("tokens_reduce_scatter", "ReduceScatter", dp, summed, x.tensor, x.bytes)
+        return step.reduce_scatter("tokens_reduce_scatter", summed, group)
 
     def _by_mc2(self, step: Step, x: Operand, choices: Operand) -> Operand:
         ep = step.layout.ep_group
@@ -132,13 +148,22 @@ class MixtureOfExperts:
             results = self._products(step, arrived)
         else:  # the rows arrive in the order of their senders, and the products need that of the experts
             order = step.given(rows, dtype="int32")
-            results = self._products(step, _permuted(step, arrived, order))
+            results = self._products(step, _permuted(step, arrived, order, arrived.tensor))
             results = step.launch("unpermute", "MoeTokenUnpermute", [results, order], results.tensor)
         return _weighted_sum(step, _all_to_all(step, "combine", results, sent), choices)
 
-    @staticmethod
-    def _sum(step: Step, routed: Operand, shared: Operand) -> Operand:
-        return step.launch("add_shared", "Add", [routed, shared], routed.tensor)
+
+def _own_part(step: Step, x: Operand) -> Operand:
+    """The devices of a tensor-parallel group hold the same tokens, so each takes a part of them."""
+    return view(x, ceil_div(step.tokens, step.tp), x.tensor.shape[1])
+
+
+def _gathered(step: Step, name: str, part: Operand) -> Operand:
+    return view(step.all_gather(name, part, step.layout.tp_group), step.tokens, step.hidden_size)
+
+
+def _sum(step: Step, routed: Operand, shared: Operand) -> Operand:
+    return step.launch("add_shared", "Add", [routed, shared], routed.tensor)
 
 
 def _own_rows(step: Step, tokens: Operand, choices: Operand, rows: int) -> Operand:
@@ -148,7 +173,7 @@ def _own_rows(step: Step, tokens: Operand, choices: Operand, rows: int) -> Opera
         tokens = view(tokens, rows, step.hidden_size)._replace(touched_bytes=read_bytes)
         choices = view(choices, rows)
     result = step.tensor(rows, step.hidden_size, dtype=activation_dtype(step))
-    return step.launch("permute", "MoeTokenPermute", [tokens, choices], result)
+    return _permuted(step, tokens, choices, result)
 
 
 def _mask_other_experts(step: Step, choices: Operand, experts: int) -> None:
@@ -166,11 +191,11 @@ def _all_to_all(step: Step, name: str, x: Operand, result: Tensor) -> Operand:
     return step.communicate(name, "AllToAll", step.layout.ep_group, x, result, size)
 
 
-def _permuted(step: Step, x: Operand, order: Operand) -> Operand:
+def _permuted(step: Step, x: Operand, order: Operand, result: Tensor) -> Operand:
     """The operator takes no float8, and such rows move as int8 ones do."""
     dtype = step.dtype if x.tensor.dtype == step.dtype else "int8"
     rows = x._replace(tensor=Tensor(dtype, x.tensor.shape))
-    return step.launch("permute", "MoeTokenPermute", [rows, order], x.tensor)
+    return step.launch("permute", "MoeTokenPermute", [rows, order], result)
 
 
 def _weighted_sum(step: Step, results: Operand, choices: Operand) -> Operand:
