@@ -10,7 +10,7 @@ from npuplan.errors import Error, UnsupportedError
 from npuplan.formula.dataflow import Dataflow
 from npuplan.formula.fused import formula_operator
 from npuplan.formula.patterns import matches
-from npuplan.formula.printer import formula_text
+from npuplan.formula.printer import Call, formula_text
 from npuplan.ir import dtypes
 from npuplan.ir.graph import Graph, Value, trace
 from npuplan.ir.primitives.attrs import UNROUNDED, ConstAttrs
@@ -56,13 +56,25 @@ def as_formula(sequence: OperatorSequence) -> OperatorCall:
 
     `UnsupportedError` names a step that the language of formulas lacks.
     """
-    flow = Dataflow(composed_graph(sequence))
+    graph = composed_graph(sequence)
+    flow = Dataflow(graph)
     if any(step.kind == "matmul" and step.attrs.hf32 for step in flow.steps):
         raise UnsupportedError("a formula cannot ask for HF32")
     names = {i: step.attrs.name for i, step in enumerate(flow.steps) if step.kind == "input"}
-    text = formula_text(flow, names, flow.outputs)
+    text = formula_text(flow, names, flow.outputs, _gelus(graph, flow))
     operator, _ = formula_operator(text, {each.name: each.tensor for each in sequence.inputs})
     return OperatorCall(operator, sequence.inputs, sequence.outputs)
+
+
+def _gelus(graph: Graph, flow: Dataflow) -> dict[int, Call]:
+    """The steps that end a GELU, whose polynomial nobody would recognise. Each is x / (1 + exp(polynomial))."""
+    formula = replace(graph, steps=tuple(flow.steps), shapes=tuple(flow.shapes))
+    divisions = [index for index, step in enumerate(flow.steps) if step.kind == "div"]
+    return {
+        index: Call("gelu", flow.steps[index].inputs[0])
+        for index in divisions
+        if any(match.spelling.text == "gelu(x)" for match in matches(formula, index))
+    }
 
 
 def equal_calls(sequence: OperatorSequence, registry: Registry) -> Iterator[OperatorCall]:

@@ -50,17 +50,35 @@ class _Term(NamedTuple):
         return _Term(f"cast({self.text}, {dtype})", dtype)
 
 
-def formula_text(flow: Dataflow, names: Mapping[int, str], results: Sequence[int]) -> str:
-    """What computes `results` from the steps that have `names`. Both are tensors as `flow.stored` gives them."""
-    own = [i for i in needed(flow.steps, results, names) if i not in names]
-    uses = Counter([*results, *(operand for i in own for operand in flow.steps[i].inputs)])
+class Call(NamedTuple):
+    """A function of the language, which is printed in place of the several steps that it stands for."""
+
+    name: str
+    operand: int
+
+
+def formula_text(
+    flow: Dataflow, names: Mapping[int, str], results: Sequence[int], calls: Mapping[int, Call] | None = None
+) -> str:
+    """What computes `results` from the steps that have `names`. Both are tensors as `flow.stored` gives them.
+
+    `calls` are by the last of their steps.
+    """
+    calls = calls or {}
+    steps = [step._replace(inputs=(calls[i].operand,)) if i in calls else step for i, step in enumerate(flow.steps)]
+    own = [i for i in needed(steps, results, names) if i not in names]
+    uses = Counter([*results, *(operand for i in own for operand in steps[i].inputs)])
     free_names = (name for name in (f"h{i}" for i in itertools.count(1)) if name not in names.values())
     terms = {index: _Term(name, flow.stored(index).dtype) for index, name in names.items()}
     statements = []
     for index in own:
-        step = flow.steps[index]
+        step = steps[index]
         is_only_stored = index in results and uses[index] == 1
-        term = _term(flow, index, [terms[i] for i in step.inputs], is_only_stored)
+        operands = [terms[i] for i in step.inputs]
+        if index in calls:
+            term = _Term(f"{calls[index].name}({operands[0].text})", operands[0].dtype)
+        else:
+            term = _term(flow, index, operands, is_only_stored)
         is_repeated = uses[index] > 1 and step.kind != "const" and not term.text.isidentifier()
         if is_repeated or (len(term.text) > _LONGEST_TERM and not is_only_stored):
             name = next(free_names)

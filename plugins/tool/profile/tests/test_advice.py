@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 import npuplan
 from npuplan.cli import main
+from npuplan.planning import Carried
 from npuplan.tensor import as_tensor
 from npuplan_profile import read_profile
 from npuplan_profile.advice import advise, fusion
@@ -120,9 +121,26 @@ CHAINS = {
 }
 
 
-@pytest.mark.parametrize("stock_operator", CHAINS)
-def test_a_fusion_computes_its_chain_in_the_quoted_time(advice_for, stock_operator):
-    kernels, chain = CHAINS[stock_operator]
+PRODUCT = kernel("MatMulV2", "float16:16x64 float16:256x64", X)
+MUL = kernel("Mul", f"{X} {X}", X)
+SIGMOID = kernel("Sigmoid", X, X)
+
+
+def silu(x):
+    return x / (1 + np.exp(-x))
+
+
+GATED_UNITS = [
+    ("SwiGlu", [SIGMOID, MUL, MUL], lambda gate, up: (silu(gate) * up,)),
+    (None, [PRODUCT, SIGMOID, MUL, MUL], lambda a, w, up: (silu(a @ w.T) * up,)),
+    (None, [PRODUCT, kernel("Swish", X, X), MUL], lambda a, w, up: (silu(a @ w.T) * up,)),
+]
+
+
+@pytest.mark.parametrize(
+    ("stock_operator", "kernels", "chain"), [*((name, *case) for name, case in CHAINS.items()), *GATED_UNITS]
+)
+def test_a_fusion_computes_its_chain_in_the_quoted_time(advice_for, stock_operator, kernels, chain):
     (advice,) = advice_for(*kernels)
     assert advice.kernels == tuple(each[0] for each in kernels)
     assert advice.stock_operator == stock_operator
@@ -190,6 +208,33 @@ def test_the_search_stops_at_its_limit_with_the_longest_chain_done(advice_for, m
     (advice,) = advice_for(ADD, EXP, *slower, notes=notes)
     assert advice.kernels == ("Exp", "Neg")
     assert len(notes) == 1
+
+
+def test_a_long_chain_leaves_formulas_for_the_others(advice_for, monkeypatch):
+    monkeypatch.setattr(fusion, "MAX_FORMULAS", 3)
+    too_fast_to_gain = [kernel(op, WIDE, WIDE, 0.2) for op in ("Exp", "Neg", "Abs", "Tanh")]
+    other = kernel("Mystery", "int8:7", "int8:7", 0.1)
+    (advice,) = advice_for(*[*too_fast_to_gain, other] * 30, ADD, EXP)
+    assert advice.kernels == ("Add", "Exp")
+
+
+def test_gelu_is_printed_by_its_name(advice_for):
+    (advice,) = advice_for(ADD, kernel("Gelu", X, X))
+    assert advice.expr == "gelu(x1 + x2)"
+
+
+def test_a_fusion_larger_than_l2_pays_for_its_writes(advice_for):
+    large = "float16:8192x8192"
+    (advice,) = advice_for(kernel("Exp", large, large, 170), kernel("Neg", large, large, 170))
+    size = 2 * 8192 * 8192
+    paid = npuplan.plan(expr=advice.expr, inputs={"x1": large}, soc=SOC, cache=Carried(size, size))
+    assert advice.measured_us - advice.saving_us >= paid.time_us * 0.999
+
+
+def test_a_rotary_table_in_every_layer_is_pointed_out(advice_for):
+    layer = [kernel("Cos", WIDE, WIDE), kernel("Sin", WIDE, WIDE), kernel("Mystery", "int8:7", "int8:7")]
+    (advice,) = advice_for(*layer * 3)
+    assert (advice.kind, advice.calls, advice.total_us, advice.saving_us) == ("repetition", 3, 60, None)
 
 
 def test_a_cast_and_its_inverse(advice_for):

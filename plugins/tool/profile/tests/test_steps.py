@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -13,12 +14,13 @@ from hypothesis import strategies as st
 
 import npuplan
 from npuplan.cli import main
+from npuplan.planning import Carried
 from npuplan_profile import analyze, read_profile, read_runs
 from npuplan_profile.pricing import dataflow
 from npuplan_profile.pricing.demand import Demand, Use
 
 NEEDED = ("arch.2201", "arch.3510", "op.Add", "op.MatMul", "op.TensorMove", "op.PagedAttention", "op.GroupedMatmul")
-NEEDED += ("op.Muls", "op.Exp")
+NEEDED += ("op.Muls", "op.Exp", "op.BatchMatMul", "op.ReduceSum")
 pytestmark = pytest.mark.skipif(not all(map(npuplan.default_registry().has, NEEDED)), reason=f"needs {NEEDED}")
 
 HERE = "Ascend910B2"  # 1,600 GB/s, 192 MiB of L2, 24 cube cores at 1,800 MHz
@@ -114,12 +116,13 @@ def test_few_calls_of_a_long_profile_are_followed():
 
 @pytest.mark.parametrize("ordered", [False, True])
 def test_a_copy_larger_than_l2_saves_nothing_by_leaving_its_output_there(tmp_path, ordered):
-    """Its best plan alone takes 110 us, which is 2.8 TB/s."""
+    """Its best plan alone takes 110 us, which is 2.8 TB/s. With every write paid for, it is no faster than stock."""
     (finding,) = analyze(save(tmp_path, [copy(260, 144)], ordered), HERE).kernels
     least_us = 2 * 144 * MIB / BYTES_PER_US[HERE]
     assert npuplan.plan("TensorMove", finding.inputs, HERE, cache="warm").time_us < least_us
-    assert finding.best_us == pytest.approx(least_us)
-    assert 0 < finding.saving_us <= 260 - least_us + 1e-9
+    paid = npuplan.plan("TensorMove", finding.inputs, HERE, cache=Carried(144 * MIB, 144 * MIB))
+    assert finding.best_us == pytest.approx(paid.time_us)
+    assert (finding.least_us, finding.saving_us) == (pytest.approx(least_us), 0)
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -171,7 +174,7 @@ def test_nothing_passes_the_bandwidth_or_the_peak_rate(
 def test_a_prediction_far_from_the_measurement_gives_no_ratio(tmp_path, time):
     result = analyze(save(tmp_path, [linear(time, 8, 4096, 9216)]), HERE, FASTER)
     assert "its ratio is not used" in result.kernels[0].projection[FASTER]
-    assert "its ratio is not used" in str(result)
+    assert "its ratio is not used on other chips: 1." in str(result)
     assert result.projections[0].planned_share == 0
 
 
@@ -288,3 +291,81 @@ def test_the_chip_that_a_file_names_is_used_and_checked(tmp_path):
     assert analyze(replace(family, soc=SLOWER), on=HERE).soc == SLOWER
     assert "names its chip Ascend910B, which contradicts" in analyze(family, FASTER).notes[0]
     assert not analyze(observed, "Ascend910_9382").notes
+
+
+def save_streams(folder, *streams):
+    """Each stream's calls run back to back, and all streams start within a few nanoseconds."""
+    lines = [[*COLUMNS, "Start Time(us)", "Stream ID"]]
+    for stream, calls in enumerate(streams):
+        start = 1000 + stream / 1000
+        for cells in calls:
+            lines.append([*cells, f"{start:.3f}", stream])
+            start += cells[2]
+    with (folder / "kernel_details.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(lines)
+    return folder
+
+
+def test_the_ai_cpu_is_no_faster_on_another_chip(tmp_path):
+    product = linear(62, 8, 4096, 9216)
+    on_cpu = call("Unique", 1000, "8", "8", core="AI_CPU")
+    (serial,) = analyze(save_streams(tmp_path, [product, on_cpu]), HERE, FASTER).projections
+    assert serial.wall_us == pytest.approx(serial.compute_us + 1000)
+    (hidden,) = analyze(save_streams(tmp_path, [product] * 17, [on_cpu]), HERE, FASTER).projections
+    assert hidden.compute_us < hidden.wall_us == pytest.approx(1000)
+
+
+def test_streams_that_overlap_share_the_cubes(tmp_path):
+    operations = 2 * 4096**3
+    product = linear(2.2 * operations / OPERATIONS_PER_US[HERE], 4096, 4096, 4096)  # too slow for its ratio to be used
+    (slower,) = analyze(save_streams(tmp_path, [product], [product]), HERE, SLOWER).projections
+    assert slower.wall_us >= 2 * operations / OPERATIONS_PER_US[SLOWER] * 0.999
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_batched_weight_comes_from_memory(tmp_path, ordered):
+    product = call("BatchMatMulV2", 24, "64,8,512;64,512,512", "64,8,512", core="AI_CORE")
+    (finding,) = analyze(save(tmp_path, [product] * 2, ordered), HERE, SLOWER).kernels
+    assert finding.projected_us[SLOWER] >= 2 * 32 * MIB / BYTES_PER_US[SLOWER] * 0.999
+
+
+def test_a_kernel_far_faster_than_its_prediction_saves_nothing(tmp_path):
+    def analysed(time):
+        reduction = ["ReduceSum", "AI_VECTOR_CORE", time, "32,64,3025", "FLOAT", "64", "FLOAT"]
+        return analyze(save(tmp_path, [reduction]), HERE)
+
+    (slow,) = analysed(40).kernels
+    (fast,) = analysed(slow.stock_us / 2.1).kernels
+    assert fast.measured_us > max(fast.best_us, 4 * 32 * 64 * 3025 / BYTES_PER_US[HERE])
+    assert fast.saving_us == 0 < slow.saving_us
+
+
+@pytest.mark.parametrize("kind", ["MatmulAllReduce", "AllGatherMatmul", "DispatchFFNCombine"])
+def test_a_kernel_that_also_communicates_is_not_scaled(tmp_path, kind):
+    result = analyze(save(tmp_path, [[kind, *linear(62, 8, 4096, 9216)[1:]]]), HERE, FASTER)
+    assert result.compute_us == result.projections[0].compute_us == 62
+    assert any(f"{kind} both compute and communicate" in note for note in result.notes)
+
+
+def test_a_view_does_not_read_all_its_storage(tmp_path):
+    (finding,) = analyze(save(tmp_path, [call("AsStrided", 12, "4096,4096", "64,64")]), HERE, SLOWER).kernels
+    assert (finding.bound, finding.projected_us[SLOWER]) == (None, 12)
+    assert "strides are not recorded" in finding.reason
+
+
+def test_a_length_that_the_chip_could_not_have_read_is_pointed_out(tmp_path):
+    path = save(tmp_path, [attention(200)])
+    assert "Check --kv-len" in analyze(path, HERE, kv_len=16000).notes[0]
+    assert not analyze(path, HERE, kv_len=2500).notes
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_text_and_json_give_the_same_times_with_and_without_outliers(tmp_path, ordered):
+    result = analyze(save(tmp_path, [copy(30_000, 16), *[copy(30, 16)] * 9], ordered), HERE, FASTER)
+    (on,) = result.to_json()["projections"]
+    assert on["total_us"] - on["steady_total_us"] == pytest.approx(30_000)
+    assert on["steady_total_us"] == pytest.approx(on["compute_us"])
+    keys = ["compute_us", "total_us", *(["wall_us", "steady_wall_us"] if ordered else ["steady_total_us"])]
+    (line,) = (line for line in str(result).splitlines() if line.startswith(FASTER))
+    shown = [float(time.replace(",", "")) for time in re.findall(r"([\d,.]+) \(", line)]
+    assert shown == pytest.approx([on[key] for key in keys], rel=1e-3)

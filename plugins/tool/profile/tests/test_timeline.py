@@ -226,3 +226,10 @@ def test_a_family_name_narrows_the_socs():
     assert {soc.npu_arch for soc in named_socs("Ascend910A", socs)} == {"1001"}
     assert [soc.name for soc in named_socs("Ascend910B3", socs)] == ["Ascend910B3"]
     assert named_socs("Acme", socs) == named_socs(None, socs) == socs
+
+
+def test_a_call_that_outlasts_a_batch_counts_once(tmp_path, monkeypatch):
+    calls = [call("Long", 0, 100), *(call("Short", 10 * i, 5, stream=3) for i in range(1, 13))]
+    monkeypatch.setattr("npuplan_profile.records.timeline._BATCH", 2)
+    timeline = read(tmp_path, calls).timeline
+    assert (timeline.wall_us, timeline.computing_us, timeline.idle_us) == (125, 115, 10)

@@ -192,26 +192,24 @@ def _total(us: float, measured_us: float = 0) -> str:
 
 
 def _projections(analysis: Any) -> list[Part]:
-    span = analysis.timeline
+    totals = analysis.by_chip()
     chips = [
         {
             "SoC": on.soc,
-            "Compute": _total(on.compute_us, analysis.compute_us),
-            "All rows": _total(on.total_us - analysis.outlier_us, analysis.total_us - analysis.outlier_us),
-            "Wall time": on.wall_us and _total(on.wall_us - span.outlier_us, span.wall_us - span.outlier_us),
+            **{name.capitalize(): _total(each[place], each[0]) for name, each in totals.items()},
             "Planned": f"{on.planned_share:.0%}",
             "Scaled by bound": f"{on.scaled_share:.0%}",
             "Calibration": on.calibration,
         }
-        for on in analysis.projections
+        for place, on in enumerate(analysis.projections, 1)
     ]
     names = ["Measured", *(on.soc for on in analysis.projections)]
     types = [
         {"Kernel": name, **dict(zip(names, map(_time, times), strict=True)), "How": how}
         for name, times, how in analysis.by_type()
     ]
-    note = "Only compute changes: communication, idle time and the rest are as measured. Outliers are left out."
-    return [_table("On other chips", chips, note=note), _table("By type of kernel", types)]
+    note = "Only compute changes: communication, idle time and the rest are as measured."
+    return [_table("On other chips", chips, note=note), _table("By type of kernel", types, note="For all calls.")]
 
 
 def _steps(analysis: Any) -> Part:
@@ -254,11 +252,11 @@ def _analysis(analysis: Any) -> Page:
         "Wall time": analysis.timeline and _total(analysis.timeline.wall_us),
         "Total time": _total(analysis.total_us),
         "Compute": _total(analysis.compute_us),
-        "Planned share of compute": f"{analysis.modelled_share:.0%}",
+        "Planned share of compute": analysis.target and f"{analysis.modelled_share:.0%}",
         "With inferred lengths": analysis.inferred_share and f"{analysis.inferred_share:.0%}",
         "Error of the predictions": None if error is None else f"{error:.0%}",
-        "Better tilings could save": _total(analysis.saving_us),
-        "Changes to the model could save": _total(analysis.advice_saving_us),
+        "Better tilings could save": analysis.target and _total(analysis.saving_us),
+        "Changes to the model could save": analysis.target and _total(analysis.advice_saving_us),
         "Rows": f"{analysis.rows:,}",
     }
     longest = sorted(kernels, key=lambda each: -each.total_us)[: _CHART_ROWS // 2]

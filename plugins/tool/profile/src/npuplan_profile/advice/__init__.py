@@ -1,7 +1,8 @@
 """What to change in a model besides its tilings: kernels to fuse, conversions to remove, and weights to keep in NZ.
 
-`calls` holds a profile's calls and which of them are advised already. `conversions`, `fusion` and `weights` each give
-one kind of advice. `chains` guesses how tensors pass between neighbours, and `pricing` limits every saving.
+`calls` holds a profile's calls and which of them are advised already. `conversions`, `fusion`, `weights` and
+`repetition` each give one kind of advice. `chains` guesses how tensors pass between neighbours, and `pricing` limits
+every saving.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from npuplan import Target
-from npuplan_profile.advice import conversions, fusion, weights
+from npuplan_profile.advice import conversions, fusion, repetition, weights
 from npuplan_profile.advice.calls import Calls
 from npuplan_profile.advice.pricing import Pricer
 from npuplan_profile.advice.record import Advice
@@ -40,6 +41,7 @@ def advise(
         *conversions.removable(calls, pricer),
         *fusion.fusions(calls, pricer, notes),
         *weights.faster_in_nz(calls, pricer),
+        *repetition.rotary_tables(calls, steps=max(len(profile.steps), profile.devices)),
         *conversions.remaining(calls),
     ]
     return tuple(sorted(found, key=lambda each: (-(each.saving_us or 0), -each.total_us)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ Places = NDArray[np.intp]  # in `Calls.order`
 
 LOOKAHEAD_CALLS = 32  # searched for a tensor's reader; our choice, about one layer of a model
 MIN_SHARE = 0.001  # of the compute time; our choice. A smaller saving is not worth a change to the model
-_BACKWARD_OR_OPTIMISER = re.compile(r"Grad|Backprop|Backward|Adam|Momentum|SGD")
+_BACKWARD_OR_OPTIMISER = re.compile(r"Grad|Backprop|Backward|Adam|Momentum|SGD", re.IGNORECASE)
 _CLEARS_WORKSPACE = "MemSet"  # it runs before a kernel that adds atomically, and records no tensors
 
 
@@ -94,16 +94,40 @@ class Calls:
         """For each call but the last, whether the next one directly follows it, and neither is taken.
 
         Equal kernels in a row do not count: they are a loop over tensors, such as an optimiser's.
+        The exception is the two products of sigmoid(x) * x * y.
         """
         differs = np.not_equal(self.order[:-1], self.order[1:])
+        is_sigmoid = np.array([row.run is not None and row.run.op == "Sigmoid" for row in self.rows])
+        differs[1:] |= is_sigmoid[self.order[:-2]]
         are_free = ~self._is_taken[:-1] & ~self._is_taken[1:]
         return np.asarray(self._joins_next & differs & are_free)
 
-    def distinct_pairs(self, starts: Places) -> tuple[list[tuple[int, int]], Places]:
-        """The distinct pairs of rows that begin at `starts`, and which of them each start has."""
-        codes = self.order[starts].astype(np.int64) * len(self.rows) + self.order[starts + 1]
-        distinct, pair_of_start = np.unique(codes, return_inverse=True)
-        return [divmod(code, len(self.rows)) for code in distinct.tolist()], pair_of_start
+    def pair_codes(self, starts: Places | NDArray[np.bool_]) -> NDArray[np.int64]:
+        """A number for the pair of rows that begins at each of `starts`."""
+        codes = self.order[:-1][starts].astype(np.int64)
+        codes *= len(self.rows)
+        codes += self.order[1:][starts]
+        return codes
+
+    def pairs_where(self, is_start: NDArray[np.bool_], test: Callable[[int, int], bool]) -> NDArray[np.bool_]:
+        """For each call that `is_start`, whether its row and the next one pass. Each distinct pair is tested once."""
+        codes = self.pair_codes(is_start)
+        passing = [code for code in np.unique(codes).tolist() if test(*divmod(code, len(self.rows)))]
+        return np.isin(codes, passing)
+
+    def may_feed_next(self) -> NDArray[np.bool_]:
+        """For each call but the last, False only if the next one reads nothing like what it writes.
+
+        Each kind of contents has one of 64 bits, so that a million calls are compared at once.
+        """
+        bits = {contents: 1 << (number % 64) for number, contents in enumerate(self._writers)}
+
+        def mask(tensors: frozenset[Contents]) -> int:
+            return sum({bits.get(contents, 0) for contents in tensors})
+
+        shared = np.array([mask(row.written) for row in self.rows], np.uint64)[self.order[:-1]]
+        shared &= np.array([mask(row.read) for row in self.rows], np.uint64)[self.order[1:]]
+        return shared.astype(bool)
 
     def are_free(self, starts: Places, length: int) -> Places:
         """Those of `starts` from which `length` calls are not taken."""
@@ -165,8 +189,8 @@ def _by_stream(profile: Profile) -> tuple[NDArray[np.int32], NDArray[np.int32], 
         return np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, bool)
     communicates = np.array([kernel.work == "communication" for kernel in profile.kernels])
     matters = np.array([kernel.type != _CLEARS_WORKSPACE for kernel in profile.kernels])
-    places = np.argsort(profile.streams, kind="stable")
+    places = np.argsort(profile.streams, kind="stable").astype(np.int32)
     places = places[matters[profile.order[places]]]
     streams = profile.streams[places]
-    collectives_so_far = np.cumsum(communicates[profile.order])[places]
+    collectives_so_far = np.cumsum(communicates[profile.order], dtype=np.int32)[places]
     return profile.order[places], streams, (np.diff(streams) == 0) & (np.diff(collectives_so_far) == 0)

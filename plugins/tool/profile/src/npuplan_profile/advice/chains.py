@@ -24,6 +24,7 @@ _GUESSED_ATTRIBUTES = frozenset(
     {"offsets", "perm", "axis", "approximate"}
 )  # beside constants; shapes do not settle them
 _SQUARES = frozenset({"Pow", "Mul"})  # directly before a norm's reduction
+_GATES = frozenset({"Silu", "Gelu", "Relu"})  # a gated unit multiplies their result by another tensor
 
 
 @dataclass(frozen=True)
@@ -139,12 +140,32 @@ def _sources(members: Sequence[Member], earlier: Sequence[Sequence[Source]], ind
         if reduced and _tensor(members, reduced) == tensor:
             sources.append(reduced)
             continue
-        # It may be the chain's own x, as in x * sigmoid(x). Only a sum is taken to add a residual from outside.
+        if _spells_silu(members, earlier, index) and tensor == members[index - 1].inputs[0]:
+            sources.append(earlier[index - 1][0])
+            continue
+        # It may be a tensor of the chain. Only a residual sum and a gated unit are taken to read one from outside.
         is_made_here = tensor.elements > 1 and any(tensor in each.outputs for each in members[: index - 1])
-        if is_made_here and members[index].name != "Add":
+        if is_made_here and members[index].name != "Add" and not _is_gated(members, earlier, index):
             return None
         sources.append(Source(index, place, is_output=False))
     return tuple(sources)
+
+
+def _spells_silu(members: Sequence[Member], sources: Sequence[Sequence[Source]], index: int) -> bool:
+    """Whether a member is taken to be the product of x * sigmoid(x).
+
+    If x comes from outside, two inputs also cover y * sigmoid(x). So that is assumed only before a second product.
+    """
+    if index < 1 or (members[index - 1].name, members[index].name) != ("Sigmoid", "Mul"):
+        return False
+    is_multiplied_again = any(each.name == "Mul" for each in members[index + 1 : index + 2])
+    return sources[index - 1][0].is_output or is_multiplied_again
+
+
+def _is_gated(members: Sequence[Member], sources: Sequence[Sequence[Source]], index: int) -> bool:
+    """Whether a member multiplies an activation's result, as in silu(gate) * up."""
+    follows_activation = members[index - 1].name in _GATES or _spells_silu(members, sources, index - 1)
+    return members[index].name == "Mul" and follows_activation
 
 
 def _reduced_source(members: Sequence[Member], sources: Sequence[Sequence[Source]]) -> Source | None:
@@ -193,6 +214,8 @@ def fusable(chain: Chain, part: range, calls: Calls, starts: Places) -> Fusable:
                 assumed.append(f"{each.row.kernel.type}'s {operand.tensor} stays an output, as {reason}")
         sequence_calls.append(OperatorCall(each.operator, tuple(reads), tuple(writes), each.attrs))
         assumed += _unrecorded(each)
+        if index > part.start and _spells_silu(chain.members, chain.sources, index):
+            assumed.append("the Mul after Sigmoid reads Sigmoid's input, as in x * sigmoid(x)")
     sequence = OperatorSequence(tuple(inputs), tuple(sequence_calls), tuple(outputs))
     linked = "each kernel reads the result of the one before, and nothing else reads what the formula does not return"
     return Fusable(sequence, tuple(dict.fromkeys([linked, *assumed])))

@@ -38,14 +38,15 @@ _CAUSES = {
 _REMOVABLE = ("TransData", "Cast", "Transpose", "BroadcastTo")
 _BROADCASTS = ("Add", "Sub", "Mul", "RealDiv", "Maximum", "Minimum")
 _VERSION_SUFFIX = re.compile(r"(V\d*)?D?$")  # as in ConcatV2D and SplitV
-_PRODUCT = re.compile(r"Mat[Mm]ul|Conv\dD")
+_FAMILIES = {_VERSION_SUFFIX.sub("", family.upper(), count=1): family for family in _CAUSES}  # in any letter case
+_PRODUCT = re.compile(r"MatMul|Conv\dD", re.IGNORECASE)
 _TRANSPOSES_FACTOR = ("transpose_a", "transpose_b")  # the attribute for each factor of a product
 _IS_ONLY_READER = "no other kernel reads the converted tensor"
 
 
 def _family(row: Row) -> str | None:
-    name = _VERSION_SUFFIX.sub("", row.kernel.type, count=1)
-    return name if name in _CAUSES and row.kernel.kind == "compute" else None
+    name = _VERSION_SUFFIX.sub("", row.kernel.type.upper(), count=1)
+    return _FAMILIES.get(name) if row.kernel.kind == "compute" else None
 
 
 def _converts(row: Row) -> bool:
@@ -99,7 +100,7 @@ def _pairs(calls: Calls) -> Iterator[Places]:
     converts = np.array([_converts(row) for row in calls.rows])
     call_us = np.array([row.call_us for row in calls.rows])
     starts = np.flatnonzero(calls.has_free_neighbour() & converts[calls.order[:-1]])
-    _, pair_of_start = calls.distinct_pairs(starts)
+    _, pair_of_start = np.unique(calls.pair_codes(starts), return_inverse=True)
     totals_us = np.bincount(pair_of_start, call_us[calls.order[starts]] + call_us[calls.order[starts + 1]])
     for pair in np.flatnonzero(totals_us > calls.least_saving_us):
         yield starts[pair_of_start == pair]

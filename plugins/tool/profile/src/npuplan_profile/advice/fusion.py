@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -37,10 +37,35 @@ class _Prediction(NamedTuple):
     product_us: float  # of `separate_us`; a fused kernel has the same product, and the same error in it
 
 
+class _Attempt(NamedTuple):
+    """The next part to try, of the members `within` a chain that no advice has taken."""
+
+    chain: Chain
+    starts: Places
+    within: range
+    part: range
+
+    @classmethod
+    def whole(cls, chain: Chain, starts: Places, within: range) -> _Attempt:
+        return cls(chain, starts, within, within)
+
+    def following(self) -> _Attempt:
+        """Parts are tried from the longest to the shortest, and those of one length from the first to the last."""
+        if self.part.stop < self.within.stop:
+            return self._replace(part=range(self.part.start + 1, self.part.stop + 1))
+        return self._replace(part=self.within[: len(self.part) - 1])
+
+
 def fusions(calls: Calls, pricer: Pricer, notes: list[str]) -> Iterator[Advice]:
     search = _Search(calls, pricer)
-    for chain, starts in search.chains():
-        yield from search.advice(chain, range(len(chain.members)), starts)
+    # Chains take turns, so that the many parts of a long one cannot use up the formulas of the others.
+    waiting = deque(_Attempt.whole(chain, starts, range(len(chain.members))) for chain, starts in search.chains())
+    while waiting:
+        attempt = waiting.popleft()
+        advice, later = search.attempt(attempt)
+        if advice:
+            yield advice
+        waiting.extend(each for each in later if len(each.part) > 1)
     if search.is_cut_short:
         notes.append(f"Only {MAX_FORMULAS} fusions were tried, those of the kernels that took longest.")
 
@@ -76,15 +101,16 @@ class _Search:
     def _linked_runs(self) -> dict[tuple[int, ...], list[int]]:
         """The starts of each distinct run of calls, in which each call may read an output of the one before."""
         calls = self.calls
-        is_linked = calls.has_free_neighbour()
-        pairs, pair_of_start = calls.distinct_pairs(np.flatnonzero(is_linked))
-        is_linked[is_linked] = np.array([self._may_pass(*pair) for pair in pairs], bool)[pair_of_start]
-        edges = np.diff(is_linked.astype(np.int8), prepend=0, append=0)
-        order = calls.order.tolist()
+        is_linked = calls.has_free_neighbour() & calls.may_feed_next()
+        is_linked[is_linked] = calls.pairs_where(is_linked, self._may_pass)
+        edges = np.diff(np.pad(is_linked.astype(np.int8), 1))
         runs = defaultdict(list)
-        for first, last in zip(np.flatnonzero(edges > 0).tolist(), np.flatnonzero(edges < 0).tolist(), strict=True):
+        firsts = np.flatnonzero(edges > 0)
+        lasts = np.flatnonzero(edges < 0)
+        for first, last in zip(map(int, firsts), map(int, lasts), strict=True):
             for start in range(first, last, MAX_CHAIN_KERNELS):
-                runs[tuple(order[start : min(start + MAX_CHAIN_KERNELS, last + 1)])].append(start)
+                rows = calls.order[start : min(start + MAX_CHAIN_KERNELS, last + 1)]
+                runs[tuple(rows.tolist())].append(start)
         return runs
 
     def _may_pass(self, first: int, second: int) -> bool:
@@ -112,18 +138,15 @@ class _Search:
                 yield offset, chain
             offset += len(chain.members)
 
-    def advice(self, chain: Chain, within: range, starts: Places) -> Iterator[Advice]:
-        """For the longest part of `within` that is worth fusing, and then for what is left on each side of it."""
-        for length in range(len(within), 1, -1):
-            for first in range(within.start, within.stop - length + 1):
-                part = range(first, first + length)
-                advice = self._fused(chain, part, starts)
-                if advice:
-                    self.calls.take(starts + first, length)
-                    yield advice
-                    yield from self.advice(chain, range(within.start, part.start), starts)
-                    yield from self.advice(chain, range(part.stop, within.stop), starts)
-                    return
+    def attempt(self, attempt: _Attempt) -> tuple[Advice | None, list[_Attempt]]:
+        """The advice if the part is worth fusing, and what to try next: what is left on each side, or another part."""
+        chain, starts, within, part = attempt
+        advice = self._fused(chain, part, starts)
+        if advice is None:
+            return None, [attempt.following()]
+        self.calls.take(starts + part.start, len(part))
+        sides = (range(within.start, part.start), range(part.stop, within.stop))
+        return advice, [_Attempt.whole(chain, starts, side) for side in sides]
 
     def _fused(self, chain: Chain, part: range, starts: Places) -> Advice | None:
         members = chain.members[part.start : part.stop]

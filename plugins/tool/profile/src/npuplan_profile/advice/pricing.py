@@ -12,7 +12,7 @@ from npuplan import Plan, Target, dtypes
 from npuplan.configs import pairs_text
 from npuplan.errors import UnsupportedError
 from npuplan.tensor import Tensor, tensor_text
-from npuplan_profile.pricing.limits import memory_us
+from npuplan_profile.pricing.limits import memory_us, streaming_us
 from npuplan_profile.pricing.runs import Run
 
 
@@ -45,8 +45,12 @@ class Pricer:
     def settled_us(self, plan: Plan) -> float:
         """A plan's time in a model, where the output that it leaves in L2 has to reach the memory too."""
         read_bytes = min(plan.traffic["read"], _bytes(filter(None, plan.inputs)))
-        moved_bytes = read_bytes + _bytes(plan.outputs)
-        return max(time_us(plan), memory_us(moved_bytes, self.target.soc))
+        written_bytes = _bytes(plan.outputs)
+        soc = self.target.soc
+        settled_us = max(time_us(plan), memory_us(read_bytes + written_bytes, soc))
+        if read_bytes + written_bytes > soc.memories.get("L2", 0):
+            return max(settled_us, streaming_us(plan, read_bytes, written_bytes))
+        return settled_us
 
     def least_us(self, plan: Plan) -> float:
         """The least time to promise for a plan. It allows for a chip that ran below its listed clock."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 FUSION = "fusion"
 CONVERSION = "conversion"
 WEIGHT_FORMAT = "weight_format"
+REPETITION = "repetition"
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,10 @@ from npuplan_profile.advice.pricing import Pricer, error_ratio, time_us
 from npuplan_profile.advice.record import WEIGHT_FORMAT, Advice
 
 # The NpuArchs on which the vendor has a kernel for a weight in NZ: aclnnMatmulWeightNz and aclnnQuantMatmulWeightNz in
-# ops-nn, and aclnnGroupedMatmulWeightNz in ops-transformer. A batched product's second factor is seldom a weight.
+# ops-nn. A batched product's second factor is seldom a weight, and a grouped one's time rests on an inferred routing.
 _ARCHS_WITH_NZ = {
     "MatMul": ("2002", "2201", "3510"),
     "QuantBatchMatmul": ("2002", "2201", "3510"),
-    "GroupedMatmul": ("2201",),
 }
 # From torch_npu's npu/_format.py and npu/npu_config.py.
 CONVERT_TO_NZ = (

@@ -14,9 +14,16 @@ from npuplan.registry import Registry, default_registry
 from npuplan.target import get_platform_target
 from npuplan_profile.advice import advise
 from npuplan_profile.analysis import chips
-from npuplan_profile.analysis.comparison import compared, inexact_stock, measured, prediction_error, unexplained
+from npuplan_profile.analysis.comparison import (
+    compared,
+    impossible_lengths,
+    inexact_stock,
+    measured,
+    prediction_error,
+    unexplained,
+)
 from npuplan_profile.analysis.findings import Analysis, Finding
-from npuplan_profile.analysis.projection import project
+from npuplan_profile.analysis.projection import far_predictions, project
 from npuplan_profile.files.reader import Profile, Progress, read_profile
 from npuplan_profile.pricing import lengths
 from npuplan_profile.pricing.workload import Workload
@@ -108,7 +115,10 @@ def _planned(profile: Profile, targets: _Chips, kv_len: int | None, notes: list[
         projections.append(projection)
 
     notes += [str(call.error) for call in workload.calls if isinstance(call.error, PluginError)]
+    notes += impossible_lengths(findings, kv_len)
     notes += unexplained(findings)
+    if projections:
+        notes += far_predictions(findings)
     notes += inexact_stock(findings, recorded)
     certain_runs = [None if call.lengths else call.run for call in workload.calls]
     tiling_savings_us = [finding.saving_us or 0 for finding in findings]

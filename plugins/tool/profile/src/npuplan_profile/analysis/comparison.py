@@ -13,7 +13,9 @@ from npuplan_profile.analysis.findings import Finding
 from npuplan_profile.analysis.projection import FAR
 from npuplan_profile.analysis.scaling import observed_bound
 from npuplan_profile.files.reader import Kernel
-from npuplan_profile.pricing.limits import memory_us
+from npuplan_profile.pricing.demand import Demand
+from npuplan_profile.pricing.lengths import GIVEN
+from npuplan_profile.pricing.limits import memory_us, overflows_l2, streaming_us
 from npuplan_profile.pricing.runs import Run, slots
 from npuplan_profile.pricing.workload import Call, Priced
 
@@ -58,24 +60,34 @@ def compared(call: Call, priced: Priced, target: Target) -> Finding:
     run = replace(call.run, cache=priced.cache)
     try:
         best = run.plan(target, stock=False)
+        settled_us = _settled_us(best, priced.stock, call.demand, target)
     except Error as error:
         return replace(finding, reason=str(error))
-    return replace(_with_plans(finding, run, priced.stock, best, moving_us), lengths=call.lengths)
+    return replace(_with_plans(finding, run, priced.stock, best, settled_us, moving_us), lengths=call.lengths)
 
 
-def _with_plans(finding: Finding, run: Run, stock: Plan, best: Plan, moving_us: float) -> Finding:
+def _settled_us(best: Plan, stock: Plan, demand: Demand, target: Target) -> float:
+    """A plan may end sooner by leaving its outputs in L2. If it overflows L2, that only delays the next kernel."""
+    best_us = best.time_us or 0
+    if best_us < (stock.time_us or 0) and overflows_l2(demand, target.soc):
+        return max(best_us, streaming_us(best, demand.read_bytes, demand.written_bytes))
+    return best_us
+
+
+def _with_plans(finding: Finding, run: Run, stock: Plan, best: Plan, settled_us: float, moving_us: float) -> Finding:
     stock_us = stock.time_us or 0
     overhead_us = stock_us * max(0.0, stock.overhead_cycles) / (stock.cycles or 1)
     least_us = finding.least_us or 0
-    # A plan may end sooner than the limit by leaving its outputs in L2, which only moves that time to the next kernel.
-    best_us = max(best.time_us or 0, min(least_us, stock_us))
+    best_us = max(best.time_us or 0, min(max(least_us, settled_us), stock_us))
     # With assumed lengths, the plans are of another problem than the one that was measured.
-    has_gain = tiling_gain(stock, best) > 0 and not run.unknown
+    has_gain = not run.unknown and _passes_error(stock, best, best_us)
     headroom = max(0.0, stock_us - overhead_us - best_us) / stock_us if has_gain else 0.0
     # Promise no more than the model's saving, or that share of the measurement, and never count on L2 for it.
     measured_us = finding.measured_us or 0
     reachable_us = max(best_us, least_us, moving_us)
     saving_us = max(0.0, min(headroom * stock_us, headroom * measured_us, measured_us - reachable_us))
+    if stock_us > FAR * measured_us:  # the kernel that ran is not the slow one that the headroom is of
+        saving_us = 0.0
     return replace(
         finding,
         op=run.op,
@@ -91,6 +103,15 @@ def _with_plans(finding: Finding, run: Run, stock: Plan, best: Plan, moving_us: 
         saving_us=saving_us * finding.timed_calls,
         calibration=stock.calibration,
     )
+
+
+def _passes_error(stock: Plan, best: Plan, best_us: float) -> bool:
+    """Whether the gain is beyond the prediction's error, also when the best time has been raised to `best_us`."""
+    if tiling_gain(stock, best) <= 0 or not (stock.time_us and best.time_us and best.band_us):
+        return False
+    _, slowest_us = best.band_us
+    tiling_share = 1 - max(stock.overhead_cycles, 0) / stock.cycles
+    return stock.time_us * tiling_share > slowest_us * best_us / best.time_us
 
 
 def prediction_error(planned: Sequence[Finding]) -> float | None:
@@ -121,3 +142,15 @@ def unexplained(kernels: Sequence[Finding]) -> list[str]:
         f"more are not counted as savings; the largest is {worst.type} {' '.join(worst.inputs):.80}."
     )
     return [note]
+
+
+def impossible_lengths(findings: Sequence[Finding], kv_len: int | None) -> list[str]:
+    """A note if the chip could not have read so many keys in the measured time."""
+    for finding in findings:
+        if finding.lengths == GIVEN and finding.measured_us and (finding.least_us or 0) > finding.measured_us:
+            note = (
+                f"Check --kv-len: {finding.type} needs {finding.least_us:,.0f} us for {kv_len} keys at the chip's "
+                f"peak, but took {finding.measured_us:,.0f} us. Give the mean length, or leave it out to infer it."
+            )
+            return [note]
+    return []

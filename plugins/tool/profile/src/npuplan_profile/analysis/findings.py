@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -26,6 +27,7 @@ LEGEND = {
     },
     "whole_profile": "every time outside kernels, set_apart, advice and steps",
 }
+_REASON = re.compile(r" \(.*\)")  # why one kernel's plans gave no ratio, in its `projection`
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,8 @@ class Projection:
     planned_share: float
     scaled_share: float
     wall_us: float | None  # if the profile has start times; idle time and outliers are as they were
+    steady_total_us: float  # `total_us` without the outliers
+    steady_wall_us: float | None  # `wall_us` without the outliers
 
 
 @dataclass(frozen=True)
@@ -157,9 +161,27 @@ class Analysis:
         rows = []
         for name, group in groups.items():
             times = [sum(finding.projected_us[on.soc] for finding in group) for on in self.projections]
-            ways = dict.fromkeys(how for finding in group for how in finding.projection.values())
+            longest_first = sorted(group, key=lambda finding: -finding.total_us)
+            hows = [how for finding in longest_first for how in finding.projection.values()]
+            ways = dict.fromkeys(_REASON.sub("", how) for how in hows)
             rows.append((name, [sum(finding.total_us for finding in group), *times], "; ".join(ways)))
         return sorted(rows, key=lambda row: -row[1][0])
+
+    def by_chip(self) -> dict[str, list[float]]:
+        """Each time that chips are compared by, under its heading: as measured, and then on each other SoC."""
+        others = self.projections
+        times = {
+            "compute": [self.compute_us, *(on.compute_us for on in others)],
+            "all rows": [self.total_us, *(on.total_us for on in others)],
+        }
+        if self.timeline:
+            times["wall"] = [self.timeline.wall_us, *(on.wall_us or 0 for on in others)]
+        if self.outlier_us and self.timeline:
+            steady_us = self.timeline.wall_us - self.timeline.outlier_us
+            times["wall without outliers"] = [steady_us, *(on.steady_wall_us or 0 for on in others)]
+        elif self.outlier_us:
+            times["without outliers"] = [self.total_us - self.outlier_us, *(on.steady_total_us for on in others)]
+        return times
 
     def __str__(self) -> str:
         return analysis_text(self)

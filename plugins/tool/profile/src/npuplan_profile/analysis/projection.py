@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from npuplan import Target
@@ -11,8 +12,9 @@ from npuplan.planning import weakest
 from npuplan_profile.analysis.findings import Finding, Projection
 from npuplan_profile.analysis.scaling import scale_by_bound
 from npuplan_profile.files.reader import Profile
-from npuplan_profile.pricing.limits import lowered, memory_us
+from npuplan_profile.pricing.limits import Limits, lowered, memory_us
 from npuplan_profile.pricing.workload import Call, Priced, Workload
+from npuplan_profile.records.timeline import Span
 
 FAR = 2  # times; a prediction that is so far from its measurement, either way, is of another kernel. Our own choice
 _ROUNDING = 1e-9  # relative; a limit that equals the time but for floating point does not hold it back
@@ -25,8 +27,9 @@ class _Projected(NamedTuple):
     total_us: float
     how: str
     calibration: str | None  # if its plans gave the ratio
-    memory_us: float  # the least that its traffic with memory takes
-    recorded_memory_us: float  # the same, on the chip that recorded it
+    limits: Limits  # of one call, on the other chip
+    recorded_limits: Limits  # of one call, on the chip that recorded it
+    calls: int
 
 
 def _is_far(predicted_us: float, measured_us: float) -> bool:
@@ -52,8 +55,20 @@ def project(
         projected = _kernel(call, before, after, here.soc, there.soc)
         kernels.append(projected)
         extended.append(finding.with_projection(name, projected.total_us, projected.how, projected.calibration))
-    apart_us = sum(finding.total_us for finding in findings if finding.kind != "compute")
-    return extended, _step(name, kernels, apart_us, profile)
+    return extended, _step(name, kernels, profile)
+
+
+def far_predictions(findings: Sequence[Finding]) -> list[str]:
+    """A note on the kernels whose plans the projections do not use."""
+    far = [each for each in findings if each.stock_us and each.measured_us and _is_far(each.stock_us, each.measured_us)]
+    if not far:
+        return []
+    longest = max(far, key=lambda each: each.total_us)
+    note = (
+        f"Kernels whose prediction is over {FAR} times off, so that its ratio is not used on other chips: "
+        f"{len(far):,}. They took {sum(each.total_us for each in far):,.0f} us; the longest is {longest.type}."
+    )
+    return [note]
 
 
 def _kernel(call: Call, recorded: Priced, other: Priced, here: Soc, there: Soc) -> _Projected:
@@ -81,17 +96,25 @@ def _kernel(call: Call, recorded: Priced, other: Priced, here: Soc, there: Soc) 
     if least_us > time_us * (1 + _ROUNDING):
         time_us = least_us
         how += ", then held to the peak " + ("rate" if least_us == limits.cube_us else "bandwidth")
-    recorded_memory_us = min(recorded.limits.memory_us, measured_us) * calls
-    return _Projected(kernel.total_us, time_us * calls, how, calibration, limits.memory_us * calls, recorded_memory_us)
+    recorded_limits = recorded.limits.as_measured(recorded.limits, measured_us)
+    return _Projected(kernel.total_us, time_us * calls, how, calibration, limits, recorded_limits, calls)
 
 
-def _step(name: str, kernels: Sequence[_Projected], apart_us: float, profile: Profile) -> Projection:
+def _step(name: str, kernels: Sequence[_Projected], profile: Profile) -> Projection:
     measured_us = sum(each.measured_us for each in kernels)
     compute_us = sum(each.total_us for each in kernels)
 
     def share(way: str) -> float:
         return sum(each.measured_us for each in kernels if each.how.startswith(way)) / (measured_us or 1)
 
+    apart_us = sum(kernel.total_us for kernel in profile.kernels if kernel.kind != "compute")
+    outlier_us = sum(kernel.total_us for kernel in profile.kernels if kernel.kind == "outlier")
+    wall_us = None
+    steady_wall_us = None
+    if profile.timeline:
+        ratio = compute_us / measured_us if measured_us else 1
+        steady_wall_us = _steady_wall_us(profile.timeline, profile.devices, kernels, ratio)
+        wall_us = steady_wall_us + profile.timeline.outlier_us
     return Projection(
         soc=name,
         calibration=weakest(each.calibration for each in kernels if each.calibration),
@@ -99,22 +122,23 @@ def _step(name: str, kernels: Sequence[_Projected], apart_us: float, profile: Pr
         total_us=compute_us + apart_us,
         planned_share=share("planned"),
         scaled_share=share("scaled"),
-        wall_us=_wall_us(profile, kernels, compute_us / measured_us if measured_us else 1),
+        wall_us=wall_us,
+        steady_total_us=compute_us + apart_us - outlier_us,
+        steady_wall_us=steady_wall_us,
     )
 
 
-def _wall_us(profile: Profile, kernels: Sequence[_Projected], ratio: float) -> float | None:
-    """Only the time in which kernels ran changes, by `ratio`."""
-    timeline = profile.timeline
-    if timeline is None:
-        return None
-    # Streams that overlap still share one memory.
-    traffic_us = lowered(
-        sum(each.memory_us for each in kernels) / profile.devices,
-        sum(each.recorded_memory_us for each in kernels) / profile.devices,
-        timeline.computing_us,
-    )
-    computing_us = max(timeline.computing_us * ratio, traffic_us)
-    # Faster kernels hide less of the communication, and never shorten it.
-    busy_us = max(computing_us + timeline.exposed_communication_us, timeline.communication_us)
-    return busy_us + timeline.idle_us + timeline.outlier_us
+def _steady_wall_us(timeline: Span, devices: int, kernels: Sequence[_Projected], ratio: float) -> float:
+    """The wall time without outliers. Only the time in which the AI cores computed changes, by `ratio`."""
+
+    def shared_us(limit_us: Callable[[Limits], float]) -> float:
+        there_us = sum(limit_us(each.limits) * each.calls for each in kernels)
+        here_us = sum(limit_us(each.recorded_limits) * each.calls for each in kernels)
+        return lowered(there_us / devices, here_us / devices, timeline.on_cores_us)
+
+    # Streams that overlap still share one memory, and one set of cubes.
+    least_us = max(shared_us(attrgetter("memory_us")), shared_us(attrgetter("cube_us")))
+    on_cores_us = max(timeline.on_cores_us * ratio, least_us)
+    # Faster kernels hide less of the communication and the AI CPU's work, and never shorten them.
+    exposed_us = timeline.computing_us + timeline.exposed_communication_us - timeline.on_cores_us
+    return max(on_cores_us + exposed_us, timeline.off_cores_us) + timeline.idle_us

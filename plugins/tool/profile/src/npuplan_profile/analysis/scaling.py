@@ -26,6 +26,8 @@ def observed_bound(kernel: Kernel, memory_us: float) -> str | None:
 
 def scale_by_bound(kernel: Kernel, memory_us: float, here: Soc, there: Soc) -> tuple[float, str]:
     """The ratio of a kernel's time on `there` to its time on `here`, and what that was taken from."""
+    if kernel.also_communicates:
+        return 1.0, "not scaled: it also communicates"
     bound = observed_bound(kernel, memory_us)
     if bound is None or not (here.clock_mhz and there.clock_mhz and kernel.median_us):
         return 1.0, "not scaled: its bound is unknown"

@@ -32,9 +32,9 @@ def analysis_text(analysis: Analysis, top: int = DEFAULT_TOP) -> str:
         _other_chips(analysis),
         _changes([each for each in analysis.advice if each.saving_us], top),
         _conversions([each for each in analysis.advice if not each.saving_us], top),
-        _kernels("Planned, by what a better tiling saves (us; total and saving are for all calls)", planned, top),
+        _kernels("Planned, by what a better tiling saves (us a call; total and saving: all calls)", planned, top),
         _assumed_lengths(planned, top),
-        _kernels("Without a plan, by measured time (us; total is for all calls)", unplanned, top),
+        _kernels("Without a plan, by measured time (us a call; total: all calls)", unplanned, top),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
@@ -48,7 +48,8 @@ def _summary(analysis: Analysis) -> list[str]:
         "outliers": analysis.outlier_us,
     }
     lines = [_wall_time(analysis.timeline)] if analysis.timeline else []
-    lines.append(f"{analysis.rows:,} rows, {_us(analysis.total_us)} us: {_parts(spent)}")
+    total = f"{analysis.rows:,} rows, {_us(analysis.total_us)} us"
+    lines.append(total if _wall_time_has_parts(analysis) else f"{total}: {_parts(spent)}")
     cores = {"vector": analysis.vector_cores, "cube": analysis.cube_cores}
     seen = [f"{count} {kind} cores" for kind, count in cores.items() if count]
     if analysis.clock_mhz:
@@ -62,6 +63,14 @@ def _summary(analysis: Analysis) -> list[str]:
             f"and changes to the model {_us(analysis.advice_saving_us)} us"
         )
     return lines + [f"Note: {_printable(note)}" for note in analysis.notes]
+
+
+def _wall_time_has_parts(analysis: Analysis) -> bool:
+    """Whether the parts of the wall time are also those of the total, as when nothing overlaps."""
+    timeline = analysis.timeline
+    if timeline is None or analysis.ai_cpu_us or analysis.other_us:
+        return False
+    return _us(timeline.wall_us - timeline.idle_us) == _us(analysis.total_us)
 
 
 def _wall_time(timeline: Span) -> str:
@@ -119,24 +128,14 @@ def _set_apart(findings: Sequence[Finding], top: int) -> list[str]:
 def _other_chips(analysis: Analysis) -> list[str]:
     if not analysis.projections:
         return []
-    timeline = analysis.timeline
-
-    def times(compute_us: float, total_us: float, wall_us: float | None) -> dict[str, float]:
-        columns = {"compute": compute_us, "all rows": total_us - analysis.outlier_us}
-        if timeline and wall_us is not None:
-            columns["wall"] = wall_us - timeline.outlier_us
-        return columns
-
-    measured = times(analysis.compute_us, analysis.total_us, timeline.wall_us if timeline else None)
-    rows = [[analysis.soc or "this chip", *map(_us, measured.values()), "", "", ""]]
-    for on in analysis.projections:
-        projected = times(on.compute_us, on.total_us, on.wall_us)
-        cells = [f"{_us(time)} ({time / (measured[name] or 1):.2f}x)" for name, time in projected.items()]
+    times = analysis.by_chip()
+    rows = [[analysis.soc or "this chip", *(_us(each[0]) for each in times.values()), "", "", ""]]
+    for place, on in enumerate(analysis.projections, 1):
+        cells = [f"{_us(each[place])} ({each[place] / (each[0] or 1):.2f}x)" for each in times.values()]
         rows.append([on.soc, *cells, f"{on.planned_share:.0%}", f"{on.scaled_share:.0%}", on.calibration])
-    left_out = ", and outliers are left out" if analysis.outlier_us else ""
     return [
-        f"On other chips (us; only compute changes{left_out})",
-        table_text(("SoC", *measured, "planned", "scaled by bound", "calibration"), rows),
+        "On other chips (us; only compute changes)",
+        table_text(("SoC", *times, "planned", "scaled by bound", "calibration"), rows),
     ]
 
 
@@ -166,7 +165,7 @@ def _conversions(advice: Sequence[Advice], top: int) -> list[str]:
     ]
     table = table_text(("kernel", "calls", "total", "what to look for"), rows)
     rest = _rest([each.total_us for each in advice[top:]])
-    return ["Conversions and copies that may be avoidable (us, all calls)", table, *rest]
+    return ["Conversions, copies and repeated work that may be avoidable (us, all calls)", table, *rest]
 
 
 def _assumed_lengths(planned: Sequence[Finding], top: int) -> list[str]:

@@ -99,4 +99,10 @@ def _kernel_notes(kernels: Sequence[Kernel]) -> list[str]:
             f"Rows that repeat a collective as the kernel that ran it: {sum(each.calls for each in duplicates):,}. "
             f"Their {sum(each.total_us for each in duplicates):,.0f} us count as other time, not as communication."
         )
+    fused = [kernel for kernel in kernels if kernel.also_communicates]
+    if fused:
+        notes.append(
+            f"Kernels such as {fused[0].type:.60} both compute and communicate. Their "
+            f"{sum(each.total_us for each in fused):,.0f} us count as compute, and are not scaled to other chips."
+        )
     return notes

@@ -18,6 +18,7 @@ import numpy as np
 
 from npuplan.errors import InputError
 from npuplan_profile.files.sheet import MAX_US, TIME_COLUMNS, Sheet, open_sheet, plain_text
+from npuplan_profile.files.short_rows import ShortRows
 from npuplan_profile.files.summaries import ProfileColumns, is_profile_summary
 from npuplan_profile.records.calls import (
     MAX_START_NS,
@@ -120,7 +121,10 @@ class _SheetReader:
         self._least_width = max(timed, *present) + 1
         self._counters = {name: place for name in COUNTERS if (place := sheet.column(name)) is not None}
         self._lane_places = [sheet.column(name) for name in _LANE_COLUMNS]
-        self._identity_cells = itemgetter(*present)
+        self._short_rows = _short_rows(sheet, present, [timed, self._columns.start, *self._lane_places])
+        self._rows = iter(self._short_rows or sheet.rows)
+        self._width = self._short_rows.width if self._short_rows else len(sheet.header)
+        self._identity_cells = itemgetter(*{min(place, self._width - 1) for place in present})
         self._lane_cells = _cells([place for place in self._lane_places if place is not None])
         self._start_cell = _cells([] if self._columns.start is None else [self._columns.start])
         self._settled: dict[object, int] = {}  # kernels that have all their samples, by their raw cells
@@ -141,7 +145,7 @@ class _SheetReader:
         """Whether there were any more rows."""
         # The loop below runs for every row, so what it needs is looked up once.
         timed = self._columns.duration
-        width = len(self._sheet.header)
+        width = self._width
         scale = self._sheet.scale(timed)
         comma = self._sheet.decimal_comma
         settled, identity_cells = self._settled.get, self._identity_cells
@@ -150,7 +154,7 @@ class _SheetReader:
         add_kernel, add_duration = self._log.kernel.append, self._log.duration_us.append
         add_lane, add_start = self._log.lane.append, self._starts.append
         row = None
-        for row in islice(self._sheet.rows, _BATCH):
+        for row in islice(self._rows, _BATCH):
             # The quick path, for one more call of a known kernel. Anything unusual is left to _add_carefully.
             if len(row) == width and (kernel := settled(identity_cells(row))) is not None:
                 try:
@@ -168,8 +172,10 @@ class _SheetReader:
             self._add_carefully(row)
         return row is not None
 
-    def _add_carefully(self, row: list[str]) -> None:
+    def _add_carefully(self, as_read: list[str]) -> None:
         sheet, log, columns = self._sheet, self._log, self._columns
+        row = self._short_rows.whole() if self._short_rows else as_read
+        is_regular = self._short_rows.stands_for(as_read, row) if self._short_rows else len(row) == self._width
         if sheet.is_filler(row) or is_profile_summary(row, columns, sheet):
             return
         row = sheet.fitted(row, self._least_width)
@@ -178,8 +184,8 @@ class _SheetReader:
         samples = log.catalogue.listings[kernel].samples
         if len(samples) < SAMPLED_CALLS:
             samples.append(Sample(len(log.kernel), self._read_counters(row)))
-        elif columns.has_core_or_tensors(row):  # or a summary's blank cells could pass for this kernel's
-            self._settled[self._identity_cells(row)] = kernel
+        elif is_regular and columns.has_core_or_tensors(row):  # or a summary's blank cells could pass for this kernel's
+            self._settled[self._identity_cells(as_read)] = kernel
         log.kernel.append(kernel)
         log.duration_us.append(math.nan if time is None else time * sheet.scale(columns.duration))
         log.lane.append(self._new_lane(row))
@@ -235,6 +241,16 @@ class _SheetReader:
         except (ValueError, ArithmeticError):  # the call is then left out of the timeline, and a note says so
             return UNKNOWN
         return round(start_ns) if start_ns < MAX_START_NS else UNKNOWN
+
+
+def _short_rows(sheet: Sheet, of_kernel: Sequence[int], of_call: Sequence[int | None]) -> ShortRows | None:
+    """None unless the sheet is laid out as profilers do. The arguments are the places of the columns that are read."""
+    last_of_call = max(place for place in of_call if place is not None)
+    later = sorted(place for place in of_kernel if place > last_of_call)
+    if len(later) < 2 or later != list(range(later[0], later[-1] + 1)):
+        return None
+    rows = ShortRows(sheet, range(later[0], later[-1] + 1))
+    return rows if rows.suits_sheet() else None
 
 
 def _cells(places: Sequence[int]) -> Callable[[list[str]], Any]:

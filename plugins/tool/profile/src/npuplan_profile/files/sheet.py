@@ -5,13 +5,16 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from npuplan.errors import InputError
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 # Our own limits, far above what a profiler or a spreadsheet writes.
 MAX_TITLE_LINES = 50  # in which the header must come
@@ -75,7 +78,7 @@ class Sheet:
             self.header = next(csv.reader([line.replace("\0", "?")], delimiter=separator, skipinitialspace=True), [])
             self._headings = [_heading(cell) for cell in self.header]
             if len(self.header) > 1 and any(name in marks for name, _ in self._headings):
-                self._skipped = skipped + 1
+                self.unparsed_lines = skipped + 1  # taken so far, but not by `rows`
                 break
         else:
             if not head:
@@ -83,14 +86,18 @@ class Sheet:
             if "\0" in head[0]:
                 raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8")
             raise _NoHeaderError(f"{path} has no header row of {expected}")
-        body = head[self._skipped :]
-        self.rows = csv.reader(chain(body, lines), delimiter=separator, skipinitialspace=True)
+        self.separator = separator
+        self.first_lines = head[self.unparsed_lines :]
+        self.lines = chain(self.first_lines, lines)
+        self.rows = self.parse(self.lines)
         timed = self.column(*TIME_COLUMNS)
         times = []
         if timed is not None:
-            sample = csv.reader(body, delimiter=separator, skipinitialspace=True)
-            times = [row[timed] for row in sample if len(row) > timed]
+            times = [row[timed] for row in self.parse(self.first_lines) if len(row) > timed]
         self.decimal_comma = self._has_decimal_comma(times, separator)
+
+    def parse(self, lines: Iterable[str]) -> Reader:
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
 
     def _blocks_of_lines(self) -> Iterator[list[str]]:
         from bs4 import UnicodeDammit  # slow to import, and `npuplan --help` loads this module
@@ -176,7 +183,7 @@ class Sheet:
     @property
     def place(self) -> str:
         """The file, and the line that was read last."""
-        line = self._skipped + self.rows.line_num
+        line = self.unparsed_lines + self.rows.line_num
         return f"{self.path}, line {line}" if self.tab is None else f"{self.path}, sheet {self.tab!r:.40}, row {line}"
 
     def error(self, message: str) -> InputError:

@@ -40,7 +40,15 @@ class Demand:
     @property
     def touched_bytes(self) -> int:
         """An update in place moves its bytes twice."""
-        return sum(use.touched_bytes for use in (*self.reads, *self.writes))
+        return self.read_bytes + self.written_bytes
+
+    @property
+    def read_bytes(self) -> int:
+        return sum(use.touched_bytes for use in self.reads)
+
+    @property
+    def written_bytes(self) -> int:
+        return sum(use.touched_bytes for use in self.writes)
 
     @property
     def persistent_bytes(self) -> int:
@@ -80,10 +88,17 @@ def of_plan(recorded: Run, plan: Plan) -> Demand:
 
 
 def _weights(graph: Graph) -> Iterator[int]:
-    """The second factor of x @ w. A gradient of a weight is x.T @ dy, in which neither is one."""
-    for step in graph.steps:
-        if step.kind == "matmul" and not step.attrs.transpose_a and len(graph.shapes[step.inputs[1]]) == 2:
-            yield step.inputs[1]
+    """The second factor of x @ w. A gradient of a weight is x.T @ dy, in which neither is one.
+
+    A batched factor may be an activation. It is a weight or a cache if it outweighs the other tensors, as in decoding.
+    """
+    for index, step in enumerate(graph.steps):
+        if step.kind != "matmul" or step.attrs.transpose_a:
+            continue
+        first, second = step.inputs[:2]
+        x_size, w_size, y_size = (math.prod(graph.shapes[i]) for i in (first, second, index))
+        if len(graph.shapes[second]) == 2 or w_size > x_size + y_size:
+            yield second
 
 
 def _cache_bytes(graph: Graph) -> dict[int, int]:
@@ -126,6 +141,8 @@ def of_row(kernel: Kernel, target: Target) -> Demand:
         outputs = slots(kernel.output_shapes, kernel.output_dtypes, "", [])
     except Error:
         return Demand()
+    if kernel.copies_view:  # its first input is all the storage, of which it reads as much as it writes
+        inputs = outputs
     most = _movable_bytes(kernel.median_us, target)
 
     def uses(tensors: list[Tensor | None]) -> tuple[Use, ...]:

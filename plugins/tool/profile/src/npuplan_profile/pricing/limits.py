@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from npuplan import Plan
 from npuplan.hardware import Soc
 from npuplan.planning import Carried
 from npuplan_profile.pricing.demand import BYTES_PER_US, Demand
@@ -45,12 +46,19 @@ def memory_us(size: float, soc: Soc) -> float:
     return size / (soc.bandwidth_gbps * BYTES_PER_US) if soc.bandwidth_gbps else 0
 
 
+def overflows_l2(demand: Demand, soc: Soc) -> bool:
+    in_place = sum(use.touched_bytes for use in demand.writes if use.updates is not None)
+    return demand.touched_bytes - in_place > soc.memories.get("L2", 0)
+
+
+def streaming_us(plan: Plan, read_bytes: float, written_bytes: float) -> float:
+    """The time of a plan's problem if all its bytes pass through memory, which sustains less than its peak rate."""
+    return plan.job.plans({}, Carried(read_bytes, written_bytes), plan.stock)[0].time_us or 0
+
+
 def _certain_bytes(demand: Demand, soc: Soc) -> int:
     """A call that overflows L2 pushes out what it needs next, and what it writes is paid for in the end."""
-    in_place = sum(use.touched_bytes for use in demand.writes if use.updates is not None)
-    if demand.touched_bytes - in_place > soc.memories.get("L2", 0):
-        return demand.touched_bytes
-    return demand.persistent_bytes
+    return demand.touched_bytes if overflows_l2(demand, soc) else demand.persistent_bytes
 
 
 def _cube_us(demand: Demand, soc: Soc) -> float:

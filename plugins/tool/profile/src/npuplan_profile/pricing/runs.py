@@ -103,7 +103,7 @@ def _recorded_inputs(operator: Operator, recorded: list[Tensor | None]) -> list[
 def interpret(kernel: Kernel, registry: Registry, clock_mhz: float | None = None) -> Run:
     """The call that a kernel's operator reads in its row. Raises `Error`, with the reason, if there is none."""
     if not registry.has(f"op.{kernel.type}"):
-        raise UnsupportedError("no plugin")
+        raise UnsupportedError("no plugin; its strides are not recorded" if kernel.copies_view else "no plugin")
     operator = registry.operator(kernel.type)
     assumed: list[str] = []
     ins = slots(kernel.input_shapes, kernel.input_dtypes, kernel.input_formats, assumed)

@@ -64,16 +64,17 @@ class Catalogue:
     def __init__(self, path: str) -> None:
         self.listings: list[Listing] = []
         self._path = path
-        self._numbers: dict[Identity, int] = {}
+        self._numbers: dict[str, int] = {}
 
     def number(self, identity: Identity, name: str) -> int:
         if identity.core in HCCL_CORES:  # so that every version and format gives the same kernels
             identity = identity._replace(core=COLLECTIVE_CORE)
-        if identity not in self._numbers:
+        key = "\n".join(map(str, identity)).upper().replace(" ", "")  # letter case and spaces tell no kernels apart
+        if key not in self._numbers:
             check_kernel_count(len(self.listings) + 1, self._path)
-            self._numbers[identity] = len(self.listings)
+            self._numbers[key] = len(self.listings)
             self.listings.append(Listing(identity, name))
-        return self._numbers[identity]
+        return self._numbers[key]
 
 
 @dataclass(frozen=True)

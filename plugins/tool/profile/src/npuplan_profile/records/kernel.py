@@ -11,14 +11,16 @@ HCCL_CORES = (COLLECTIVE_CORE, "HCCL")  # older profilers write the second
 # How the names of the kernels that carry out a collective end (msprof's db_constant.h).
 HCCL_AIV_SUFFIX = "AivKernel"
 HCCL_KERNEL_SUFFIXES = (HCCL_AIV_SUFFIX, "AicpuKernel")
-# Kernels that run on the vector cores, but exchange MoE tokens or wait for other devices. Those that also multiply,
-# such as MatmulAllReduce and DispatchFFNCombine, are compute.
+# Kernels that run on the vector cores, but exchange MoE tokens or wait for other devices.
 _EXCHANGE = re.compile(
     r"moe_?(distribute|low_?latency)_?(dispatch|combine)"  # for decode, in CANN and in DeepEP for Ascend
     r"|(dispatch|combine)_?normal|notify_?dispatch"  # for prefill
     r"|distribute_?barrier",
     re.IGNORECASE,
 )
+# Kernels that both multiply and communicate, such as MatmulAllReduce and DispatchFFNCombine.
+_FUSED_EXCHANGE = re.compile(r"all_?(reduce|gather|to_?all)|reduce_?scatter|dispatch\w+combine", re.IGNORECASE)
+_COPIES_VIEW = re.compile(r"AsStrided|StridedSlice(V\d)?D?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,15 @@ class Kernel:
         if self.core.replace("_", "") == "AICPU":
             return "ai_cpu"
         return "compute" if not self.core or self.core.startswith(("AI", "MIX")) else "other"
+
+    @property
+    def also_communicates(self) -> bool:
+        """Whether it is compute, of which an unknown part is spent waiting for other devices."""
+        return self.kind == "compute" and bool(_FUSED_EXCHANGE.search(self.type))
+
+    @property
+    def copies_view(self) -> bool:
+        return bool(_COPIES_VIEW.fullmatch(self.type))
 
     @property
     def is_hccl(self) -> bool:
