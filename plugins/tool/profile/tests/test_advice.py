@@ -225,7 +225,7 @@ def test_gelu_is_printed_by_its_name(advice_for):
 
 def test_a_fusion_larger_than_l2_pays_for_its_writes(advice_for):
     large = "float16:8192x8192"
-    (advice,) = advice_for(kernel("Exp", large, large, 170), kernel("Neg", large, large, 170))
+    (advice,) = advice_for(kernel("Exp", large, large, 140), kernel("Neg", large, large, 140))
     size = 2 * 8192 * 8192
     paid = npuplan.plan(expr=advice.expr, inputs={"x1": large}, soc=SOC, cache=Carried(size, size))
     assert advice.measured_us - advice.saving_us >= paid.time_us * 0.999

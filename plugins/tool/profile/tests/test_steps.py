@@ -317,9 +317,9 @@ def test_the_ai_cpu_is_no_faster_on_another_chip(tmp_path):
 
 def test_streams_that_overlap_share_the_cubes(tmp_path):
     operations = 2 * 4096**3
-    product = linear(2.2 * operations / OPERATIONS_PER_US[HERE], 4096, 4096, 4096)  # too slow for its ratio to be used
-    (slower,) = analyze(save_streams(tmp_path, [product], [product]), HERE, SLOWER).projections
-    assert slower.wall_us >= 2 * operations / OPERATIONS_PER_US[SLOWER] * 0.999
+    product = linear(3.1 * operations / OPERATIONS_PER_US[HERE], 4096, 4096, 4096)  # too slow for its ratio to be used
+    (slower,) = analyze(save_streams(tmp_path, [product], [product], [product]), HERE, SLOWER).projections
+    assert slower.wall_us >= 3 * operations / OPERATIONS_PER_US[SLOWER] * 0.999
 
 
 @pytest.mark.parametrize("ordered", [False, True])
@@ -369,3 +369,10 @@ def test_text_and_json_give_the_same_times_with_and_without_outliers(tmp_path, o
     (line,) = (line for line in str(result).splitlines() if line.startswith(FASTER))
     shown = [float(time.replace(",", "")) for time in re.findall(r"([\d,.]+) \(", line)]
     assert shown == pytest.approx([on[key] for key in keys], rel=1e-3)
+
+
+def test_what_l2_held_of_a_large_kernel_shrinks_with_l2(tmp_path):
+    """The memory moved 440 of its 600 MiB in the measured time. Half the L2 holds half of the rest."""
+    time = 440 * MIB / BYTES_PER_US[HERE]
+    (finding,) = analyze(save(tmp_path, [copy(time, 300, "NoPlugin")]), HERE, [HERE, SLOWER]).kernels
+    assert finding.projected_us == pytest.approx({HERE: time, SLOWER: 520 * MIB / BYTES_PER_US[SLOWER]})

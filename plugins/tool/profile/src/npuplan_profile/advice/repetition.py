@@ -10,7 +10,7 @@ from npuplan_profile.advice.calls import Calls, Row
 from npuplan_profile.advice.record import REPETITION, Advice
 
 _TABLES = ("Cos", "Sin")
-_ACTION = "A rotary table is the same in every layer. Compute its cosine and sine once in a step, and cast them once."
+_ACTION = "If each layer computes the same rotary table, compute its cosine and sine once in a step."
 
 
 def rotary_tables(calls: Calls, steps: int) -> Iterator[Advice]:

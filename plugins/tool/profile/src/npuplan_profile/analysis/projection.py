@@ -12,7 +12,7 @@ from npuplan.planning import weakest
 from npuplan_profile.analysis.findings import Finding, Projection
 from npuplan_profile.analysis.scaling import scale_by_bound
 from npuplan_profile.files.reader import Profile
-from npuplan_profile.pricing.limits import Limits, lowered, memory_us
+from npuplan_profile.pricing.limits import Limits, lowered, memory_us, smaller_l2_us
 from npuplan_profile.pricing.workload import Call, Priced, Workload
 from npuplan_profile.records.timeline import Span
 
@@ -92,7 +92,7 @@ def _kernel(call: Call, recorded: Priced, other: Priced, here: Soc, there: Soc) 
     limits = other.limits.as_measured(recorded.limits, measured_us)
     # As with a saving, a gain never counts on L2.
     streaming_us = min(memory_us(call.demand.touched_bytes, there), measured_us)
-    least_us = max(limits.least_us, streaming_us)
+    least_us = max(limits.least_us, streaming_us, smaller_l2_us(call.demand, measured_us, here, there))
     if least_us > time_us * (1 + _ROUNDING):
         time_us = least_us
         how += ", then held to the peak " + ("rate" if least_us == limits.cube_us else "bandwidth")

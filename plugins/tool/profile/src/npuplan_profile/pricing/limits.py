@@ -51,6 +51,16 @@ def overflows_l2(demand: Demand, soc: Soc) -> bool:
     return demand.touched_bytes - in_place > soc.memories.get("L2", 0)
 
 
+def smaller_l2_us(demand: Demand, measured_us: float, here: Soc, there: Soc) -> float:
+    """The least time on `there` of a call that beat the bandwidth on `here` with the help of L2. Otherwise zero."""
+    l2_here = here.memories.get("L2", 0)
+    held_bytes = demand.touched_bytes - measured_us * (here.bandwidth_gbps or 0) * BYTES_PER_US
+    if not (overflows_l2(demand, there) and 0 < held_bytes <= l2_here):
+        return 0
+    share_of_l2 = min(there.memories.get("L2", 0) / l2_here, 1)
+    return memory_us(demand.touched_bytes - held_bytes * share_of_l2, there)
+
+
 def streaming_us(plan: Plan, read_bytes: float, written_bytes: float) -> float:
     """The time of a plan's problem if all its bytes pass through memory, which sustains less than its peak rate."""
     return plan.job.plans({}, Carried(read_bytes, written_bytes), plan.stock)[0].time_us or 0
