@@ -35,6 +35,9 @@ def priors(npu_arch):
     config = {"format_version": 1, "npu_arch": npu_arch, "stock_overrides": {}}
     if npu_arch == "2201":  # these bound some kernels once they are large, but have no slope for a fit to find at zero
         config["stock_overrides"] |= {"MatMul": {"mmad_issue_cycles": 250}, "FA/causal": {"mask_cycles": 4000}}
+        # Its vector cores load, compute and store in turn, with one buffer (hicann/ops-transformer). Its one timed
+        # shape shows that too, but a single row cannot pay for a value in the fit.
+        config["stock_overrides"]["FlashAttentionGrad"] = {"serial_share": 1}
         # In every trace of a model, an elementwise kernel of a few KiB a core takes about 0.12 us more for each core.
         config["stock_overrides"]["default"] = {"warm_block_cycles": 180}
     elif not on_registers:  # the older chips run 2201's stock transpose, so its overheads start from that fit
