@@ -74,7 +74,7 @@ PRIVATE_LIBRARY_LAYERS = ("paradigms", "stock", "simt")
 # The five float-status operators have kernels of their own, and share the parts.
 FLOAT_STATUS_IMPORTS = f"* -> {LIBRARY}.paradigms.float_status"
 PRIVATE_CORE_MODULE = re.compile(
-    r"npuplan\.(api|formula|ir|op_library|plugins|search)(\.|$)|npuplan\.(authoring|hardware|target)\.[a-z]|npuplan\.cli\.(?!options|sources)"
+    r"npuplan\.(api|formula|ir|op_library|plugins|search)(\.|$)|npuplan\.(authoring|hardware|target)\.[a-z]|npuplan\.cli\.(?!loops|options|sources)"
 )
 
 CHIP_NAME = re.compile(r"Ascend\d|Kirin|\b(1001|2002|2201|3002|3003|3113|3510|5102|9201|9202)\b")

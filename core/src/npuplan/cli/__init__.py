@@ -1,6 +1,6 @@
 """The `npuplan` command: a shell that imports each subcommand on use and turns refusals into exit status 2.
 
-The package is the top layer, and may import any other. `npuplan.cli.options` and `.sources` are public.
+The package is the top layer, and may import any other. `npuplan.cli.loops`, `.options` and `.sources` are public.
 """
 
 from __future__ import annotations

@@ -3,6 +3,7 @@
 These names are public. The package may import `plugins` and the layers below it.
 """
 
+from npuplan.target.families import targets_meant
 from npuplan.target.naming import arch_number, chips_meant
 from npuplan.target.resolve import (
     Target,
@@ -26,4 +27,5 @@ __all__ = [
     "get_platform_target",
     "resolve_target",
     "same_chip",
+    "targets_meant",
 ]

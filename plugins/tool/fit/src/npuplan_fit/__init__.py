@@ -1,6 +1,7 @@
 """Whether the tiles of somebody's own kernel fit a chip's memories, and what would.
 
-`tiles` and `extents` read them, `layout` adds them up and searches, and `report` holds the answer.
+`tiles` and `extents` read them, `layout` adds them up and searches, and `report` holds the answer. `compilers` has each
+compiler's budget. The command hands a Triton kernel to the optional triton tool, through `kernels`.
 It may import the core only.
 """
 
@@ -11,8 +12,8 @@ from typing import Any
 
 from npuplan import Target, TargetError, dtypes
 from npuplan.planning import Frozen
-from npuplan.target import choices_text
-from npuplan_fit.chips import targets_meant
+from npuplan.target import choices_text, targets_meant
+from npuplan_fit.compilers import NO_COMPILER, find_compiler
 from npuplan_fit.layout import Layout, Sizes
 from npuplan_fit.report import Buffer, Fit, Size
 from npuplan_fit.tiles import BLOCK_BITS, Tile, read, whole
@@ -89,10 +90,11 @@ def fit(
     soc: str | int | None = None,
     arch: str | int | None = None,
     *,
-    buffers: int | Mapping[str, int] = 1,
+    buffers: int | Mapping[str, int] | None = None,
     memory: str | Mapping[str, str] = "UB",
     sizes: Mapping[str, Any] | None = None,
     reserve: int = 0,
+    compiler: str | None = None,
     target: Target | None = None,
     **where: Any,
 ) -> Fit:
@@ -100,7 +102,8 @@ def fit(
 
     `soc` or `arch` may name several chips, if the memories concerned are the same on all.
     `buffers` and `memory` apply to every tile, or map tiles' names (and "*", the rest) to values. A named extent
-    takes its value from `sizes`. `reserve` is bytes of UB to leave free. `where` is as for `resolve_target`.
+    takes its value from `sizes`. `reserve` is bytes of UB to leave free. `compiler` is "tilelang", "triton" or
+    "ascendc", and sets the budget and the default of `buffers`. `where` is as for `resolve_target`.
     """
     targets = [target] if target else targets_meant(soc, arch, **where)
     npu_arch = " or ".join(dict.fromkeys(each.arch.npu_arch for each in targets))
@@ -108,7 +111,9 @@ def fit(
         chip = str(soc).strip() if soc else None
     else:
         chip = targets[0].soc.label
-    listed, values = read(tiles, sizes or {}, buffers, memory)
+    chosen = NO_COMPILER if compiler is None else find_compiler(compiler)
+    targets = chosen.budgeted(targets)
+    listed, values = read(tiles, sizes or {}, buffers, memory, chosen.copies)
     reserve = whole("reserve", reserve, 0, _MAX_RESERVE_BYTES)
     layouts = [Layout(listed, each, reserve) for each in targets]
     layout = _common_layout(layouts, values, chip or f"NpuArch {npu_arch}")
@@ -133,4 +138,6 @@ def fit(
         ),
         largest=None if best is None else Frozen({tile.name: tile.text(best) for tile in listed}),
         notes=tuple(_notes(layout, values)),
+        compiler=chosen.name,
+        only_single_buffered=layout.fits_only_single_buffered(values),
     )

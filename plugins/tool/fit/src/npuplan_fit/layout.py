@@ -100,6 +100,17 @@ class Layout:
         regrown = self.aligned(name, self.largest(name, sizes), sizes)
         return [sizes, {**sizes, name: regrown}]
 
+    def fits_only_single_buffered(self, sizes: Sizes) -> bool:
+        """Whether one copy of each tile fits, but not the copies that were asked for or else double buffering."""
+        single = replace(self, tiles=[replace(tile, copies=1) for tile in self.tiles])
+        if single.overflowing(sizes):
+            return False
+        if self != single:
+            return bool(self.overflowing(sizes))
+        # An accumulator lives through the whole loop, so double buffering leaves it one copy.
+        doubled = [tile if tile.memory == "L0C" else replace(tile, copies=2) for tile in self.tiles]
+        return bool(replace(self, tiles=doubled).overflowing(sizes))
+
     def reason(self, sizes: Sizes) -> str | None:
         causes = []
         for memory, used in self.overflowing(sizes).items():
@@ -112,8 +123,7 @@ class Layout:
             if memory == "UB" and self.reserve:
                 cause += f", with {self.reserve:,} reserved"
             causes.append(cause)
-        single_buffered = replace(self, tiles=[replace(tile, copies=1) for tile in self.tiles])
-        if causes and not single_buffered.overflowing(sizes):
+        if causes and self.fits_only_single_buffered(sizes):
             causes.append("single buffers would fit")
         return "; ".join(causes) or None
 

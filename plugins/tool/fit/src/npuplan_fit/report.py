@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+_NOT_COUNTED = "A compiler's temporaries are not counted."
+
 
 @dataclass(frozen=True)
 class Buffer:
@@ -45,6 +47,8 @@ class Fit:
     sizes: tuple[Size, ...]
     largest: Mapping[str, str] | None
     notes: tuple[str, ...] = ()
+    compiler: str | None = None
+    only_single_buffered: bool = False
 
     def __bool__(self) -> bool:
         return self.fits
@@ -69,6 +73,20 @@ class Fit:
             columns.append([justify(cell, width) for cell in column])
         return ["  ".join(row) for row in zip(*columns, strict=True)]
 
+    def _verdict_lines(self) -> list[str]:
+        chip = self.soc or f"architecture {self.npu_arch}"
+        if self.compiler:
+            chip += f" with {self.compiler}"
+        if not self.fits:
+            lines = [f"Does not fit {chip}: {self.reason}. {_NOT_COUNTED}"]
+        elif self.only_single_buffered:
+            lines = [f"Fits {chip}, but only single-buffered. {_NOT_COUNTED}"]
+        else:
+            lines = [f"Fits {chip}. {_NOT_COUNTED}"]
+        if self.compiler == "triton":
+            lines.append("To have them counted, ask Triton's compiler: npuplan fit FILE.py:KERNEL ...")
+        return lines
+
     def __str__(self) -> str:
         lines = [*self._table_lines(), ""]
         lines += [
@@ -76,8 +94,7 @@ class Fit:
             for memory, use in self.buffers.items()
         ]
         lines += [f"warning: {warning}" for warning in self.warnings]
-        chip = self.soc or f"architecture {self.npu_arch}"
-        lines += [f"Fits {chip}." if self.fits else f"Does not fit {chip}: {self.reason}."]
+        lines += self._verdict_lines()
         lines += [f"Note: {note}." for note in self.notes]
         if self.largest:
             lines += ["", "Largest that fits: " + " ".join(f"{name}={tile}" for name, tile in self.largest.items())]

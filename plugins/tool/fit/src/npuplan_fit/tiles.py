@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from npuplan import InputError, Target, Tensor, builder, dtypes
@@ -131,7 +131,7 @@ def _size(name: str, given: Any) -> int:
     return whole(name, given, 1, MAX_EXTENT)
 
 
-def _tile(name: str, given: Any, memory: Any, copies: Any, offered: Mapping[str, Any], sizes: dict[str, int]) -> Tile:
+def _tile(name: str, given: Any, memory: Any, offered: Mapping[str, Any], sizes: dict[str, int]) -> Tile:
     """Adds the sizes that the tile uses to `sizes`; `offered` has the values of named ones."""
     named: dict[int, Extent] = {}
     if isinstance(given, str):
@@ -152,11 +152,13 @@ def _tile(name: str, given: Any, memory: Any, copies: Any, offered: Mapping[str,
         raise InputError(f"{name} is {tensor}; every extent of a tile must be at least 1")
     sizes |= {str(length): length for axis, length in enumerate(tensor.shape) if axis not in named}
     extents = tuple(named.get(axis) or Extent.of(str(length)) for axis, length in enumerate(tensor.shape))
-    return Tile(name, tensor.dtype, extents, _memory(memory), whole(f"buffers of {name}", copies, 1, MAX_COPIES))
+    return Tile(name, tensor.dtype, extents, _memory(memory), copies=1)
 
 
-def read(given: Any, sizes: Mapping[str, Any], buffers: Any, memory: Any) -> tuple[list[Tile], dict[str, int]]:
-    """The tiles, and the value of each size that they use."""
+def read(
+    given: Any, sizes: Mapping[str, Any], buffers: Any, memory: Any, default_copies: Mapping[str, int]
+) -> tuple[list[Tile], dict[str, int]]:
+    """The tiles, and the value of each size that they use. `default_copies` is by memory, and 1 for the others."""
     named = _named(given)
     numbers = {
         name: n for name, n in named.items() if isinstance(n, int) or (isinstance(n, str) and _NUMBER.fullmatch(n))
@@ -173,10 +175,14 @@ def read(given: Any, sizes: Mapping[str, Any], buffers: Any, memory: Any) -> tup
                 raise InputError(unknown("tile", name, named))
         return {name: chosen.get(name, chosen.get("*", default)) for name in named}
 
-    copies = each(buffers, 1)
+    copies = each(buffers, None)
     places = each(memory, "UB")
     values: dict[str, int] = {}
-    tiles = [_tile(name, tile, places[name], copies[name], offered, values) for name, tile in named.items()]
+    tiles = []
+    for name, written in named.items():
+        tile = _tile(name, written, places[name], offered, values)
+        count = default_copies.get(tile.memory, 1) if copies[name] is None else copies[name]
+        tiles.append(replace(tile, copies=whole(f"buffers of {name}", count, 1, MAX_COPIES)))
     for name in numbers.keys() - values.keys():
         raise InputError(f"no tile has the extent {name}; leave it out, or write a tile as DTYPE:DIMxDIM")
     return tiles, values

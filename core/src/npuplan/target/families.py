@@ -1,12 +1,12 @@
-"""The chips that `fit` answers for. Unlike a plan it needs only their memories, so a whole family will do."""
+"""The chips of a whole family, for tools that need only their memories."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from npuplan import Target, default_registry, resolve_target
-from npuplan.hardware import Soc
-from npuplan.target import find_arch, find_socs
+from npuplan.hardware.chips import Soc
+from npuplan.plugins.registry import default_registry
+from npuplan.target.resolve import Target, find_arch, find_socs, resolve_target
 
 
 def targets_meant(soc: str | int | None, arch: str | int | None, **where: Any) -> list[Target]:

@@ -1,0 +1,261 @@
+"""Runs only those top-level statements of a file that a name needs, for `--only-kernel`.
+
+The modules that those statements import are treated in the same way, since a library of kernels imports torch and
+looks for a device in its `__init__.py`. Only Python's own modules and a few known libraries are imported whole.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import triton
+
+from npuplan_triton.child.diagnostics import summary
+
+_IMPORTED_WHOLE = frozenset({*sys.stdlib_module_names, "numpy", "packaging", "torch", "torch_npu", "triton", "yaml"})
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_SCOPES = (*_FUNCTIONS, ast.ClassDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_MAIN_TEST = "__name__ == '__main__'"
+# Methods by which a statement such as `configs.append(...)` builds a list, a dict or a set.
+_BUILDING_METHODS = ("append", "extend", "insert", "remove", "pop", "update", "setdefault", "add", "sort")
+
+
+def _top_level_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """The node and those in it, but not those in a scope of their own."""
+    yield node
+    if not isinstance(node, _SCOPES):
+        for child in ast.iter_child_nodes(node):
+            yield from _top_level_nodes(child)
+
+
+def _root_name(node: ast.expr) -> str:
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _written_names(statement: ast.stmt) -> Iterator[str]:
+    """The names that a statement binds, or whose value it changes. A star import gives "*"."""
+    for node in _top_level_nodes(statement):
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            yield node.name
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name.partition(".")[0]
+        elif isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+            yield _root_name(node)
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            method = node.value.func
+            if isinstance(method, ast.Attribute) and method.attr in _BUILDING_METHODS:
+                yield _root_name(method)
+
+
+def _read_names(node: ast.AST) -> set[str]:
+    """The global names that it may read."""
+    if isinstance(node, ast.Name):
+        return {node.id}
+    if isinstance(node, _FUNCTIONS):
+        body = {name for statement in node.body for name in _read_names(statement)}
+        local = {name for statement in node.body for name in _written_names(statement) if _binds(statement, name)}
+        local |= {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+        declared = {name for each in ast.walk(node) if isinstance(each, ast.Global) for name in each.names}
+        header = [node.args, *node.decorator_list, *filter(None, [node.returns])]
+        return (body - local).union(declared, *map(_read_names, header))
+    return set().union(*map(_read_names, ast.iter_child_nodes(node)))
+
+
+def _binds(statement: ast.stmt, name: str) -> bool:
+    """Whether it assigns to the name itself, which makes that a function's local."""
+    names = (node for node in _top_level_nodes(statement) if isinstance(node, ast.Name))
+    return any(node.id == name and isinstance(node.ctx, ast.Store) for node in names)
+
+
+def _statements(tree: ast.Module) -> Iterator[ast.stmt]:
+    """The file's statements, with one for each imported name, and without its main program."""
+    for statement in tree.body:
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            for alias in statement.names:
+                single = copy.copy(statement)
+                single.names = [alias]
+                yield single
+        elif not (isinstance(statement, ast.If) and ast.unparse(statement.test) == _MAIN_TEST):
+            yield statement
+
+
+def _decorator_name(decorator: ast.expr) -> str:
+    callee = decorator.func if isinstance(decorator, ast.Call) else decorator
+    return ast.unparse(callee).rpartition(".")[2]
+
+
+def _configs_of(decorator: ast.expr) -> ast.expr | None:
+    """The list of configurations of `@triton.autotune`, or of a library's own tuner."""
+    if not isinstance(decorator, ast.Call):
+        return None
+    for keyword in decorator.keywords:
+        if keyword.arg == "configs":
+            return keyword.value
+    return decorator.args[0] if decorator.args and "tune" in _decorator_name(decorator) else None
+
+
+class Definitions:
+    """The statements of one module, each of which runs at most once, when a name that it defines is needed."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self.module = module
+        self.path = str(module.__file__)
+        self.statements = list(_statements(ast.parse(Path(self.path).read_bytes(), self.path)))
+        self.writers: dict[str, list[int]] = {}  # by name, the indices of the statements that write it
+        for index, statement in enumerate(self.statements):
+            for name in set(_written_names(statement)):
+                self.writers.setdefault(name, []).append(index)
+        self.started: set[int] = set()
+        self.failures: dict[int, Exception] = {}
+        self.futures = [each for each in self.statements if getattr(each, "module", None) == "__future__"]
+
+    def _run(self, statement: ast.stmt) -> None:
+        exec(compile(ast.Module([*self.futures, statement], []), self.path, "exec", dont_inherit=True), self._globals)
+
+    @property
+    def _globals(self) -> dict[str, Any]:
+        return vars(self.module)
+
+    def _needed(self, names: set[str]) -> list[int]:
+        """The statements that write these names, and the names that those read, in the file's order."""
+        waiting = list(names)
+        seen = set(names)
+        needed: set[int] = set()
+        while waiting:
+            name = waiting.pop()
+            if name not in self.writers:
+                self._take_from_star_imports(name)
+            for index in set(self.writers.get(name, ())) - self.started - needed:
+                needed.add(index)
+                new = _read_names(self.statements[index]) - seen
+                seen |= new
+                waiting += new
+        return sorted(needed)
+
+    def _take_from_star_imports(self, name: str) -> None:
+        if name.startswith("_") or name in self._globals or name in vars(sys.modules["builtins"]):
+            return
+        for index in reversed(self.writers.get("*", ())):
+            statement = self.statements[index]
+            if isinstance(statement, ast.ImportFrom) and index not in self.started:
+                self.started.add(index)  # two modules may star-import each other
+                source = "." * statement.level + (statement.module or "")
+                try:
+                    self._globals[name] = getattr(importlib.import_module(source, self.module.__package__), name)
+                    return
+                except (ImportError, AttributeError):
+                    continue
+                finally:
+                    self.started.remove(index)
+
+    def define(self, names: set[str]) -> None:
+        """Run what the names need. What fails leaves its names undefined, which matters only if they are used."""
+        for index in self._needed(names):
+            if index in self.started:  # by a module that an earlier statement imported
+                continue
+            self.started.add(index)
+            try:
+                self._run(self.statements[index])
+            except Exception as error:
+                self.failures[index] = error
+                for name in _written_names(self.statements[index]):
+                    self._globals.pop(name, None)  # a value that is half built would give a wrong answer
+
+    def _raise_failure_of(self, name: str | None) -> None:
+        for index in self.writers.get(name or "", ()):
+            error = self.failures.get(index)
+            if isinstance(error, NameError) and error.name != name:
+                self._raise_failure_of(error.name)
+            if error:
+                raise error
+
+    def attribute(self, name: str) -> Any:
+        """The module's `__getattr__`."""
+        if not name.startswith("__"):
+            self.define({name})
+            self._raise_failure_of(name)
+        if name in self._globals:
+            return self._globals[name]
+        if "__path__" in self._globals and importlib.util.find_spec(f"{self.module.__name__}.{name}"):
+            return importlib.import_module(f"{self.module.__name__}.{name}")
+        raise AttributeError(f"module {self.module.__name__!r} has no attribute {name!r}")
+
+    def _value(self, expression: ast.expr) -> Any:
+        self.define(_read_names(expression))
+        try:
+            return eval(compile(ast.Expression(expression), self.path, "eval"), self._globals)
+        except NameError as error:
+            self._raise_failure_of(error.name)
+            raise
+
+    def _kernels(self) -> dict[str, ast.FunctionDef]:
+        functions = [each for each in self.statements if isinstance(each, ast.FunctionDef)]
+        return {each.name: each for each in functions if "jit" in map(_decorator_name, each.decorator_list)}
+
+    def kernel_names(self) -> list[str]:
+        return list(self._kernels())
+
+    def kernel(self, name: str, notes: list[str]) -> Any:
+        """The kernel, under Triton's decorators only. A library's own, such as FlagGems' `libentry`, need a device."""
+        sys.meta_path.insert(0, _PartialImporter())
+        self._globals["__getattr__"] = self.attribute
+        function = self._kernels()[name]
+        decorators = function.decorator_list
+        jit_index = list(map(_decorator_name, decorators)).index("jit")
+        function.decorator_list = decorators[jit_index:]
+        self.define({name})
+        self._raise_failure_of(name)
+        kernel = self._globals[name]
+        for decorator in reversed(decorators[:jit_index]):
+            configs = _configs_of(decorator)
+            try:
+                if configs is not None:
+                    kernel = triton.runtime.autotune(list(self._value(configs)), key=[])(kernel)
+                elif _decorator_name(decorator) == "heuristics":
+                    kernel = self._value(decorator)(kernel)
+            except Exception as error:
+                left_out = f"@{_decorator_name(decorator)} in line {decorator.lineno} was left out"
+                notes.append(f"{left_out}, since it fails here with {summary(error)}")
+        return kernel
+
+
+class _PartialLoader(importlib.machinery.SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = Definitions(module).attribute
+
+
+class _PartialImporter:
+    """Imports Python source without running it. A module's statements run when its attributes are asked for."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name.partition(".")[0] in _IMPORTED_WHOLE or _is_imported_by_a_whole_library():
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        if spec is None or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            return None
+        spec.loader = _PartialLoader(name, spec.loader.path)
+        return spec
+
+
+def _is_imported_by_a_whole_library() -> bool:
+    """Whether a library such as torch is importing its own dependencies, which must be whole too."""
+    frame = sys._getframe()
+    while frame.f_back is not None:
+        frame = frame.f_back
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if frame.f_code.co_name == "<module>" and package in _IMPORTED_WHOLE:
+            return True
+    return False
