@@ -16,7 +16,7 @@ def gelu(x, y, n, BLOCK: tl.constexpr):
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = offsets < n
     value = tl.load(x + offsets, mask=inside).to(tl.float32)
-    result = value * 0.5 * (1.0 + tl.erf(value / tl.sqrt(2.0)))
+    result = 0.5 * value * (1.0 + tl.erf(value * 0.70710678))
     tl.store(y + offsets, result.to(tl.float16), mask=inside)
 
 

@@ -28,6 +28,45 @@ def test_bytes_count_every_copy():
     assert result.buffers == {"UB": {"used": 132096, "capacity": UB}}
 
 
+def test_the_verdict_says_what_is_not_counted_and_when_one_copy_is_all_that_fits():
+    assert f"Fits {SOC}. A compiler's temporaries are not counted." in run("x=float16:1024").output
+    assert f"Fits {SOC}, but only single-buffered. A compiler's" in run("x=float32:48000").output
+    assert "single buffers would fit. A compiler's" in run("x=float32:48000", "--buffers", "2").output
+    assert npuplan.fit([f"int8:{UB // 2 + 1}"], soc=SOC).only_single_buffered
+    assert not npuplan.fit([f"int8:{UB // 2}"], soc=SOC).only_single_buffered
+    assert not npuplan.fit([f"int8:{UB + 1}"], soc=SOC).only_single_buffered
+    assert not npuplan.fit(["float32:128x256@L0C"], soc=SOC).only_single_buffered
+
+
+@pytest.mark.parametrize(
+    ("compiler", "soc", "capacities", "copies"),
+    [
+        ("tilelang", SOC, [196352, 524032, 131072], [1, 1, 1]),
+        ("tilelang", "950PR", [253952, 524032, 262144], [1, 1, 1]),
+        ("triton", SOC, [UB, 524288, 131072], [2, 2, 1]),
+        ("Triton", "950PR", [253952, 524288, 262144], [2, 2, 2]),
+        ("ascendc", SOC, [UB, 524160, 131072], [1, 1, 1]),
+    ],
+)
+def test_a_compiler_sets_the_budget_and_the_copies(compiler, soc, capacities, copies):
+    tiles = ["float16:64", "float16:64x64@L1", "float32:64x64@L0C"]
+    result = npuplan.fit(tiles, soc=soc, compiler=compiler)
+    assert [use["capacity"] for use in result.buffers.values()] == capacities
+    assert [tile.copies for tile in result.tiles] == copies
+    assert [tile.copies for tile in npuplan.fit(tiles, soc=soc, compiler=compiler, buffers=3).tiles] == [3, 3, 3]
+
+
+def test_a_compiler_changes_the_verdict():
+    assert run(f"x=int8:{UB}").exit_code == 0
+    assert run(f"x=int8:{UB}", "--compiler", "tilelang").exit_code == 1
+    assert run("x=float32:48000", "--compiler", "triton").exit_code == 1
+    assert run("x=float32:48000", "--compiler", "triton", "--buffers", "x=1").exit_code == 0
+    with pytest.raises(npuplan.TargetError, match="not 2002"):
+        npuplan.fit(["float16:64"], soc="310P3", compiler="triton")
+    with pytest.raises(npuplan.InputError, match="nearest: tilelang"):
+        npuplan.fit(["float16:64"], soc=SOC, compiler="tile-lang")
+
+
 def test_the_last_byte_of_ub_is_usable():
     assert npuplan.fit([f"int8:{UB}"], soc=SOC)
     assert not npuplan.fit([f"int8:{UB + 1}"], soc=SOC)

@@ -105,15 +105,14 @@ def fit(
     takes its value from `sizes`. `reserve` is bytes of UB to leave free. `compiler` is "tilelang", "triton" or
     "ascendc", and sets the budget and the default of `buffers`. `where` is as for `resolve_target`.
     """
-    targets = [target] if target else targets_meant(soc, arch, **where)
+    chosen = NO_COMPILER if compiler is None else find_compiler(compiler)
+    targets = chosen.budgeted([target] if target else targets_meant(soc, arch, **where))
     npu_arch = " or ".join(dict.fromkeys(each.arch.npu_arch for each in targets))
     if len(targets) > 1 or (arch and not soc and not target):
         chip = str(soc).strip() if soc else None
     else:
         chip = targets[0].soc.label
-    chosen = NO_COMPILER if compiler is None else find_compiler(compiler)
-    targets = chosen.budgeted(targets)
-    listed, values = read(tiles, sizes or {}, buffers, memory, chosen.copies)
+    listed, values = read(tiles, sizes or {}, buffers, memory, chosen.rules(targets[0]).copies)
     reserve = whole("reserve", reserve, 0, _MAX_RESERVE_BYTES)
     layouts = [Layout(listed, each, reserve) for each in targets]
     layout = _common_layout(layouts, values, chip or f"NpuArch {npu_arch}")

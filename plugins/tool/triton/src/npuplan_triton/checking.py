@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from npuplan import InputError
 from npuplan_triton.arguments import read_arguments, value_of
-from npuplan_triton.report import KernelFit
+from npuplan_triton.report import KernelFit, with_notes
 from npuplan_triton.request import (
     DEFAULT_TIMEOUT_S,
     MAX_CONFIGS,
@@ -73,7 +74,7 @@ def fit(
     request = Request(kernel, chips, dict(arguments), checked_jobs(jobs), checked_timeout(timeout), values=listed)
     result = compile_all(request, progress)
     if all(config.error for config in result.configs):
-        raise InputError(result.configs[0].error)
+        raise InputError(with_notes(str(result.configs[0].error), result.notes))
     return result
 
 
@@ -88,4 +89,5 @@ def fit_words(
     from npuplan.cli.loops import read_loops  # here, since its package imports click
 
     values = {name: list(map(value_of, texts)) for name, texts in read_loops(loops, check_size).items()}
-    return fit(kernel, read_arguments(words), values=values, progress=progress, **settings)
+    file = replace(_kernel_file(kernel, settings.get("only_kernel", False)), needs_new_python=False)
+    return fit(file, read_arguments(words), values=values, progress=progress, **settings)

@@ -68,6 +68,10 @@ def constants_text(constants: Constants) -> str:
     return " ".join(f"{name}={value}" for name, value in constants.items())
 
 
+def with_notes(text: str, notes: Iterable[str]) -> str:
+    return "\n".join([text, *(f"Note: {note}." for note in notes)])
+
+
 @dataclass(frozen=True)
 class KernelFit:
     """True if a configuration fits. `sizes` names the kernel's constants whose whole-number values differ."""
@@ -156,7 +160,7 @@ class KernelFit:
             texts = [constants_text({name: each[name] for name in names if name in each}) for each in largest]
             if len(texts) > _LARGEST_SHOWN:
                 texts[_LARGEST_SHOWN:] = [f"and {len(texts) - _LARGEST_SHOWN} more"]
-            lines.append(f"Largest that fits {word} double buffering: {'; '.join(texts) or 'none was compiled'}")
+            lines.append(f"Largest that fits {word} double buffering: {'; '.join(texts) or 'none was found'}")
         return lines
 
     def _smaller_overflow(self) -> ConfigFit | None:
@@ -178,11 +182,11 @@ class KernelFit:
             lines.append(f"{self.kernel} fits {self.soc}.")
         else:
             lines.append(f"{self.kernel} does not fit {self.soc}: {self.configs[0].reason}.")
-        if self.sizes:
+        if self.sizes and (fitting or self.largest_without_double_buffering):
             lines += self._largest_lines(names)
         notes = list(self.notes)
         smaller = self._smaller_overflow()
         if smaller is not None:
             sizes = constants_text({name: smaller.constants[name] for name in self.sizes})
             notes.append(f"{sizes} overflows although larger values fit, so check each value that you use")
-        return "\n".join([*lines, *(f"Note: {note}." for note in notes)])
+        return with_notes("\n".join(lines), notes)

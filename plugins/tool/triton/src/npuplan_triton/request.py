@@ -33,6 +33,8 @@ class KernelFile:
     path: Path
     name: str  # empty if the user left it out
     only_kernel: bool  # whether to run just the definitions that the kernel needs
+    # A program's own modules could hide the file's, or be older copies of them. The command line has none.
+    needs_new_python: bool = True
 
 
 @dataclass(frozen=True)
@@ -85,11 +87,11 @@ def _chip(soc: Soc) -> Chip:
 
 
 def chips_of(soc: str | int | None, arch: str | int | None, **where: Any) -> list[Chip]:
-    """The chips that a name can mean, which must be of one architecture."""
+    """The chips that a name can mean, which must be of one architecture. Those with most cores come first."""
     targets = targets_meant(soc, arch, **where)
     socs = [target.soc for target in targets]
     if len({each.npu_arch for each in socs}) > 1:
         raise TargetError(f"{soc} names chips of several architectures; choose {choices_text(socs)}, or give --arch")
     if socs[0].name is None:
         raise TargetError("the compiler needs a chip; give --soc, such as --soc Ascend910B3")
-    return list(map(_chip, socs))
+    return sorted(map(_chip, socs), key=lambda chip: -chip.cube_cores)

@@ -42,19 +42,19 @@ class Done:
     answer: ConfigFit
 
 
-def _silence() -> None:
-    """What the user's code prints would mix with our output, and what it reads would be the terminal's."""
+def _detach() -> None:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the child forks, so numpy should start no threads in it
+    # What the user's code prints would mix with our output, and what it reads would be the terminal's.
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
         os.dup2(nowhere, descriptor)
 
 
 def _serve_in_new_python(scratch: Path, connection: Connection[Any, Any]) -> None:
-    """A file is imported by a new interpreter, where no module of the caller's hides one of the file's."""
-    _silence()
+    """The request follows over the connection."""
+    _detach()
     search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    # The child forks, so it should have no threads.
-    environment = {**os.environ, "PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"}
+    environment = {**os.environ, "PYTHONPATH": search_path}
     arguments = ["-m", "npuplan_triton.child", str(connection.fileno()), str(Path.cwd())]
     os.set_inheritable(connection.fileno(), True)
     os.chdir(scratch)  # `-m` puts the working folder first on the path
@@ -62,10 +62,10 @@ def _serve_in_new_python(scratch: Path, connection: Connection[Any, Any]) -> Non
 
 
 def _serve_in_this_python(request: Request, scratch: Path, connection: Connection[Any, Any]) -> None:
-    """A kernel object and its tensors exist only here, and its file may well launch when it is imported."""
+    """A copy of this process starts sooner, and it has the caller's kernel object and tensors."""
     from npuplan_triton.child.serving import serve
 
-    _silence()
+    _detach()
     with Path(os.devnull).open("w") as sys.stdout:  # a notebook's streams bypass the descriptors
         sys.stderr = sys.stdout
         serve(request, scratch, connection)
@@ -74,11 +74,11 @@ def _serve_in_this_python(request: Request, scratch: Path, connection: Connectio
 @contextlib.contextmanager
 def _child(request: Request) -> Iterator[Child]:
     with tempfile.TemporaryDirectory(prefix="npuplan-triton-") as folder:
-        is_file = isinstance(request.kernel, KernelFile)
-        serve = _serve_in_new_python if is_file else partial(_serve_in_this_python, request)
+        is_new = isinstance(request.kernel, KernelFile) and request.kernel.needs_new_python
+        serve = _serve_in_new_python if is_new else partial(_serve_in_this_python, request)
         child = fork(partial(serve, Path(folder)))
         try:
-            if is_file:
+            if is_new:
                 child.connection.send(request)
             yield child
         finally:

@@ -16,7 +16,7 @@ from triton.runtime.jit import create_function_from_signature
 
 from npuplan import InputError
 from npuplan_triton import output
-from npuplan_triton.child.diagnostics import back_end_error, definition_line, front_end_error, one_line, summary
+from npuplan_triton.child.diagnostics import back_end_error, definition_line, ending, front_end_error, summary
 from npuplan_triton.child.kernels import AnyValue, Kernel
 from npuplan_triton.report import ConfigFit
 from npuplan_triton.request import Chip
@@ -83,7 +83,7 @@ class Compiler:
         try:
             reading = output.read(run, self.chip.capacities)
         except output.UnreadableOutput as error:
-            raise output.UnreadableOutput(f"{error}. It ends: {one_line(run.printed[-200:])}") from None
+            raise output.UnreadableOutput(f"{error}. It ends: {ending(run.printed)}") from None
         if reading is not None:
             return reading
         # Line numbers change the compiler's flags, so they are asked for only after a failure.

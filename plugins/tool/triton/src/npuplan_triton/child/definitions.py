@@ -12,6 +12,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -196,7 +197,10 @@ class Definitions:
         try:
             return eval(compile(ast.Expression(expression), self.path, "eval"), self._globals)
         except NameError as error:
-            self._raise_failure_of(error.name)
+            # The name may be undefined in another module, which knows why.
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            owner = getattr(frame.f_globals.get("__getattr__"), "__self__", self)
+            owner._raise_failure_of(error.name)
             raise
 
     def _kernels(self) -> dict[str, ast.FunctionDef]:
@@ -214,8 +218,13 @@ class Definitions:
         decorators = function.decorator_list
         jit_index = list(map(_decorator_name, decorators)).index("jit")
         function.decorator_list = decorators[jit_index:]
-        self.define({name})
+        self.define({"os", name})  # a file may set the compiler's switches in os.environ
         self._raise_failure_of(name)
+        for needed in sorted(_read_names(function)):
+            try:
+                self._raise_failure_of(needed)
+            except Exception as error:
+                notes.append(f"{needed} is undefined, since its definition fails here with {summary(error)}")
         kernel = self._globals[name]
         for decorator in reversed(decorators[:jit_index]):
             configs = _configs_of(decorator)

@@ -14,6 +14,7 @@ import triton
 _MAX_CHARACTERS = 400  # of a message; our own choice, since the compiler may print a whole function
 _TRITON_FOLDER = Path(triton.__file__).parent
 _DIAGNOSTIC = re.compile(r"^(?P<place>.*?)(?:error: |\[ERROR\] |LLVM ERROR: )(?P<text>.+)$", re.MULTILINE)
+_CRASH = re.compile(r"Assertion .* failed|PLEASE submit a bug report")
 _LOCATION = re.compile(r'(?:"(?P<quoted>[^"]+\.py)"|^(?P<plain>[^"]+\.py)):(?P<line>[0-9]+)')
 _STAGE_FAILED = re.compile(r"Failed to run|Failures have been detected|External hivmc run fails")
 
@@ -34,6 +35,10 @@ class Line:
 
 def one_line(text: str) -> str:
     return " ".join(text.split())[:_MAX_CHARACTERS]
+
+
+def ending(printed: str) -> str:
+    return one_line(printed[-_MAX_CHARACTERS:]) or "(nothing)"
 
 
 def summary(error: BaseException) -> str:
@@ -68,9 +73,10 @@ def front_end_error(error: Any, kernel: Any) -> str:
 def back_end_error(printed: str, kernel: Any) -> str:
     """The first diagnostic that says more than which stage failed."""
     diagnostics = list(_DIAGNOSTIC.finditer(printed))
-    causes = [each for each in diagnostics if not _STAGE_FAILED.match(each["text"])] or diagnostics
+    causes = [each for each in diagnostics if not _STAGE_FAILED.match(each["text"])]
     if not causes:
-        return definition_line(kernel).says(f"the compiler failed: {one_line(printed) or 'it printed nothing'}")
+        cause = "crashed on this kernel" if _CRASH.search(printed) else f"failed, and ends: {ending(printed)}"
+        return definition_line(kernel).says(f"the compiler {cause}")
     places = _LOCATION.finditer(causes[0]["place"])
     lines = [Line(place["quoted"] or place["plain"], int(place["line"])) for place in places]
     line = next((each for each in lines if each.is_users), definition_line(kernel))

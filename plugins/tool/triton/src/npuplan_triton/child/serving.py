@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import signal
 import time
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +15,7 @@ from typing import Any
 
 from npuplan import Error, InputError, PluginError
 from npuplan_triton.processes import Child, exit_text, fork
-from npuplan_triton.report import ConfigFit
+from npuplan_triton.report import ConfigFit, with_notes
 from npuplan_triton.request import Config, KernelFile, Request
 from npuplan_triton.session import Done, Loaded
 
@@ -104,14 +105,13 @@ def _serve(request: Request, scratch: Path, parent: Connection[Any, Any]) -> Non
 
     chip = toolchain.prepare(request.chips, scratch)
     parent.send(None)  # the time limit of the user's import starts now
-    notes = []
-    if len(request.chips) > 1:
-        notes.append(f"the name covers {len(request.chips)} chips, of which {chip.name} was compiled for")
+    notes: list[str] = []
     decorated = request.kernel
     if isinstance(decorated, KernelFile):
         signal.alarm(math.ceil(request.timeout_s) + _GRACE_S)  # ends an endless import if the parent was killed
         decorated = loading.load(decorated, notes)
         signal.alarm(0)
+        toolchain.set_environment(scratch)  # again, since the file may have set some of these itself
     kernel = kernels.Kernel(decorated)
     compiler = compiling.Compiler(kernel, chip)
     configs = request.configs or kernel.configs(request.arguments, request.values)
@@ -122,8 +122,10 @@ def _serve(request: Request, scratch: Path, parent: Connection[Any, Any]) -> Non
         try:
             kernel.check_names(list(keywords), option_names)
         except InputError as error:
-            raise InputError(". Note: ".join([str(error), *notes])) from None
+            raise InputError(with_notes(str(error), notes)) from None
         launches.append({name: kernel.argument(name, value) for name, value in keywords.items()})
+    if len(request.chips) > 1:
+        notes.append(f"the name covers {len(request.chips)} chips, and this answer is for {chip.name}")
     sizes = _sizes(configs, list(kernel.parameters))
     parent.send(Loaded(kernel.name, chip.name, len(configs), sizes, tuple(notes)))
     # A pruner needs only the answer for the options that the autotuner will use.
@@ -137,6 +139,4 @@ def serve(request: Request, scratch: Path, parent: Connection[Any, Any]) -> None
     except Error as error:
         parent.send(error)
     except Exception:
-        import traceback
-
         parent.send(PluginError(f"the process that compiles the kernel failed:\n{traceback.format_exc()}"))

@@ -23,6 +23,7 @@ _TARGET_CHOICE = re.compile(r"^\s+=(Ascend\S+)", re.MULTILINE)  # in the compile
 # CANN's programs that turn the planned kernel into a binary. Without them the compiler fails after its plan, and on
 # some chips it then tries again with other options, and so overwrites the plan.
 _LAST_STEPS = ("bisheng", "ld.lld")
+_PROGRAMS = "bin"  # the folder of their stand-ins
 # Settings of the user's that would run or replace the kernel, leave files, or call the real last step.
 _UNSET = ("TRITON_INTERPRET", "TRITON_KERNEL_OVERRIDE", "TRITON_CACHE_MANAGER", "BISHENG_LLC_LIBRARY")
 
@@ -44,12 +45,16 @@ class Device:
         return {"num_aicore": self.chip.cube_cores, "num_vectorcore": self.chip.vector_cores}
 
 
-def _set_environment(scratch: Path) -> None:
-    programs = scratch / "bin"
+def _write_last_steps(scratch: Path) -> None:
+    programs = scratch / _PROGRAMS
     programs.mkdir()
     for name in _LAST_STEPS:
         (programs / name).write_text(f"#!/bin/sh\necho '{LAST_STEP_REACHED}' >&2\n")
         (programs / name).chmod(0o700)
+
+
+def set_environment(scratch: Path) -> None:
+    programs = scratch / _PROGRAMS
     for name in _UNSET:
         os.environ.pop(name, None)
     os.environ.update(
@@ -62,6 +67,7 @@ def _set_environment(scratch: Path) -> None:
         TMPDIR=str(scratch),  # a compile that is killed cannot remove its own files
     )
     tempfile.tempdir = str(scratch)
+    triton.knobs.cache.dir = os.environ["TRITON_CACHE_DIR"]  # a knob that a program has set outranks the variable
 
 
 def _provide_cann_version(scratch: Path) -> None:
@@ -89,7 +95,8 @@ def _known_chip(chips: Sequence[Chip]) -> Chip:
 
 def prepare(chips: Sequence[Chip], scratch: Path) -> Chip:
     """Set this process up for the first of the chips that the compiler knows."""
-    _set_environment(scratch)
+    _write_last_steps(scratch)
+    set_environment(scratch)
     _provide_cann_version(scratch)
     chip = _known_chip(chips)
     device = Device(chip)
