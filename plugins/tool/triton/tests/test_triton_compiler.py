@@ -10,6 +10,7 @@ import shlex
 import subprocess
 import sys
 import time
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -18,10 +19,9 @@ from click.testing import CliRunner
 import npuplan
 from npuplan.cli import main
 
-pytestmark = pytest.mark.skipif(
-    os.environ.get("NPUPLAN_TEST_TRITON") != "required",
-    reason="needs the 1.2 GB compiler of the extra `triton`; run `tox -e triton`",
-)
+if os.environ.get("NPUPLAN_TEST_TRITON") != "required" and not any(metadata.distributions(name="triton-ascend")):
+    pytest.skip("needs the 1.2 GB compiler of the extra `triton`; run `tox -e triton`", allow_module_level=True)
+
 ROOT = Path(__file__).parents[4]
 EXAMPLES = ROOT / "examples/triton_kernels.py"
 A2 = "Ascend910B3"

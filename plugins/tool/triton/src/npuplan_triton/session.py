@@ -7,7 +7,6 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 
 from npuplan import Error, InputError
 from npuplan_triton.installation import VERSION, check_installation
+from npuplan_triton.messages import Done, Loaded
 from npuplan_triton.processes import Child, exit_text, fork
 from npuplan_triton.report import ConfigFit, KernelFit
 from npuplan_triton.request import KernelFile, Request
@@ -23,23 +23,6 @@ Progress = Callable[[int, int], None]  # called with the number of configuration
 # Our own choices, in seconds: to start Python and import Triton from a cold disk, and for the child to stop its own.
 _START_LIMIT_S = 120
 _STOP_LIMIT_S = 2
-
-
-@dataclass(frozen=True)
-class Loaded:
-    """The child's message that it has the kernel. A `Done` follows for each configuration."""
-
-    kernel: str
-    soc: str
-    count: int
-    sizes: tuple[str, ...]
-    notes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Done:
-    index: int
-    answer: ConfigFit
 
 
 def _detach() -> None:

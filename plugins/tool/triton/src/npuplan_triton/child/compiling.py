@@ -43,8 +43,8 @@ class Compiler:
         launch = {name: 0 if isinstance(value, AnyValue) else value for name, value in keywords.items()}
         launch.setdefault("debug", bool(function.debug or triton.knobs.runtime.debug))
         # What the backend would otherwise ask the device: the chip, its cores, no limit on them, and no SIMT stack.
-        cores = (False, self.chip.cube_cores, self.chip.vector_cores)
-        launch["block_compile_context"] = (self.chip.name, self.chip.cube_cores, cores, None)
+        core_limit = (False, self.chip.cube_cores, self.chip.vector_cores)
+        launch["block_compile_context"] = (self.chip.name, self.chip.cube_cores, core_limit, None)
         if launch.get("compile_mode") == "simt_only" or launch.get("force_simt_only"):
             raise InputError("the compiler makes no memory plan for compile_mode=simt_only; choose another mode")
         # "auto" falls back on the plain kernel, so that decides whether it fits.
@@ -92,8 +92,7 @@ class Compiler:
         printed = located.printed if located.exit_status else run.printed
         raise InputError(back_end_error(printed, self.kernel.function))
 
-    def check(self, keywords: Mapping[str, Any]) -> output.Reading:
-        """The answer, which holds the error if there is one."""
+    def _read_or_explain(self, keywords: Mapping[str, Any]) -> output.Reading:
         function = self.kernel.function
         try:
             return self._read(self.kernel.with_heuristics(keywords))
@@ -107,10 +106,14 @@ class Compiler:
             message = definition_line(function).says(summary(error))
         return output.Reading(ConfigFit(error=message), could_fit_single_buffered=False)
 
+    def check(self, keywords: Mapping[str, Any]) -> ConfigFit:
+        """The answer, which holds the error if there is one."""
+        return self._read_or_explain(keywords).answer
+
     def check_both_ways(self, keywords: Mapping[str, Any]) -> ConfigFit:
         """On some chips the compiler never drops double buffering itself, so an overflow is tried without it."""
-        reading = self.check(keywords)
+        reading = self._read_or_explain(keywords)
         if not reading.could_fit_single_buffered:
             return reading.answer
         single = {**keywords, "multibuffer": False, "multibuffer_mode": None}
-        return replace(reading.answer, single_buffered=self.check(single).answer)
+        return replace(reading.answer, single_buffered=self.check(single))

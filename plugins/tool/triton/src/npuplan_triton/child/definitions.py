@@ -15,7 +15,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import triton
@@ -199,7 +199,7 @@ class Definitions:
         except NameError as error:
             # The name may be undefined in another module, which knows why.
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-            owner = getattr(frame.f_globals.get("__getattr__"), "__self__", self)
+            owner = _definitions_of(frame) or self
             owner._raise_failure_of(error.name)
             raise
 
@@ -250,7 +250,7 @@ class _PartialImporter:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name.partition(".")[0] in _IMPORTED_WHOLE or _is_imported_by_a_whole_library():
+        if name.partition(".")[0] in _IMPORTED_WHOLE or not _is_imported_by_a_partial_module():
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
         if spec is None or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):
@@ -259,12 +259,16 @@ class _PartialImporter:
         return spec
 
 
-def _is_imported_by_a_whole_library() -> bool:
-    """Whether a library such as torch is importing its own dependencies, which must be whole too."""
-    frame = sys._getframe()
-    while frame.f_back is not None:
-        frame = frame.f_back
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if frame.f_code.co_name == "<module>" and package in _IMPORTED_WHOLE:
-            return True
+def _definitions_of(frame: FrameType) -> Definitions | None:
+    """Those of the module that a frame runs in, if that is run in part."""
+    owner = getattr(frame.f_globals.get("__getattr__"), "__self__", None)
+    return owner if isinstance(owner, Definitions) else None
+
+
+def _is_imported_by_a_partial_module() -> bool:
+    """The dependencies of a library that is imported whole must be whole too."""
+    for frame, _ in traceback.walk_stack(sys._getframe(2)):  # from the caller of `find_spec` outwards
+        module = str(frame.f_globals.get("__name__"))
+        if not module.startswith(("importlib", "_frozen_importlib")):
+            return module == __name__ or _definitions_of(frame) is not None
     return False

@@ -38,6 +38,8 @@ class Place:
 
     @classmethod
     def of(cls, path: Path) -> Place:
+        if "." in path.stem:  # no package could import it
+            return cls(path.parent, path.stem.replace(".", "_"))
         parts = [] if path.stem == "__init__" else [path.stem]
         root = path.parent
         while (root / "__init__.py").is_file() and root.name.isidentifier():
@@ -81,14 +83,14 @@ def _failing_line(error: BaseException, file: KernelFile) -> str:
 
 
 def _advice(error: BaseException, file: KernelFile) -> str:
+    if isinstance(error, SyntaxError):
+        return summary(error)
     if file.only_kernel:
         return f"the kernel needs this line, and it fails with {summary(error)}"
     if isinstance(error, _Launched):
         return f"this launches a kernel when the file is imported; put it under {_MAIN_GUARD}, or {_ONLY_KERNEL}"
     if isinstance(error, SystemExit):
         return f"this exits when the file is imported; put it under {_MAIN_GUARD}, or {_ONLY_KERNEL}"
-    if isinstance(error, SyntaxError):
-        return summary(error)
     if isinstance(error, ModuleNotFoundError):
         # Such a file usually needs torch first, and installing that alone would not help.
         needs_npu = b"torch_npu" in file.path.read_bytes() or error.name == "torch_npu"
@@ -125,7 +127,8 @@ def _kernel_name(file: KernelFile, kernels: list[str]) -> str:
 def load(file: KernelFile, notes: list[str]) -> Any:
     """The kernel, with its decorators. Adds to `notes` what was left out of it."""
     place = Place.of(file.path)
-    sys.path[:0] = dict.fromkeys([str(place.root), str(file.path.parent)])
+    sys.path.insert(0, str(place.root))
+    sys.path.append(str(file.path.parent))  # last, since a package's modules may be named like Python's own
     sys.argv = [str(file.path)]
     sys.dont_write_bytecode = True
     triton.runtime.KernelInterface.__getitem__ = lambda kernel, grid: _refuse_launch

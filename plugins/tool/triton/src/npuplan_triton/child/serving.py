@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import shutil
 import signal
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
@@ -14,11 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from npuplan import Error, InputError, PluginError
+from npuplan_triton.messages import Done, Loaded
 from npuplan_triton.processes import Child, exit_text, fork
 from npuplan_triton.report import ConfigFit, with_notes
 from npuplan_triton.request import Config, KernelFile, Request
-from npuplan_triton.session import Done, Loaded
 
+_Check = Callable[[Mapping[str, Any]], ConfigFit]  # compiles for a launch's keywords
 _GRACE_S = 5  # our own choice: how long after the parent's time limit this process ends by itself
 
 
@@ -66,12 +68,16 @@ def _result(running: _Running, has_answered: bool, timeout_s: float) -> ConfigFi
     return ConfigFit(error=f"the compiler crashed: it {exit_text(status)}") if answer is None else answer
 
 
-def _answer(check: Any, keywords: Mapping[str, Any], connection: Connection[Any, Any]) -> None:
+def _answer(check: _Check, keywords: Mapping[str, Any], connection: Connection[Any, Any]) -> None:
     connection.send(check(keywords))
 
 
 def _compile_all(
-    request: Request, check: Any, launches: Sequence[Mapping[str, Any]], configs: Sequence[Config], parent: Any
+    request: Request,
+    check: _Check,
+    launches: Sequence[Mapping[str, Any]],
+    configs: Sequence[Config],
+    parent: Connection[Any, Any],
 ) -> None:
     """Send a `Done` for each configuration, unless the parent asks to stop or is gone."""
     waiting = list(enumerate(launches))
@@ -129,7 +135,7 @@ def _serve(request: Request, scratch: Path, parent: Connection[Any, Any]) -> Non
     sizes = _sizes(configs, list(kernel.parameters))
     parent.send(Loaded(kernel.name, chip.name, len(configs), sizes, tuple(notes)))
     # A pruner needs only the answer for the options that the autotuner will use.
-    check = (lambda keywords: compiler.check(keywords).answer) if request.configs else compiler.check_both_ways
+    check = compiler.check if request.configs else compiler.check_both_ways
     _compile_all(request, check, launches, configs, parent)
 
 
@@ -140,3 +146,5 @@ def serve(request: Request, scratch: Path, parent: Connection[Any, Any]) -> None
         parent.send(error)
     except Exception:
         parent.send(PluginError(f"the process that compiles the kernel failed:\n{traceback.format_exc()}"))
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)  # the parent does this too, unless it was killed
