@@ -18,6 +18,18 @@ from npuplan.plugins.tools import REPORT
 from npuplan.target.naming import chips_meant
 from npuplan.target.resolve import resolve_target
 
+# Twelve digits are past every limit. "000" is what is left of a thousands separator.
+_COUNT = re.compile(r"(?P<digits>0|[1-9][0-9]{0,11})(?P<suffix>[kK]?)")
+_SUFFIXES = {"": 1, "k": 1000, "K": 1024}  # as in vLLM's --max-model-len
+
+
+def count(word: str) -> int:
+    """A whole number, such as 2048 or 2K. It can be the `type` of an option."""
+    parts = _COUNT.fullmatch(word)
+    if not parts:
+        raise click.BadParameter(f"{word!r:.40} is not a count; write a whole number such as 2048 or 2K")
+    return int(parts["digits"]) * _SUFFIXES[parts["suffix"]]
+
 
 def pairs(items: Iterable[str]) -> dict[str, Any]:
     """KEY=VALUE arguments as a dict. A value is JSON, a comma-separated list of JSON, or else text."""

@@ -11,10 +11,11 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from profile_files import ROWS, TABLE, TOTAL, needs, planning, row, save, text
+from profile_files import HEADER, ROWS, TABLE, TOTAL, needs, planning, row, save, text
 
 import npuplan
 from npuplan.cli import main
+from npuplan.hardware import Soc
 from npuplan.registry import Registry
 from npuplan_profile import analyze, read_profile, read_runs
 
@@ -76,6 +77,48 @@ def test_predictions_are_at_the_observed_clock(tmp_path):
     assert "Its cores alone fit" in analyze(save(tmp_path, text([row("Add", 20, clock=700)]))).notes[0]
 
 
+def without_counters(rows):
+    columns = HEADER.index("aiv_time(us)")
+    return text([each[:columns] for each in rows], HEADER[:columns])
+
+
+@planning
+def test_no_chip_is_said_to_fit_what_was_not_observed(tmp_path):
+    assert "Its cores alone fit" in analyze(save(tmp_path, without_counters([row("Add", 20)]))).notes[0]
+    [note] = analyze(save(tmp_path, without_counters([row("Add", 20, blocks=0)]))).notes
+    assert "Nothing in it shows which SoCs fit" in note and "Ascend" not in note
+
+
+@planning
+def test_a_profile_without_plans_claims_nothing_of_tilings(tmp_path):
+    shown = str(analyze(save(tmp_path, text([row("Mystery", 20)])), "910B2"))
+    assert "No tilings were compared" in shown and "Better tilings" not in shown
+
+
+@planning
+def test_a_product_is_not_projected_onto_a_chip_without_cube_cores(tmp_path):
+    class VectorOnly:
+        @npuplan.hookimpl
+        def npuplan_register_platforms(self):
+            yield Soc("Acme1", "2201", vector_cores=8, clock_mhz=1200, memories={"UB": 131072}, bandwidth_gbps=200)
+
+    project = partial(analyze, soc="910B2", on="Acme1", registry=Registry({"soc.2201.acme": VectorOnly()}))
+    assert project(save(tmp_path, text([row("Mystery", 20)]))).projections[0].compute_us > 20
+    with pytest.raises(npuplan.TargetError, match="Acme1: that SoC has no cube cores.*Product"):
+        project(save(tmp_path, without_counters([row("Product", 20, core="AI_CORE", blocks=24)])))
+
+
+@planning
+def test_a_projection_shows_its_main_method_and_what_it_left_unscaled(tmp_path):
+    rows = [row("Mystery", 100, "128"), row("Mystery", 300, "65536,1024")]
+    result = analyze(save(tmp_path, without_counters(rows)), "910B2", "910B4")
+    assert result.projections[0].unscaled_share == pytest.approx(0.25)
+    [(_, _, how)] = result.by_type()
+    assert how.startswith("scaled by memory bandwidth") and how.endswith("; other methods for the rest")
+    [line] = [line for line in str(result).splitlines() if line.startswith("Ascend910B4")]
+    assert line.split()[-4:-1] == ["0%", "75%", "25%"]
+
+
 @planning
 def test_projection(tmp_path):
     large = "65536,1024"  # three such tensors take 252 us to move
@@ -117,7 +160,7 @@ def test_what_would_mislead_is_refused_or_noted(tmp_path):
     with pytest.raises(npuplan.TargetError, match="--soc"):
         analyze(path, config={"format_version": 1})
     result = analyze(path, "910B2")
-    assert "over twice the predicted time: 1." in result.notes[0]
+    assert "1 of the kernels took over twice the predicted time" in result.notes[0]
     assert not analyze(save(tmp_path, text([row("Add", 1)]), "quick.csv"), "910B2").notes
     assert result.kernels[0].inputs == result.kernels[1].inputs
     assert "soc.2201.acme" in analyze(path, registry=Registry({"soc.2201.acme": SimpleNamespace()})).notes[0]

@@ -174,7 +174,7 @@ def test_nothing_passes_the_bandwidth_or_the_peak_rate(
 def test_a_prediction_far_from_the_measurement_gives_no_ratio(tmp_path, time):
     result = analyze(save(tmp_path, [linear(time, 8, 4096, 9216)]), HERE, FASTER)
     assert "its ratio is not used" in result.kernels[0].projection[FASTER]
-    assert "its ratio is not used on other chips: 1." in str(result)
+    assert "For 1 of the kernels, the prediction and the measurement differ" in str(result)
     assert result.projections[0].planned_share == 0
 
 
@@ -231,7 +231,7 @@ def test_the_products_of_an_expert_layer_share_their_routing(tmp_path):
 
 
 def test_a_given_length_is_planned_and_saves_nothing(tmp_path):
-    words = ["analyze", str(save(tmp_path, [attention(900)])), "--soc", HERE, "--kv-len", "2048", "--json"]
+    words = ["analyze", str(save(tmp_path, [attention(900)])), "--soc", HERE, "--kv-len", "2K", "--json"]
     data = json.loads(CliRunner().invoke(main, words).stdout)
     (kernel,) = data["kernels"]
     assert (kernel["attrs"]["kv_len"], kernel["lengths"], kernel["saving_us"]) == ([2048], "given", 0)

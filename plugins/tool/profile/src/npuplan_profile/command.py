@@ -16,11 +16,11 @@ from npuplan_profile.analysis.text import DEFAULT_TOP, analysis_text
 from npuplan_profile.files.reader import find_files
 
 
-@click.command("analyze")
+@click.command("analyze", short_help="Find what to optimise in a profile, and compare chips on it.")
 @click.argument("profile", type=click.Path(path_type=Path))
 @click.option("--soc", metavar="NAME", help="The chip that recorded the profile, unless the file names it.")
 @click.option("--on", multiple=True, metavar="NAME[,NAME]", help="Project the profile onto these chips; repeatable.")
-@click.option("--kv-len", type=int, metavar="N", help="Keys in each sequence of attention over a cache; else inferred.")
+@click.option("--kv-len", type=options.count, metavar="N", help="Cached tokens in each sequence.  [default: inferred]")
 @options.arch
 @options.cores
 @options.ub_size

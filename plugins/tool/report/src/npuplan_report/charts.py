@@ -246,7 +246,7 @@ def throughput(series: Mapping[str, Sequence[Served]]) -> str:
             place = (point.latency_ms, point.tokens_per_second)
             axes.annotate(str(point.batch), place, xytext=(-4, 5), textcoords="offset points", ha="right", color=colour)
     _logarithmic(axes)
-    axes.set(xlabel="one decode step, ms", ylabel="tokens a second, over all the devices")
+    axes.set(xlabel="one decode step, ms", ylabel="tokens per second, over all the devices")
     axes.grid(color="#eef0f3")
     figure.legend(loc="outside upper center", ncols=3)
     return _svg(figure)

@@ -199,6 +199,7 @@ def _projections(analysis: Any) -> list[Part]:
             **{name.capitalize(): _total(each[place], each[0]) for name, each in totals.items()},
             "Planned": f"{on.planned_share:.0%}",
             "Scaled by bound": f"{on.scaled_share:.0%}",
+            "Not scaled": f"{on.unscaled_share:.0%}",
             "Calibration": on.calibration,
         }
         for place, on in enumerate(analysis.projections, 1)
@@ -255,7 +256,7 @@ def _analysis(analysis: Any) -> Page:
         "Planned share of compute": analysis.target and f"{analysis.modelled_share:.0%}",
         "With inferred lengths": analysis.inferred_share and f"{analysis.inferred_share:.0%}",
         "Error of the predictions": None if error is None else f"{error:.0%}",
-        "Better tilings could save": analysis.target and _total(analysis.saving_us),
+        "Better tilings could save": analysis.modelled_share and _total(analysis.saving_us),
         "Changes to the model could save": analysis.target and _total(analysis.advice_saving_us),
         "Rows": f"{analysis.rows:,}",
     }

@@ -57,11 +57,23 @@ def identified(profile: Profile, fitting: Sequence[Soc]) -> Soc | None:
 
 
 def fit_text(profile: Profile, fitting: Sequence[Soc]) -> str:
+    """What the profile's cores and clock say of its chip. It claims nothing for what was not observed."""
+    has_cores = bool(profile.vector_cores or profile.cube_cores)
+    clock_fits = bool(profile.clock_mhz) and all(same_clock(profile, soc) for soc in fitting)
+    if has_cores and clock_fits:
+        evidence = "Its cores and clock fit"
+    elif has_cores:
+        evidence = "Its cores alone fit"
+    elif clock_fits:
+        evidence = "Its clock fits"
+    elif profile.soc:
+        evidence = "Its name for the chip fits"
+    else:
+        return "Nothing in it shows which SoCs fit; `npuplan socs` lists them all"
     listed = ", ".join(str(soc.name) for soc in fitting[:_MAX_LISTED_SOCS])
     if len(fitting) > _MAX_LISTED_SOCS:
         listed += f" and {len(fitting) - _MAX_LISTED_SOCS} more"
-    seen = "cores and clock" if all(same_clock(profile, soc) for soc in fitting) else "cores alone"
-    return f"Its {seen} fit {listed or 'no installed SoC'}"
+    return f"{evidence} {listed or 'no installed SoC'}"
 
 
 def as_observed(target: Target, profile: Profile, fit: str, notes: list[str]) -> Target:

@@ -138,8 +138,9 @@ def unexplained(kernels: Sequence[Finding]) -> list[str]:
         return []
     _, worst = max(gaps, key=lambda gap: gap[0])
     note = (
-        f"Kernels that took over twice the predicted time: {len(gaps):,}. The {sum(gap for gap, _ in gaps):,.0f} us "
-        f"more are not counted as savings; the largest is {worst.type} {' '.join(worst.inputs):.80}."
+        f"{len(gaps):,} of the kernels took over twice the predicted time. The extra "
+        f"{sum(gap for gap, _ in gaps):,.0f} us is not counted as a saving; "
+        f"the largest part is from {worst.type} {' '.join(worst.inputs):.80}."
     )
     return [note]
 

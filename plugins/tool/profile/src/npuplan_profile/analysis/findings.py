@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -91,7 +92,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Projection:
-    """The profile on another SoC. The shares are of the measured compute time; the rest of it is left as it was."""
+    """The profile on another SoC. The shares are of the measured compute time."""
 
     soc: str
     calibration: str  # the weakest among the kernels that were planned there
@@ -99,6 +100,7 @@ class Projection:
     total_us: float  # with the rows that are set apart, as they were
     planned_share: float
     scaled_share: float
+    unscaled_share: float  # left as it was measured
     wall_us: float | None  # if the profile has start times; idle time and outliers are as they were
     steady_total_us: float  # `total_us` without the outliers
     steady_wall_us: float | None  # `wall_us` without the outliers
@@ -161,10 +163,7 @@ class Analysis:
         rows = []
         for name, group in groups.items():
             times = [sum(finding.projected_us[on.soc] for finding in group) for on in self.projections]
-            longest_first = sorted(group, key=lambda finding: -finding.total_us)
-            hows = [how for finding in longest_first for how in finding.projection.values()]
-            ways = dict.fromkeys(_REASON.sub("", how) for how in hows)
-            rows.append((name, [sum(finding.total_us for finding in group), *times], "; ".join(ways)))
+            rows.append((name, [sum(finding.total_us for finding in group), *times], _main_method(group)))
         return sorted(rows, key=lambda row: -row[1][0])
 
     def by_chip(self) -> dict[str, list[float]]:
@@ -185,3 +184,13 @@ class Analysis:
 
     def __str__(self) -> str:
         return analysis_text(self)
+
+
+def _main_method(findings: Sequence[Finding]) -> str:
+    """The method that projected most of these kernels' time, and whether there are others."""
+    times_us: defaultdict[str, float] = defaultdict(float)
+    for finding in findings:
+        for how in finding.projection.values():
+            times_us[_REASON.sub("", how)] += finding.total_us
+    main = max(times_us, key=times_us.__getitem__, default="")
+    return f"{main}; other methods for the rest" if len(times_us) > 1 else main

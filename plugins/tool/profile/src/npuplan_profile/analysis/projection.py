@@ -7,10 +7,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from npuplan import Target
+from npuplan.errors import TargetError
 from npuplan.hardware import Soc
 from npuplan.planning import weakest
 from npuplan_profile.analysis.findings import Finding, Projection
-from npuplan_profile.analysis.scaling import scale_by_bound
+from npuplan_profile.analysis.scaling import CUBE_TASKS, scale_by_bound
 from npuplan_profile.files.reader import Profile
 from npuplan_profile.pricing.limits import Limits, lowered, memory_us, smaller_l2_us
 from npuplan_profile.pricing.workload import Call, Priced, Workload
@@ -46,6 +47,7 @@ def project(
 ) -> tuple[list[Finding], Projection]:
     """The findings, each with its time on the other chip, and their sum. `recorded` is the workload on `here`."""
     name = str(there.soc.label)
+    _check_cube_cores(workload, here.soc, there.soc)
     extended = []
     kernels = []
     for finding, call, before, after in zip(findings, workload.calls, recorded, workload.on(there), strict=True):
@@ -65,10 +67,23 @@ def far_predictions(findings: Sequence[Finding]) -> list[str]:
         return []
     longest = max(far, key=lambda each: each.total_us)
     note = (
-        f"Kernels whose prediction is over {FAR} times off, so that its ratio is not used on other chips: "
-        f"{len(far):,}. They took {sum(each.total_us for each in far):,.0f} us; the longest is {longest.type}."
+        f"For {len(far):,} of the kernels, the prediction and the measurement differ by over {FAR} times, so their "
+        f"plans are not used for other chips. They took {sum(each.total_us for each in far):,.0f} us; "
+        f"the longest is {longest.type}."
     )
     return [note]
+
+
+def _check_cube_cores(workload: Workload, here: Soc, there: Soc) -> None:
+    """A kernel that the other chip cannot run has no time there, so the step has none either."""
+    if there.cube_cores or not here.cube_cores:
+        return
+    for call in workload.calls:
+        if call.kernel.kind == "compute" and call.kernel.core in CUBE_TASKS:
+            raise TargetError(
+                f"--on {there.label}: that SoC has no cube cores, and {call.kernel.type!r:.80} ran on cube cores. "
+                "If the chip has some, describe it with `npuplan new soc --from-ini` or `--like`"
+            )
 
 
 def _kernel(call: Call, recorded: Priced, other: Priced, here: Soc, there: Soc) -> _Projected:
@@ -122,6 +137,7 @@ def _step(name: str, kernels: Sequence[_Projected], profile: Profile) -> Project
         total_us=compute_us + apart_us,
         planned_share=share("planned"),
         scaled_share=share("scaled"),
+        unscaled_share=share("not scaled"),
         wall_us=wall_us,
         steady_total_us=compute_us + apart_us - outlier_us,
         steady_wall_us=steady_wall_us,

@@ -10,6 +10,8 @@ import math
 from npuplan.hardware import Soc
 from npuplan_profile.files.reader import Kernel
 
+CUBE_TASKS = ("AI_CORE", "MIX_AIC")  # the profiler's names for the tasks that run on cube cores
+
 
 def observed_bound(kernel: Kernel, memory_us: float) -> str | None:
     """The pipe that was busy for half the kernel's time or more; else what its pipe times or its size suggest."""
@@ -31,8 +33,6 @@ def scale_by_bound(kernel: Kernel, memory_us: float, here: Soc, there: Soc) -> t
     bound = observed_bound(kernel, memory_us)
     if bound is None or not (here.clock_mhz and there.clock_mhz and kernel.median_us):
         return 1.0, "not scaled: its bound is unknown"
-    if (here.cube_cores and not there.cube_cores) and kernel.core in ("AI_CORE", "MIX_AIC"):
-        return 1.0, "not scaled: the chip has no cube cores"
     clocks = here.clock_mhz / there.clock_mhz
     if bound == "latency":
         return clocks, "scaled by clock"
@@ -55,7 +55,7 @@ def scale_by_bound(kernel: Kernel, memory_us: float, here: Soc, there: Soc) -> t
 
 
 def _cores_ratio(kernel: Kernel, pipe: str, here: Soc, there: Soc) -> float:
-    cube = pipe in ("M", "MTE1", "FIX") or (pipe in ("S", "MTE2") and kernel.core in ("AI_CORE", "MIX_AIC"))
+    cube = pipe in ("M", "MTE1", "FIX") or (pipe in ("S", "MTE2") and kernel.core in CUBE_TASKS)
     had, has = (max(soc.cube_cores if cube else soc.vector_cores, 1) for soc in (here, there))
     used = kernel.mix_block_dim if kernel.core == "MIX_AIC" and not cube else kernel.block_dim
     # A kernel that left cores idle gains nothing from more of them.

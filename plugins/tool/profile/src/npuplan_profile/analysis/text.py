@@ -18,7 +18,6 @@ DEFAULT_TOP = 10  # rows of each table
 _NAME_WIDTH = 32
 _INPUTS_WIDTH = 44
 _REASON_WIDTH = 100
-_METHOD_WIDTH = 120
 
 
 def analysis_text(analysis: Analysis, top: int = DEFAULT_TOP) -> str:
@@ -32,9 +31,9 @@ def analysis_text(analysis: Analysis, top: int = DEFAULT_TOP) -> str:
         _other_chips(analysis),
         _changes([each for each in analysis.advice if each.saving_us], top),
         _conversions([each for each in analysis.advice if not each.saving_us], top),
-        _kernels("Planned, by what a better tiling saves (us a call; total and saving: all calls)", planned, top),
+        _kernels("Planned, by what a better tiling saves (us per call; total and saving: all calls)", planned, top),
         _assumed_lengths(planned, top),
-        _kernels("Without a plan, by measured time (us a call; total: all calls)", unplanned, top),
+        _kernels("Without a plan, by measured time (us per call; total: all calls)", unplanned, top),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
@@ -58,11 +57,15 @@ def _summary(analysis: Analysis) -> list[str]:
         lines.append(f"Observed: {', '.join(seen)}")
     if analysis.target:
         lines.append(_planned_share(analysis))
-        lines.append(
-            f"Better tilings could save {_us(analysis.saving_us)} us, "
-            f"and changes to the model {_us(analysis.advice_saving_us)} us"
-        )
+        lines.append(_savings(analysis))
     return lines + [f"Note: {_printable(note)}" for note in analysis.notes]
+
+
+def _savings(analysis: Analysis) -> str:
+    advice_us = _us(analysis.advice_saving_us)
+    if not analysis.modelled_share:
+        return f"No tilings were compared; changes to the model could save {advice_us} us"
+    return f"Better tilings could save {_us(analysis.saving_us)} us, and changes to the model {advice_us} us"
 
 
 def _wall_time_has_parts(analysis: Analysis) -> bool:
@@ -106,7 +109,7 @@ def _by_type(analysis: Analysis, top: int) -> list[str]:
     rows = []
     for name, times, how in types[:top]:
         row = [name[:_NAME_WIDTH], f"{times[0] / (analysis.compute_us or 1):.0%}", *map(_us, times)]
-        rows.append([*row, _clip(how, _METHOD_WIDTH)] if analysis.projections else row)
+        rows.append([*row, how] if analysis.projections else row)
     table = table_text([*header, "how"] if analysis.projections else header, rows)
     return ["Where the compute time goes (us, all calls)", table, *_rest([times[0] for _, times, _ in types[top:]])]
 
@@ -129,13 +132,14 @@ def _other_chips(analysis: Analysis) -> list[str]:
     if not analysis.projections:
         return []
     times = analysis.by_chip()
-    rows = [[analysis.soc or "this chip", *(_us(each[0]) for each in times.values()), "", "", ""]]
+    rows = [[analysis.soc or "this chip", *(_us(each[0]) for each in times.values()), "", "", "", ""]]
     for place, on in enumerate(analysis.projections, 1):
         cells = [f"{_us(each[place])} ({each[place] / (each[0] or 1):.2f}x)" for each in times.values()]
-        rows.append([on.soc, *cells, f"{on.planned_share:.0%}", f"{on.scaled_share:.0%}", on.calibration])
+        shares = [f"{share:.0%}" for share in (on.planned_share, on.scaled_share, on.unscaled_share)]
+        rows.append([on.soc, *cells, *shares, on.calibration])
     return [
-        "On other chips (us; only compute changes)",
-        table_text(("SoC", *times, "planned", "scaled by bound", "calibration"), rows),
+        "On other chips (us; under 1x is faster; only compute changes)",
+        table_text(("SoC", *times, "planned", "scaled by bound", "not scaled", "calibration"), rows),
     ]
 
 
