@@ -68,5 +68,5 @@ class _Shell(click.Group):
 @click.group("npuplan", cls=_Shell, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(package_name="npuplan")
 def main() -> None:
-    """Tile, time, check and emit NPU kernels for an exact chip, with no NPU."""
+    """Check, tile and emit NPU kernels, and time kernels and whole models, with no NPU."""
     atexit.register(gc.freeze)  # or the exit spends longer freeing modules than a plan takes

@@ -183,3 +183,10 @@ def test_the_files_keep_text_as_text(run, tmp_path):
 def test_the_config_is_never_overwritten(run, tmp_path):
     done = run("--soc", SOC, "--batch", "1", "--context", "1", "--csv", str(tmp_path / "config.json"))
     assert done.exit_code == 2 and json.loads((tmp_path / "config.json").read_text())
+
+
+def test_vllms_name_for_tp_works_and_a_refusal_names_its_soc_once(run):
+    done = run("--soc", "910B2", "--batch", "1", "--context", "16", "--tensor-parallel-size", "2", "--json")
+    assert json.loads(done.stdout)["tp"] == 2
+    done = run("--soc", "910B2vir12", "--batch", "1", "--context", "16", "--tp", "2")
+    assert done.exit_code == 2 and done.output.startswith("npuplan: Ascend910B2vir12 is a virtual NPU")

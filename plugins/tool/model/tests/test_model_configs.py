@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from dataclasses import dataclass
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 import npuplan
 from npuplan.registry import ModelFamily, Registry
+from npuplan_model import parts
 from npuplan_model.reading import read_checkpoint
 
 pytestmark = pytest.mark.skipif(not npuplan.default_registry().names("family"), reason="needs the model families")
@@ -194,6 +196,28 @@ def test_a_fault_in_a_family_is_blamed_on_its_plugin():
     registry = Registry({"family.Broken": Hooks()}, installed=False)
     with pytest.raises(npuplan.PluginError, match="family.Broken.*ZeroDivisionError"):
         read_checkpoint({"architectures": ["Broken"]}, None, registry)
+
+
+def test_a_block_that_cannot_be_hashed_is_told_how_to_be():
+    @dataclass
+    class Mlp:
+        width: int
+
+    with pytest.raises(TypeError, match=r"Mlp must be hashable.*frozen=True"):
+        parts.Layer(Mlp(1), Mlp(2))
+
+
+def test_an_install_without_families_says_where_they_are(config_of):
+    with pytest.raises(npuplan.UnsupportedError, match="no model family is installed.*plugins/family"):
+        read_checkpoint(config_of("Llama"), None, Registry(installed=False))
+
+
+def test_a_name_on_a_hub_is_told_from_a_missing_file():
+    registry = Registry(installed=False)
+    with pytest.raises(npuplan.ConfigError, match="downloads nothing.*config.json"):
+        read_checkpoint("Qwen/Qwen2.5-7B", None, registry)
+    with pytest.raises(npuplan.Error, match="No such file"):
+        read_checkpoint("models/missing.json", None, registry)
 
 
 OPTIONAL_KEYS = """architectures head_dim dtype rope_scaling rope_parameters layer_types use_sliding_window quantize

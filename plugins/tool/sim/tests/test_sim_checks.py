@@ -514,3 +514,4 @@ def test_rounded_down_copy_really_drops_the_tail():
     k.DataCopyPad(y, ub, 20)
     result = device.launch(k.finish(), [np.arange(20, dtype=np.float32)])
     assert result.outputs[0].tolist() == [*range(16), -1, -1, -1, -1]
+    assert "drops the last 4 elements" in str(result)

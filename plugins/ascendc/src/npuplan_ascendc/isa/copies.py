@@ -143,7 +143,7 @@ def _copy(core: Machine, call: Call, dst: Operand, src: Operand, count: int, row
     per_block = BLOCK_BYTES // width
     rules.check_fields(core, _copy_fields(core.target, dst, src, count, rows, *pitches))
     if count % per_block:
-        lost = f"{count} elements are {count * width} bytes, so DataCopy drops the last {count % per_block}"
+        lost = f"{count} elements are {count * width} bytes, so DataCopy drops the last {count % per_block} elements"
         core.fault("rounded", f"{lost}; copy whole 32-byte blocks or use DataCopyPad")
         count -= count % per_block
     src_pitch, dst_pitch = (count if pitch is None or rows == 1 else pitch for pitch in pitches)

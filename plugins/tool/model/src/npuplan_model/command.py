@@ -17,21 +17,12 @@ from npuplan_model.scheduling import DEFAULT_STEP_TOKENS
 from npuplan_model.text import prediction_text
 
 _SEPARATORS = re.compile(r"[,\N{FULLWIDTH COMMA}\s]+")
-# Twelve digits are past every limit. "000" is what is left of a thousands separator.
-_COUNT = re.compile(r"(?P<digits>0|[1-9][0-9]{0,11})(?P<suffix>[kK]?)")
-_SUFFIXES = {"": 1, "k": 1000, "K": 1024}  # as in vLLM's --max-model-len
 # A product's "64 GB" is 64 GiB, so the units are all the same.
 _SIZE = re.compile(r"((?P<soc>[^=]+)=)?\s*(?P<gib>[0-9]+(\.[0-9]+)?) ?(G|GB|GiB)?", re.IGNORECASE)
 
 
 def _numbers(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> list[int]:
-    numbers = []
-    for word in filter(None, _SEPARATORS.split(",".join(given))):
-        count = _COUNT.fullmatch(word)
-        if not count:
-            raise click.BadParameter(f"{word!r:.40} is not a count; write whole numbers such as 1,32,2048 or 32K")
-        numbers.append(int(count["digits"]) * _SUFFIXES[count["suffix"]])
-    return numbers
+    return [options.count(word) for word in _SEPARATORS.split(",".join(given)) if word]
 
 
 def _device_memory(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> DeviceMemory | None:
@@ -52,12 +43,12 @@ def _device_memory(context: click.Context, parameter: click.Parameter, given: tu
 _list_option = partial(click.option, multiple=True, required=True, metavar="N[,N]", callback=_numbers)
 
 
-@click.command("model", short_help="Predict a language model's time and memory from its config.json.")
+@click.command("model", short_help="Predict a language model's time and memory.")
 @click.argument("model_config", metavar="CONFIG.json", type=click.Path(path_type=Path))
 @click.option("--soc", "socs", multiple=True, required=True, metavar="A[,B]", help="The chips; see `npuplan socs`.")
 @_list_option("--batch", help="Sequences, over all the devices.")
-@_list_option("--context", help="Tokens in each sequence; 32K is 32768.")
-@click.option("--tp", default=1, show_default=True, help="Devices that split each layer.")
+@_list_option("--context", help="Tokens in each sequence; 32K is 32768, and 32k is 32000.")
+@click.option("--tp", "--tensor-parallel-size", default=1, show_default=True, help="Devices that split each layer.")
 @click.option("--ep", default=1, show_default=True, help="Devices that the experts are spread over: all of them.")
 @click.option("--quant", type=click.Choice(QUANTS, case_sensitive=False), help="[default: as the config says]")
 @click.option("--max-num-batched-tokens", default=DEFAULT_STEP_TOKENS, show_default=True, help="In a prefill step.")

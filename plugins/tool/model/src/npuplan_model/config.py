@@ -25,6 +25,12 @@ def shown(value: object) -> str:
     return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."
 
 
+def _is_hub_name(source: str | os.PathLike[str]) -> bool:
+    """Whether it looks like Qwen/Qwen3-8B, which vLLM would download, and is no path."""
+    path = Path(source)
+    return len(path.parts) == 2 and path.suffix != ".json" and not os.path.lexists(path)
+
+
 class ModelConfig:
     """The keys of a config. A null counts as a missing key, and a getter with no default refuses a missing key."""
 
@@ -41,6 +47,11 @@ class ModelConfig:
         origin = "config"
         folder = None
         if isinstance(source, str | os.PathLike):
+            if _is_hub_name(source):
+                raise ConfigError(
+                    f"cannot read {source}: there is no such file or folder. npuplan downloads nothing; "
+                    f"if this is a model's name, save its {FILE_NAME} and give that file"
+                )
             source = Path(source, FILE_NAME) if os.path.isdir(source) else source  # noqa: PTH112 (it never raises)
             origin = str(source)
             # Under another name it is a copy, and the files beside it may belong to another model.

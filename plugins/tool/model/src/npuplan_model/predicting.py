@@ -79,7 +79,7 @@ def predict(
             if progress:
                 progress(len(results) + len(refused), total)
     if not results:
-        raise UnsupportedError("\n".join(dict.fromkeys(f"{each.soc}: {each.reason}" for each in refused)))
+        raise UnsupportedError("\n".join(dict.fromkeys(map(_with_soc, refused))))
     return Prediction(
         config=checkpoint.origin,
         architecture=checkpoint.architecture,
@@ -119,6 +119,10 @@ class _Server:
             prefill=self._pricer.phase(deployment, workload.prefill(), workload.batch * workload.context),
             would_fit=self._remedies.would_fit(deployment, workload) if memory.excess else (),
         )
+
+
+def _with_soc(refusal: Refusal) -> str:
+    return refusal.reason if refusal.reason.startswith(f"{refusal.soc} ") else f"{refusal.soc}: {refusal.reason}"
 
 
 def _count(option: str, value: object, most: int) -> int:

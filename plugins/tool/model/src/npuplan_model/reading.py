@@ -77,10 +77,11 @@ def _architecture(config: ModelConfig, registry: Registry) -> str:
     for name in names:
         if registry.has(f"family.{name}"):
             return name
-    known = ", ".join(registry.names("family")) or "none"
+    if not registry.names("family"):
+        raise UnsupportedError("no model family is installed; npuplan's own are in plugins/family/*")
     raise UnsupportedError(
-        f"{config.origin}: unknown architecture {shown(names[0])}; the known ones are {known}. "
-        "To add it, install a plugin with the entry point family.<architecture>"
+        f"{config.origin}: unknown architecture {shown(names[0])}; the known ones are "
+        f"{', '.join(registry.names('family'))}. To add it, write a plugin as docs/reference/model-families.md shows"
     )
 
 

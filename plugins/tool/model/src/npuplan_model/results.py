@@ -150,7 +150,7 @@ class Result:
         advice = (
             f"It would fit with {remedies}." if remedies else "No usual split over more devices holds one sequence."
         )
-        return f"It does not fit, by {amount} a device. {advice}"
+        return f"It does not fit, by {amount} per device. {advice}"
 
     def to_json(self) -> dict[str, Any]:
         return {

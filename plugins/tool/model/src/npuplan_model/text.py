@@ -31,7 +31,7 @@ def _summary(result: Result) -> dict[str, str]:
         "prefill": _time_text(result.prefill.time_us),
         "decode": _time_text(result.decode.time_us),
         "tokens/s": f"{result.decode.tokens_per_second:,.0f}",
-        "GiB a device": f"{_gib(memory.used)} of {_gib(memory.capacity) if memory.capacity else '?'}",
+        "GiB per device": f"{_gib(memory.used)} of {_gib(memory.capacity) if memory.capacity else '?'}",
         "fits": _VERDICTS[result.fits],
     }
 

@@ -16,7 +16,7 @@ from npuplan_sim import inputs, saving
 from npuplan_sim.runner import run
 
 
-@click.command("run", cls=OperatorOrSource)
+@click.command("run", cls=OperatorOrSource, short_help="Check your Ascend C source, or an operator, on the CPU.")
 @click.argument("arguments", nargs=-1, metavar="OP TENSOR...")
 @click.option("--expr", help="Run a formula; the arguments are then NAME=TENSOR.")
 @options.target

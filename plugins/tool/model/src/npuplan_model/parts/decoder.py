@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -31,6 +31,11 @@ class Block(Protocol):
 class Layer:
     attention: Block
     mlp: Block
+
+    def __post_init__(self) -> None:
+        for block in (self.attention, self.mlp):
+            if not isinstance(block, Hashable):
+                raise TypeError(f"the block {type(block).__name__} must be hashable; use @dataclass(frozen=True)")
 
 
 class Stage(NamedTuple):
