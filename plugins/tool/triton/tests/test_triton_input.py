@@ -39,6 +39,8 @@ def test_any_words_are_read_or_refused(words):
     [
         (["absent.py:copy"], "there is no file absent.py"),
         ([COPY, "*float16"], "write NAME=DTYPE"),
+        ([COPY, "BLOCK=2**12"], "2**12 is no number"),
+        ([COPY, "--for", "BLOCK=64\N{FULLWIDTH COMMA}128"], "is no number"),
         ([COPY, "n=1", "n=2"], "n is given twice"),
         ([COPY, "--for", "BLOCK=1..999999999999+1"], "above the limit of 1,000"),
         ([COPY, "--for", "A=1..40+1", "--for", "B=1..40+1"], "1,600 configurations"),
@@ -116,3 +118,5 @@ def test_the_largest_values_are_ones_that_were_compiled_and_a_gap_below_them_is_
     assert result.largest_with_double_buffering == [{"M": 16, "N": 64}, {"M": 32, "N": 16}]
     assert result.largest_without_double_buffering == [{"M": 64, "N": 64}]
     assert "M=24 N=16 overflows although larger values fit" in str(result)
+    only_double = KernelFit("kernel", "chip", "compiler", configs[:3], sizes=("M", "N"), notes=())
+    assert "without double buffering: none beyond those" in str(only_double)

@@ -9,20 +9,25 @@ from typing import Any
 from npuplan import InputError
 
 _MAX_CHARACTERS = 200  # of a value; our own limit, which also bounds its nesting
-_WORDS = {"true": True, "false": False, "none": None}
+_WORDS = {"true": True, "false": False}
 
 
 def value_of(text: str) -> Any:
-    """A Python literal, or else the text itself, such as a dtype."""
+    """A Python literal, or else the text itself, such as a dtype. Quotes stay, since they tell "int8" from int8."""
     text = text.strip()
     if len(text) > _MAX_CHARACTERS:
         raise InputError(f"the value {text:.40}... is longer than the limit of {_MAX_CHARACTERS} characters")
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     try:
-        return ast.literal_eval(text)
+        value = ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError):
+        if text[:1].isdigit():
+            raise InputError(
+                f"{text} is no number; write one as 4096, a list as --for NAME=64,128, and text as \"NAME='{text}'\""
+            ) from None
         return text
+    return text if isinstance(value, str) else value
 
 
 def read_arguments(words: Iterable[str]) -> dict[str, Any]:

@@ -156,11 +156,13 @@ class KernelFit:
     def _largest_lines(self, names: Sequence[str]) -> list[str]:
         found = {"with": self.largest_with_double_buffering, "without": self.largest_without_double_buffering}
         lines = []
+        # What fits with double buffering is not compiled again without it.
+        nothing = "none beyond those" if found["with"] else "none was found"
         for word, largest in found.items():
             texts = [constants_text({name: each[name] for name in names if name in each}) for each in largest]
             if len(texts) > _LARGEST_SHOWN:
                 texts[_LARGEST_SHOWN:] = [f"and {len(texts) - _LARGEST_SHOWN} more"]
-            lines.append(f"Largest that fits {word} double buffering: {'; '.join(texts) or 'none was found'}")
+            lines.append(f"Largest that fits {word} double buffering: {'; '.join(texts) or nothing}")
         return lines
 
     def _smaller_overflow(self) -> ConfigFit | None:
@@ -176,8 +178,10 @@ class KernelFit:
         lines = [self._table(names), ""]
         lines += [f"error: {error}" for error in dict.fromkeys(config.error for config in self.configs) if error]
         fitting = sum(1 for config in self.configs if config)
+        unanswered = sum(1 for config in self.configs if config.error)
         if len(self.configs) > 1:
-            lines.append(f"{self.kernel} fits {self.soc} in {fitting} of {len(self.configs)} configurations.")
+            errors = f"; {unanswered} could not be checked" if unanswered else ""
+            lines.append(f"{self.kernel} fits {self.soc} in {fitting} of {len(self.configs)} configurations{errors}.")
         elif fitting:
             lines.append(f"{self.kernel} fits {self.soc}.")
         else:

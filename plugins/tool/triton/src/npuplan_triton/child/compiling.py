@@ -17,7 +17,8 @@ from triton.runtime.jit import create_function_from_signature
 from npuplan import InputError
 from npuplan_triton import output
 from npuplan_triton.child.diagnostics import back_end_error, definition_line, ending, front_end_error, summary
-from npuplan_triton.child.kernels import AnyValue, Kernel
+from npuplan_triton.child.kernels import Kernel
+from npuplan_triton.child.values import AnyValue
 from npuplan_triton.report import ConfigFit
 from npuplan_triton.request import Chip
 

@@ -21,62 +21,10 @@ from typing import Any
 import triton
 
 from npuplan_triton.child.diagnostics import summary
+from npuplan_triton.child.names import read_names, writers
 
 _IMPORTED_WHOLE = frozenset({*sys.stdlib_module_names, "numpy", "packaging", "torch", "torch_npu", "triton", "yaml"})
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_SCOPES = (*_FUNCTIONS, ast.ClassDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _MAIN_TEST = "__name__ == '__main__'"
-# Methods by which a statement such as `configs.append(...)` builds a list, a dict or a set.
-_BUILDING_METHODS = ("append", "extend", "insert", "remove", "pop", "update", "setdefault", "add", "sort")
-
-
-def _top_level_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """The node and those in it, but not those in a scope of their own."""
-    yield node
-    if not isinstance(node, _SCOPES):
-        for child in ast.iter_child_nodes(node):
-            yield from _top_level_nodes(child)
-
-
-def _root_name(node: ast.expr) -> str:
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        node = node.value
-    return node.id if isinstance(node, ast.Name) else ""
-
-
-def _written_names(statement: ast.stmt) -> Iterator[str]:
-    """The names that a statement binds, or whose value it changes. A star import gives "*"."""
-    for node in _top_level_nodes(statement):
-        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
-            yield node.name
-        elif isinstance(node, ast.alias):
-            yield node.asname or node.name.partition(".")[0]
-        elif isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
-            yield _root_name(node)
-        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            method = node.value.func
-            if isinstance(method, ast.Attribute) and method.attr in _BUILDING_METHODS:
-                yield _root_name(method)
-
-
-def _read_names(node: ast.AST) -> set[str]:
-    """The global names that it may read."""
-    if isinstance(node, ast.Name):
-        return {node.id}
-    if isinstance(node, _FUNCTIONS):
-        body = {name for statement in node.body for name in _read_names(statement)}
-        local = {name for statement in node.body for name in _written_names(statement) if _binds(statement, name)}
-        local |= {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
-        declared = {name for each in ast.walk(node) if isinstance(each, ast.Global) for name in each.names}
-        header = [node.args, *node.decorator_list, *filter(None, [node.returns])]
-        return (body - local).union(declared, *map(_read_names, header))
-    return set().union(*map(_read_names, ast.iter_child_nodes(node)))
-
-
-def _binds(statement: ast.stmt, name: str) -> bool:
-    """Whether it assigns to the name itself, which makes that a function's local."""
-    names = (node for node in _top_level_nodes(statement) if isinstance(node, ast.Name))
-    return any(node.id == name and isinstance(node.ctx, ast.Store) for node in names)
 
 
 def _statements(tree: ast.Module) -> Iterator[ast.stmt]:
@@ -113,10 +61,7 @@ class Definitions:
         self.module = module
         self.path = str(module.__file__)
         self.statements = list(_statements(ast.parse(Path(self.path).read_bytes(), self.path)))
-        self.writers: dict[str, list[int]] = {}  # by name, the indices of the statements that write it
-        for index, statement in enumerate(self.statements):
-            for name in set(_written_names(statement)):
-                self.writers.setdefault(name, []).append(index)
+        self.writers = writers(self.statements)
         self.started: set[int] = set()
         self.failures: dict[int, Exception] = {}
         self.futures = [each for each in self.statements if getattr(each, "module", None) == "__future__"]
@@ -139,7 +84,7 @@ class Definitions:
                 self._take_from_star_imports(name)
             for index in set(self.writers.get(name, ())) - self.started - needed:
                 needed.add(index)
-                new = _read_names(self.statements[index]) - seen
+                new = read_names(self.statements[index]) - seen
                 seen |= new
                 waiting += new
         return sorted(needed)
@@ -169,9 +114,25 @@ class Definitions:
             try:
                 self._run(self.statements[index])
             except Exception as error:
-                self.failures[index] = error
-                for name in _written_names(self.statements[index]):
-                    self._globals.pop(name, None)  # a value that is half built would give a wrong answer
+                if not self._bind_package(self.statements[index]):
+                    self._undefine(index, error)
+
+    def _bind_package(self, statement: ast.stmt) -> bool:
+        """Whether a failed import could still bind its package: `triton.backends.ascend.runtime` needs torch."""
+        if not isinstance(statement, ast.Import) or statement.names[0].asname:
+            return False
+        package, _, submodule = statement.names[0].name.partition(".")
+        if not submodule or package not in sys.modules:
+            return False
+        self._globals[package] = sys.modules[package]
+        return True
+
+    def _undefine(self, index: int, error: Exception) -> None:
+        """A value that is half built would give a wrong answer."""
+        self.failures[index] = error
+        for name, indices in self.writers.items():
+            if index in indices:
+                self._globals.pop(name, None)
 
     def _raise_failure_of(self, name: str | None) -> None:
         for index in self.writers.get(name or "", ()):
@@ -193,7 +154,7 @@ class Definitions:
         raise AttributeError(f"module {self.module.__name__!r} has no attribute {name!r}")
 
     def _value(self, expression: ast.expr) -> Any:
-        self.define(_read_names(expression))
+        self.define(read_names(expression))
         try:
             return eval(compile(ast.Expression(expression), self.path, "eval"), self._globals)
         except NameError as error:
@@ -220,7 +181,7 @@ class Definitions:
         function.decorator_list = decorators[jit_index:]
         self.define({"os", name})  # a file may set the compiler's switches in os.environ
         self._raise_failure_of(name)
-        for needed in sorted(_read_names(function)):
+        for needed in sorted(read_names(function)):
             try:
                 self._raise_failure_of(needed)
             except Exception as error:

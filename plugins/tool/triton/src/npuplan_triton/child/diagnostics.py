@@ -51,10 +51,14 @@ def definition_line(function: Any) -> Line:
     return Line(function.fn.__code__.co_filename, function.starting_line_number + decorator_lines)
 
 
+def jit_functions() -> list[Any]:
+    """All that exist. Triton keeps no list, and finds those that a kernel calls only while it compiles."""
+    return [each for each in gc.get_objects() if issubclass(type(each), triton.runtime.JITFunction)]
+
+
 def front_end_error(error: Any, kernel: Any) -> str:
     """A `CompilationError` has one cause for each call on the way to the fault, with source text but no file."""
-    functions = [each for each in gc.get_objects() if issubclass(type(each), triton.runtime.JITFunction)]
-    by_source = {function.src: function for function in (*functions, kernel)}
+    by_source = {function.src: function for function in (*jit_functions(), kernel)}
     line = definition_line(kernel)
     message = ""
     while error is not None:

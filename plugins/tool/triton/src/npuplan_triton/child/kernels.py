@@ -1,50 +1,20 @@
-"""A kernel under its decorators: its configurations, and the keywords that a launch of each would pass."""
+"""A kernel under its decorators: its parameters, its configurations and its heuristics."""
 
 from __future__ import annotations
 
 import inspect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import triton
-from triton._utils import type_canonicalisation_dict
 
-from npuplan import InputError, dtypes
+from npuplan import InputError
 from npuplan.errors import unknown
 from npuplan_triton.child.diagnostics import summary
 from npuplan_triton.request import Config, check_size
 
 _MAX_DECORATORS = 16  # our own limit, against an object whose `fn` never ends
-_TYPE_CODES = {**{code: code for code in type_canonicalisation_dict.values()}, **type_canonicalisation_dict}
-
-
-@dataclass(frozen=True)
-class AnyValue:
-    """A scalar of which only the type is given, so that the compiler may assume nothing about its value."""
-
-    type_code: str
-
-    # A heuristic that tests the value must fail, as one that computes with it does.
-    def __hash__(self) -> int:
-        raise TypeError("its value is not known")
-
-    def __eq__(self, other: object) -> bool:
-        raise TypeError("its value is not known")
-
-    def __bool__(self) -> bool:
-        raise TypeError("its value is not known")
-
-
-@dataclass(frozen=True)
-class Pointer:
-    """What Triton needs of a tensor. It has no shape, so that a heuristic that reads one fails and is not misled."""
-
-    dtype: Any
-
-    def data_ptr(self) -> int:
-        return 0  # aligned, as an allocator's tensors are
 
 
 def _layers(kernel: Any) -> Iterator[Any]:
@@ -64,26 +34,14 @@ def jit_function(kernel: Any) -> Any:
     return innermost if isinstance(innermost, triton.runtime.JITFunction) else None
 
 
-def _type_code(text: str) -> str | None:
-    """Triton's name of a dtype, from that or from any name that npuplan knows."""
-    word = text.strip().removeprefix("tl.")
-    if word in _TYPE_CODES:
-        return str(_TYPE_CODES[word])
-    try:
-        return _TYPE_CODES.get(dtypes.canonical(word))
-    except InputError:
-        return None
-
-
-def _dtype(type_code: str) -> Any:
-    return triton.language.str_to_ty(type_code, None)
-
-
 class Kernel:
     def __init__(self, decorated: Any) -> None:
         self.function = jit_function(decorated)
         if self.function is None:
-            raise InputError(f'{decorated!r:.80} is no @triton.jit kernel; give one, or "FILE.py:KERNEL"')
+            raise InputError(
+                f"{decorated!r:.80} is no @triton.jit kernel, or was made under TRITON_INTERPRET; "
+                'give one that can be compiled, or "FILE.py:KERNEL"'
+            )
         self.name = str(self.function.__name__)
         self.parameters = {parameter.name: parameter for parameter in self.function.params}
         layers = list(_layers(decorated))
@@ -132,20 +90,6 @@ class Kernel:
             fixes.append(f"the constant {', '.join(constants)}: write {first}=128, or --for {first}=64..1024")
         if fixes:
             raise InputError(f"{self.name} needs {'. It also needs '.join(fixes)}")
-
-    def argument(self, name: str, given: Any) -> Any:
-        """What a launch would pass, from what the user wrote."""
-        if not isinstance(given, str) or name not in self.parameters:
-            return given
-        type_code = _type_code(given.removeprefix("*"))
-        if self.is_constant(name):
-            return _dtype(type_code) if type_code else given
-        if type_code is None:
-            raise InputError(
-                f"{name}={given:.40} is no dtype and no number; write '{name}=*float16' for a pointer, "
-                f"and {name}=int32 or {name}=64 for a scalar"
-            )
-        return Pointer(_dtype(type_code)) if given.startswith("*") else AnyValue(type_code)
 
     def with_heuristics(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
         """The keywords, and what the heuristics make of them. A value that is given replaces its heuristic."""

@@ -23,6 +23,7 @@ from npuplan_triton.request import KernelFile
 
 _MAIN_GUARD = '`if __name__ == "__main__":`'
 _ONLY_KERNEL = "add --only-kernel, which runs only the definitions that the kernel needs"
+_NO_NPU = "the file looked for torch_npu and went on without it, so on an NPU it may choose other code or constants"
 
 
 class _Launched(BaseException):
@@ -46,6 +47,17 @@ class Place:
             parts.insert(0, root.name)
             root = root.parent
         return cls(root, ".".join(parts))
+
+
+class _NpuWatcher:
+    """The last finder on the import path, so it is asked only for modules that are missing."""
+
+    def __init__(self, notes: list[str]) -> None:
+        self.notes = notes
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        if name == "torch_npu" and _NO_NPU not in self.notes:
+            self.notes.append(_NO_NPU)
 
 
 def _refuse_launch(*_: Any, **__: Any) -> NoReturn:
@@ -85,6 +97,8 @@ def _failing_line(error: BaseException, file: KernelFile) -> str:
 def _advice(error: BaseException, file: KernelFile) -> str:
     if isinstance(error, SyntaxError):
         return summary(error)
+    if file.only_kernel and isinstance(error, _Launched):
+        return "the kernel needs a value that this line sets, and it also launches a kernel; separate the two"
     if file.only_kernel:
         return f"the kernel needs this line, and it fails with {summary(error)}"
     if isinstance(error, _Launched):
@@ -131,6 +145,7 @@ def load(file: KernelFile, notes: list[str]) -> Any:
     sys.path.append(str(file.path.parent))  # last, since a package's modules may be named like Python's own
     sys.argv = [str(file.path)]
     sys.dont_write_bytecode = True
+    sys.meta_path.append(_NpuWatcher(notes))
     triton.runtime.KernelInterface.__getitem__ = lambda kernel, grid: _refuse_launch
     triton.runtime.JITFunction.run = _refuse_launch
     if file.only_kernel:

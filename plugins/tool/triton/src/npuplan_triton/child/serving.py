@@ -1,34 +1,25 @@
-"""Loads the kernel once, and then forks a process for each configuration, which may crash or hang alone."""
+"""Serves a request: loads the kernel once, lists its configurations, and sends an answer for each."""
 
 from __future__ import annotations
 
 import math
 import shutil
 import signal
-import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from npuplan import Error, InputError, PluginError
+from npuplan_triton.child import environment, pool
 from npuplan_triton.messages import Done, Loaded
-from npuplan_triton.processes import Child, exit_text, fork
 from npuplan_triton.report import ConfigFit, with_notes
 from npuplan_triton.request import Config, KernelFile, Request
 
-_Check = Callable[[Mapping[str, Any]], ConfigFit]  # compiles for a launch's keywords
 _GRACE_S = 5  # our own choice: how long after the parent's time limit this process ends by itself
-
-
-@dataclass(frozen=True)
-class _Running:
-    index: int
-    child: Child
-    deadline: float  # on the monotonic clock
 
 
 def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -55,57 +46,17 @@ def _sizes(configs: Sequence[Config], names: Sequence[str]) -> tuple[str, ...]:
     return tuple(sizes)
 
 
-def _result(running: _Running, has_answered: bool, timeout_s: float) -> ConfigFit:
-    answer: ConfigFit | None = None
-    try:
-        if has_answered:
-            answer = running.child.connection.recv()
-        else:
-            answer = ConfigFit(error=f"the compiler took over {timeout_s:g} s; give a longer --timeout")
-    except EOFError:
-        pass
-    status = running.child.stop()
-    return ConfigFit(error=f"the compiler crashed: it {exit_text(status)}") if answer is None else answer
-
-
-def _answer(check: _Check, keywords: Mapping[str, Any], connection: Connection[Any, Any]) -> None:
-    connection.send(check(keywords))
-
-
-def _compile_all(
-    request: Request,
-    check: _Check,
-    launches: Sequence[Mapping[str, Any]],
-    configs: Sequence[Config],
-    parent: Connection[Any, Any],
-) -> None:
-    """Send a `Done` for each configuration, unless the parent asks to stop or is gone."""
-    waiting = list(enumerate(launches))
-    running: list[_Running] = []
-    try:
-        while waiting or running:
-            while waiting and len(running) < request.jobs:
-                index, keywords = waiting.pop(0)
-                child = fork(partial(_answer, check, keywords), inherited=[parent])
-                running.append(_Running(index, child, time.monotonic() + request.timeout_s))
-            connections = [parent, *(each.child.connection for each in running)]
-            ready = wait(connections, max(running[0].deadline - time.monotonic(), 0))
-            if parent in ready:
-                return
-            for each in list(running):
-                has_answered = each.child.connection in ready
-                if has_answered or time.monotonic() >= each.deadline:
-                    running.remove(each)
-                    answer = _result(each, has_answered, request.timeout_s)
-                    parent.send(Done(each.index, _labelled(answer, configs[each.index])))
-    finally:
-        for each in running:
-            each.child.stop()
+def _written_names(request: Request, is_constant: Callable[[str], bool]) -> list[str]:
+    """Those whose text may name a dtype. An autotuner's constants are what a launch passes, so their text is text."""
+    if request.configs:
+        return [name for name in request.arguments if not is_constant(name)]
+    return [*request.arguments, *request.values]
 
 
 def _serve(request: Request, scratch: Path, parent: Connection[Any, Any]) -> None:
+    environment.set_variables(scratch)  # Triton reads some of them when it is imported
     try:  # here, so that the parent hears of an install that does not work
-        from npuplan_triton.child import compiling, kernels, loading, toolchain
+        from npuplan_triton.child import compiling, kernels, loading, toolchain, values
     except Exception as error:
         raise PluginError(f"triton-ascend is installed, but importing it fails with {error!r:.300}") from None
 
@@ -117,7 +68,7 @@ def _serve(request: Request, scratch: Path, parent: Connection[Any, Any]) -> Non
         signal.alarm(math.ceil(request.timeout_s) + _GRACE_S)  # ends an endless import if the parent was killed
         decorated = loading.load(decorated, notes)
         signal.alarm(0)
-        toolchain.set_environment(scratch)  # again, since the file may have set some of these itself
+        environment.set_variables(scratch)  # again, since the file may have set some of these itself
     kernel = kernels.Kernel(decorated)
     compiler = compiling.Compiler(kernel, chip)
     configs = request.configs or kernel.configs(request.arguments, request.values)
@@ -129,14 +80,20 @@ def _serve(request: Request, scratch: Path, parent: Connection[Any, Any]) -> Non
             kernel.check_names(list(keywords), option_names)
         except InputError as error:
             raise InputError(with_notes(str(error), notes)) from None
-        launches.append({name: kernel.argument(name, value) for name, value in keywords.items()})
+        for name in _written_names(request, kernel.is_constant):
+            keywords[name] = values.launch_value(kernel, name, keywords[name])
+        launches.append(keywords)
     if len(request.chips) > 1:
         notes.append(f"the name covers {len(request.chips)} chips, and this answer is for {chip.name}")
     sizes = _sizes(configs, list(kernel.parameters))
     parent.send(Loaded(kernel.name, chip.name, len(configs), sizes, tuple(notes)))
     # A pruner needs only the answer for the options that the autotuner will use.
     check = compiler.check if request.configs else compiler.check_both_ways
-    _compile_all(request, check, launches, configs, parent)
+
+    def deliver(index: int, answer: ConfigFit) -> None:
+        parent.send(Done(index, _labelled(answer, configs[index])))
+
+    pool.run_all([partial(check, keywords) for keywords in launches], request, parent, deliver)
 
 
 def serve(request: Request, scratch: Path, parent: Connection[Any, Any]) -> None:

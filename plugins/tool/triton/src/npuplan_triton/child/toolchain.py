@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import platform
 import re
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from triton.backends.ascend import utils as ascend_utils
 from triton.backends.compiler import GPUTarget
 
 from npuplan import TargetError
+from npuplan_triton.child.environment import PROGRAMS
 from npuplan_triton.output import LAST_STEP_REACHED
 from npuplan_triton.request import Chip
 
@@ -23,9 +23,6 @@ _TARGET_CHOICE = re.compile(r"^\s+=(Ascend\S+)", re.MULTILINE)  # in the compile
 # CANN's programs that turn the planned kernel into a binary. Without them the compiler fails after its plan, and on
 # some chips it then tries again with other options, and so overwrites the plan.
 _LAST_STEPS = ("bisheng", "ld.lld")
-_PROGRAMS = "bin"  # the folder of their stand-ins
-# Settings of the user's that would run or replace the kernel, leave files, or call the real last step.
-_UNSET = ("TRITON_INTERPRET", "TRITON_KERNEL_OVERRIDE", "TRITON_CACHE_MANAGER", "BISHENG_LLC_LIBRARY")
 
 
 class Device:
@@ -46,28 +43,24 @@ class Device:
 
 
 def _write_last_steps(scratch: Path) -> None:
-    programs = scratch / _PROGRAMS
+    programs = scratch / PROGRAMS
     programs.mkdir()
     for name in _LAST_STEPS:
         (programs / name).write_text(f"#!/bin/sh\necho '{LAST_STEP_REACHED}' >&2\n")
         (programs / name).chmod(0o700)
 
 
-def set_environment(scratch: Path) -> None:
-    programs = scratch / _PROGRAMS
-    for name in _UNSET:
-        os.environ.pop(name, None)
-    os.environ.update(
-        PATH=f"{programs}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
-        BISHENG_INSTALL_PATH=str(programs),
-        ENABLE_PRINT_UB_BITS="1",
-        TRITON_CACHE_DIR=str(scratch / "cache"),
-        TRITON_DUMP_DIR=str(scratch / "dump"),
-        TRITON_ALWAYS_COMPILE="1",
-        TMPDIR=str(scratch),  # a compile that is killed cannot remove its own files
-    )
-    tempfile.tempdir = str(scratch)
-    triton.knobs.cache.dir = os.environ["TRITON_CACHE_DIR"]  # a knob that a program has set outranks the variable
+def _set_knobs() -> None:
+    """A knob outranks its variable: the caller may have set one, and the user's file may yet set a variable."""
+    knobs = triton.knobs
+    knobs.cache.dir = os.environ["TRITON_CACHE_DIR"]
+    knobs.cache.dump_dir = os.environ["TRITON_DUMP_DIR"]
+    knobs.cache.manager_class = None
+    knobs.compilation.always_compile = True
+    knobs.compilation.dump_ir = False
+    knobs.compilation.override = False
+    knobs.runtime.interpret = False
+    knobs.ascend.print_ub_bits = True
 
 
 def _provide_cann_version(scratch: Path) -> None:
@@ -96,7 +89,7 @@ def _known_chip(chips: Sequence[Chip]) -> Chip:
 def prepare(chips: Sequence[Chip], scratch: Path) -> Chip:
     """Set this process up for the first of the chips that the compiler knows."""
     _write_last_steps(scratch)
-    set_environment(scratch)
+    _set_knobs()
     _provide_cann_version(scratch)
     chip = _known_chip(chips)
     device = Device(chip)
