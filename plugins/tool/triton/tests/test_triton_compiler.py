@@ -238,6 +238,7 @@ def test_only_kernel_says_why_a_name_is_undefined(write):
         ("copy", {**FLOATS, "BLOCK": 64, "x": "float32"}, r"triton_kernels.py:11: .*\n    tl.store"),
         ("copy", {**FLOATS, "BLOCK": 64, "compile_mode": "simt_only"}, "no memory plan"),
         ("copy", {**FLOATS, "BLOCK": 64, "multibuffer": "off"}, "multibuffer cannot be the text 'off'"),
+        ("copy", {**FLOATS, "BLOCK": 64, "compile_mode": "none"}, "compile_mode.*'none'"),
     ],
 )
 def test_wrong_arguments_are_named(kernel, arguments, message):

@@ -100,13 +100,11 @@ def _constant(name: str, text: str) -> Any:
     return _dtype(type_code)
 
 
-def _option(name: str, text: str) -> Any:
+def _checked_option(name: str, text: str) -> Any:
     """The backend checks few types, and would take any text, such as "off", for true."""
-    if text.lower() == _NONE:
-        return None
     field = NPUOptions.__dataclass_fields__.get(name)
     if field is not None and "str" not in str(field.type):
-        raise InputError(f"the option {name} cannot be the text {text!r:.40}; give true, false or a number")
+        raise InputError(f"the option {name} cannot be the text {text!r:.40}; give true, false, None or a number")
     return text
 
 
@@ -117,5 +115,5 @@ def launch_value(kernel: Kernel, name: str, given: Any) -> Any:
         return _pointer_or_scalar(name, given)
     quoted = _QUOTED.fullmatch(given)
     if name not in kernel.parameters:
-        return _option(name, quoted["text"] if quoted else given)
+        return _checked_option(name, quoted["text"] if quoted else given)
     return quoted["text"] if quoted else _constant(name, given)
