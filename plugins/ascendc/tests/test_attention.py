@@ -171,3 +171,12 @@ def test_no_plan_beats_the_peak_rate_or_the_bandwidth(soc, heads, queries, keys,
     assert best.cycles >= np.prod(heads) * queries * seen * 2 * depth / 4096 / chip.cube_cores
     assert best.time_us >= 2 * sum(each.elements for each in inputs) / chip.bandwidth_gbps / 1e3
     assert best.cycles <= stock.cycles
+
+
+def test_a_formula_whose_queries_have_no_depth_averages_the_values():
+    rng = np.random.default_rng(0)
+    shapes = {"q": (1, 2, 4, 0), "k": (1, 2, 5, 0), "v": (1, 2, 5, 8)}
+    arrays = {name: rng.normal(size=shape).astype("float16") for name, shape in shapes.items()}
+    result = npuplan.sim.run(expr="softmax(q @ k.mT) @ v", inputs=arrays, soc="Ascend910B2", auto_sync=False)
+    assert result.ok, result
+    np.testing.assert_allclose(result.outputs[0][:, :, 0], arrays["v"].mean(axis=2), atol=2e-3)

@@ -106,6 +106,7 @@ def _written_out(graph: Graph) -> Found:
         layout = "BNSD"
         query = (*query[:2], 1, *query[2:])  # each key head has one query head
     batch, key_heads, group, queries, depth = query
+    _expect(depth != 0)  # every score is then zero, and the cube cannot multiply over nothing
     roles = ("query", "key", "value")
     call = Attention(roles, layout, layout, batch, key_heads, group, queries, key[-2], depth, value[-1], causal=causal)
     return Found(call, inputs, scale)

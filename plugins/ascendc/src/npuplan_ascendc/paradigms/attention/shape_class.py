@@ -130,7 +130,7 @@ def _sizes(call: Attention, shape_class: ShapeClass) -> dict[str, Num]:
 
 
 def _empty(call: Attention) -> str:
-    if 0 in (call.batch, call.key_heads, call.group, call.queries, call.depth, call.value_depth):
+    if 0 in (call.batch, call.key_heads, call.group, call.queries, call.value_depth):
         return "output"
     if call.keys == 0 or (call.kv_len == (0,) and "key_lengths" not in call.roles):
         return "keys"
