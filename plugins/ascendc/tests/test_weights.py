@@ -73,6 +73,14 @@ def test_digits_serve_rows_of_any_size():
     assert not result.outputs[0][1].any()
 
 
+def test_digits_cut_a_k_whose_sums_would_overflow_int32():
+    depth = 140_000
+    inputs = [np.ones((1, depth), np.float16), np.full((depth, 16), -128, np.int8), np.full(1, 2**-12, np.float16)]
+    run(QUANTISED, inputs, tiling={"schedule": "digits", "cores": 1})
+    with pytest.raises(npuplan.TilingError, match="fit in int32"):
+        npuplan.plan(QUANTISED, inputs, soc=A2, tiling={"schedule": "digits", "splits": 1})
+
+
 def test_the_vendor_uses_digits_only_for_few_rows():
     def schedule(rows):
         inputs = [f"float16:{rows}x4096", "int8:4096x4096", "float16:4096"]

@@ -207,6 +207,8 @@ def kernel(shape_class: ShapeClass, target: Target) -> Kernel:
         k.workspace("row_totals", "float32", m),
     )
     product = _tiled_product(k, tensors, Matrices(rows.digits, _NO_BATCHES, DIGITS * m, depth))
+    meaning = f"parts of k of at most {_DEEPEST:,} elements, so that their sums fit in int32"
+    k.require(product.tiling.split_depth <= _DEEPEST, meaning)
     workspace = k.workspace("digit_sums", "int32", product.tiling.splits * DIGITS * m * n)
     sums = Matrices(workspace, _NO_BATCHES, DIGITS * m, n)
     splitter = _Splitter(k, tensors.a, rows)
