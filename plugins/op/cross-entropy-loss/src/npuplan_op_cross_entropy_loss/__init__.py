@@ -19,7 +19,8 @@ def golden(x: Any, target: Any, weight: Any = None, *, reduction: str, ignore_in
     classes = np.where(counts, target, 0)
     if np.any((classes < 0) | (classes >= x.shape[1])):
         raise InputError(f"CrossEntropyLoss: a target must be from 0 to {x.shape[1] - 1}, or {ignore_index}")
-    log_prob = x - np.logaddexp.reduce(x, 1, keepdims=True)
+    shifted = x - x.max(1, keepdims=True, initial=-np.inf)  # a huge maximum would round the logarithm away
+    log_prob = shifted - np.logaddexp.reduce(shifted, 1, keepdims=True)
     weights = np.where(counts, 1.0 if weight is None else weight[classes], 0.0)
     losses = np.where(counts, -np.take_along_axis(log_prob, classes[:, None], 1)[:, 0] * weights, 0.0)
     return {"none": losses, "sum": losses.sum(), "mean": losses.sum() / weights.sum()}[reduction], log_prob

@@ -14,7 +14,8 @@ def build(x: Value, axis: int) -> Value:
 
 
 def golden(x: Any, axis: int) -> Any:
-    return x - np.logaddexp.reduce(x, axis, keepdims=True)
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)  # a huge maximum would round the logarithm away
+    return shifted - np.logaddexp.reduce(shifted, axis, keepdims=True)
 
 
 def read_row(inputs: Slots, outputs: Slots) -> Row:
