@@ -359,3 +359,22 @@ def test_a_tile_function_may_not_store_where_it_loads(offset, found):
         k.Muls(register, ub, 2.0, rows * pitch)
         k.StoreReduced(ub[offset], register, "sum", True, rows, columns, pitch)
     assert {finding.check for finding in sim.run(k.finish(), soc=soc).findings} == found
+
+
+@pytest.mark.parametrize(("op", "more"), [("LogSoftmax", []), ("CrossEntropyLoss", [np.array([0, 3])])])
+def test_a_row_that_is_all_masked_with_the_least_float_is_uniform(op, more):
+    need(f"op.{op}")
+    x = np.zeros((2, 8), np.float32)
+    x[1] = np.finfo(np.float32).min
+    result = check(npuplan.plan(op, [x, *more], **where("2201")), [x, *more])
+    np.testing.assert_allclose(result.outputs[-1], -math.log(8), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("op", "weights"), [("Softmax", 0), ("LayerNorm", 2)])
+def test_the_padding_of_whole_rows_does_not_raise_the_overflow_flag(op, weights):
+    need(f"op.{op}")
+    rng = np.random.default_rng(0)
+    x = rng.uniform(99, 101, (40, 197)).astype(np.float16)
+    inputs = [x, *[np.ones(197, np.float16)] * weights]
+    plan = npuplan.plan(op, inputs, tiling={"schedule": "rows", "cores": 1, "rows": 20}, **where("2201"))
+    assert not check(plan, inputs).overflowed

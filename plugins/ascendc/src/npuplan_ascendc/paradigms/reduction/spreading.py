@@ -23,14 +23,14 @@ def spread(tile: Tile, vector: View, shape: ValueShape) -> View:
             _fill_rows(tile, dst, vector)
     else:
         with k.loop("row", tile.rows) as row:
-            k.Duplicate(dst[row * tile.pitch], k.GetValue(vector[row]), tile.columns)
+            k.Duplicate(dst[row * tile.pitch], k.GetValue(vector[row]), tile.spread_columns)
     return dst
 
 
 def _repeat_row(tile: Tile, dst: View, row: View) -> None:
     k = tile.k
     k.comment("Repeat one row down the tile, doubling each time.")
-    copy(k, dst, row, tile.columns)
+    copy(k, dst, row, tile.spread_columns)
     with doublings(k, tile.rows) as done:
         more = k.let("more_rows", minimum(done, tile.rows - done), mean_rows_a_doubling(tile.rows))
         copy(k, dst[done * tile.pitch], dst, more * tile.pitch)
@@ -48,7 +48,7 @@ def _fill_rows(tile: Tile, dst: View, values: View) -> None:
         along_the_row = (LANES // BLOCK_ELEMENTS, 0)  # the repeat strides, in blocks
         source = blocks[row * BLOCK_ELEMENTS]
         k.Muls(dst[row * tile.pitch], source, 1.0, LANES, repeats=repeats, blk=_SAME_SOURCE_BLOCK, rep=along_the_row)
-    with k.when(negate(tile.call_per_row)), strips(k, tile.columns) as strip:
+    with k.when(negate(tile.call_per_row)), strips(k, tile.spread_columns) as strip:
         down_the_rows = (tile.pitch // BLOCK_ELEMENTS, 1)
         k.Muls(dst[strip.start], blocks, 1.0, strip.count, repeats=tile.rows, blk=_SAME_SOURCE_BLOCK, rep=down_the_rows)
     tile.row_blocks.give(blocks)
