@@ -46,6 +46,14 @@ def _finite(values: Array) -> Array:
     return np.isfinite(values)
 
 
+def _in_active_lanes(core: Machine, lanes: Array) -> Array:
+    """A TileFunction is simulated on whole rows, but the chip masks their padding."""
+    if "masked_rows" not in core.state:
+        return lanes
+    rows, columns, pitch = core.state["masked_rows"]
+    return lanes.reshape(rows, pitch)[:, :columns] if lanes.size == rows * pitch else lanes
+
+
 def narrow(core: Machine, values: Array, dtype: str, sources: Sequence[Array] = ()) -> Array:
     """Results rounded to `dtype`. An Inf or NaN that none of `sources` held raises the overflow flag."""
     result = values.astype(numpy_dtype(dtype), copy=False)
@@ -61,7 +69,7 @@ def narrow(core: Machine, values: Array, dtype: str, sources: Sequence[Array] = 
     if not saturates:
         for source in sources:
             fresh = fresh & _finite(source)
-    if fresh.any():
+    if _in_active_lanes(core, fresh).any():
         state["overflow"] = state["overflowed"] = True
     if saturates:
         top = largest(dtype)

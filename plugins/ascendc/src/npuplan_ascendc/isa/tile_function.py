@@ -51,7 +51,11 @@ def _execute(core: Machine, call: Call, rows: int, columns: int, pitch: int) -> 
         core.fault("unsupported", f"{core.target.arch.npu_arch} has no vector registers; make the calls on UB")
     rules.check_fields(core, _fields(core.target, rows, columns, pitch))
     check_memory_order(core, call, _elements_in_ub)
-    core.run_body()
+    core.state["masked_rows"] = (rows, columns, pitch)  # the padding of a row raises no overflow flag
+    try:
+        core.run_body()
+    finally:
+        del core.state["masked_rows"]
 
 
 def _load_spread(
