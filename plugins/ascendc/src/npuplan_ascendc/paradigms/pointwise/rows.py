@@ -14,6 +14,7 @@ from npuplan_ascendc.paradigms.pointwise.shape_class import ShapeClass, Sink, So
 from npuplan_ascendc.stock import pointwise as stock
 from npuplan_ascendc.tiles import Axis, Piece, Strided, Transfer, knobs
 from npuplan_ascendc.tiles.copies import MAX_ROWS, copy_in, copy_out
+from npuplan_ascendc.tiles.padding import fill_padding
 
 _COLUMN_STEPS = 5  # candidates; our choice
 _ROW_STEPS = 4
@@ -149,8 +150,8 @@ class Rows(ScheduleBuilder):
     def _hoisted(self, group: hoisting.Group, task: _Rectangle, single_values: Values) -> dict[int, View]:
         by_row, by_column = group.varies[-2:]
         if by_column:
-            most = self.column_axis.size
-            return self.hoist(self.scratch, group, single_values, task.corner, task.columns.count, most, self.capacity)
+            count, most = task.columns.count, self.column_axis.size
+            return self.hoist(self.scratch, group, single_values, task.corner, count, most, self.capacity, task.pitch)
         if by_row:
             return self.hoist(self.scratch, group, single_values, task.corner, task.rows.count, _MOST_HOISTED_ROWS)
         return self.hoist(self.scratch, group, single_values, task.corner, count=1, most=1)
@@ -159,10 +160,17 @@ class Rows(ScheduleBuilder):
         values = dict(ready)
         with self.sources.reading([self._load(source, tile) for source in self.operands.direct]) as loaded:
             for source, view in zip(self.operands.direct, loaded, strict=True):
+                self._fill_padding(source, view, tile)
                 values[source.step] = self._spread(self.name(source), source.varies, view, tile.rows.count, tile.pitch)
             self.compute(self.scratch, values, self.results, tile.rows.count * tile.pitch)
         places = zip(self.shape_class.sinks, self.outputs_at(tile.corner), strict=True)
         self.results.store([self._store(sink, start, tile) for sink, start in places])
+
+    def _fill_padding(self, source: Source, loaded: View, tile: _Rectangle) -> None:
+        by_row, by_column = source.varies[-2:]
+        if by_column and self.must_fill_padding(loaded.dtype):
+            rows = tile.rows.count if by_row else 1
+            fill_padding(self.k, loaded, rows, tile.columns.count, tile.pitch, share=1 / self.column_axis.pieces)
 
     def _load(self, source: Source, tile: _Rectangle) -> Transfer:
         start = self.input_at(source, tile.corner)

@@ -7,16 +7,19 @@ from npuplan import Target
 from npuplan.builder import Builder
 from npuplan.expr import Expr, Num, ceil_div, maximum, minimum
 from npuplan.graph import Step
+from npuplan.primitives import COMPARISONS
 from npuplan.program import View
 from npuplan_ascendc import lowering, tiles
 from npuplan_ascendc.paradigms.pointwise.hoisting import Group
 from npuplan_ascendc.paradigms.pointwise.shape_class import ShapeClass, Sink, Source, extent_names
 from npuplan_ascendc.stock import pointwise as stock
 from npuplan_ascendc.tiles import Axis, InStreams, OutStreams, Slot, Strided, knobs
+from npuplan_ascendc.tiles.padding import fill_padding
 
 Values = dict[int, View | Num]  # by step: a tile, or a scalar
 
 _CORE_STEPS = 24  # candidates for the number of cores; our choice
+_NEVER_OVERFLOW = COMPARISONS | {"input", "const", "scalar", "where"}  # kinds of step
 
 
 def even_share(step: Num, steps: int, extent: Num, largest: Num, other_tasks: Num, cores: Num) -> Num:
@@ -118,6 +121,14 @@ class ScheduleBuilder:
             places.append(self.outputs[sink.output][offset + sink.start])
         return places
 
+    def must_fill_padding(self, dtype: str) -> bool:
+        """Whether a loaded row of `dtype` can end before its granule does, and what follows it could overflow.
+
+        A load fills whole blocks. Without DataCopyPad, a row's last piece is whole granules.
+        """
+        can_overflow = any(step.kind not in _NEVER_OVERFLOW for step in self.steps)
+        return can_overflow and self.arch.facts.copy_pad and tiles.block(dtype) < self.granule
+
     def hoist(
         self,
         scratch: lowering.Scratch,
@@ -127,16 +138,23 @@ class ScheduleBuilder:
         count: Num,
         most: Num,
         room: Num | None = None,
+        pitch: Num | None = None,
     ) -> dict[int, View]:
         """Load `count` values of the group's inputs from `position`, at `most` so many, and compute its results.
 
-        `room` is the size of the results' buffers, where the caller spreads them in place.
+        `room` is the size of the results' buffers, where the caller spreads them in place. If they are a row of a
+        tile, they are computed up to its `pitch`.
         """
         elements = most + self.granule
         self.k.comment("These steps read only broadcast operands, so they run before the spreading.")
         streams = self.in_streams(dict.fromkeys(group.inputs, elements))
         with streams.reading([Strided(self.input_at(source, position), count) for source in group.inputs]) as loaded:
             values = singles | {source.step: tile for source, tile in zip(group.inputs, loaded, strict=True)}
+            if pitch is not None:
+                for tile in loaded:
+                    if self.must_fill_padding(tile.dtype):
+                        fill_padding(self.k, tile, 1, count, pitch)
+                count = pitch
             size = elements if room is None else room
             results = {step: self.k.buf("hoisted", dtype, size) for step, dtype in group.results.items()}
             lowering.compute(self.k, scratch, self.steps, values, results, count)

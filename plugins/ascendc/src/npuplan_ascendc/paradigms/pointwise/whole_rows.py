@@ -21,6 +21,7 @@ from npuplan_ascendc.paradigms.pointwise.shape_class import own_extents
 from npuplan_ascendc.stock import pointwise as stock
 from npuplan_ascendc.tiles import Axis, InStreams, OutStreams, Piece, Slot, Strided, Transfer, knobs
 from npuplan_ascendc.tiles.copies import MAX_ROWS, copy_in, copy_out
+from npuplan_ascendc.tiles.padding import fill_padding
 
 _CORE_STEPS = 12  # candidates; our choice
 _ROW_STEPS = 4
@@ -242,6 +243,10 @@ class _Walk:
         scratch = self.schedule.scratch
         with self.k.stage(f"split_for_{self.name}"):
             dense = {part: splitter.take(part, strand.length, loaded[part.tensor], tile) for part in strand.reads}
+        if self.is_strided:  # only then can several groups have fewer rows than they have room for
+            used, room = tile.rows * strand.length, self.full.rows * strand.length
+            for view in dense.values():
+                fill_padding(self.k, view, tile.groups, used, room, share=1 / self.axes[-1].pieces)
         values: dict[int, View | Num] = {part.step: view for part, view in dense.items()}
         steps = [part.step for part in strand.writes]
         count = used_rows(self.full, tile) * strand.length

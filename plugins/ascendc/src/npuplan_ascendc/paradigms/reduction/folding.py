@@ -59,11 +59,11 @@ def _reduce_columns(tile: Tile, how: str, dst: View, src: View, work: View) -> N
     if work != src:  # the first fold also moves the tile into `work`
         rows = k.let("half_rows", ceil_div(tile.rows, 2))
         middle = (rows - 1) * tile.pitch
-        copy(k, work[middle], src[middle], tile.columns)
+        copy(k, work[middle], src[middle], tile.computed_columns)
         with k.when(tile.rows > 1, share=1):
             k.call(COMBINE[how], work, src, src[rows * tile.pitch], (tile.rows - rows) * tile.pitch)
     fold_rows(k, how, work, rows, tile.pitch)
-    copy(k, dst, work, tile.columns)
+    copy(k, dst, work, tile.computed_columns)
 
 
 def _fold_to_lanes(tile: Tile, how: str, work: View, src: View) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from npuplan import dtypes
-from npuplan.expr import Num
+from npuplan.expr import Num, negate, where
 from npuplan.hardware import Arch
 from npuplan.program import View
 from npuplan_ascendc.isa.reducers import WIDE
@@ -90,9 +90,29 @@ class PackedQueues(Queues):
             super().hold(values, step, view)
             return
         transposed = self._scratch.take(view.dtype)
-        self.k.Gather(transposed, view, self._offsets[step], 0, self.tile.count(ValueShape.FULL))
+        if self.tile.computes_padding:
+            self._unpack_with_padding(values.tile, transposed, view, self._offsets[step])
+        else:
+            self.k.Gather(transposed, view, self._offsets[step], 0, self.tile.count(ValueShape.FULL))
         self.release(step)
         values.hold_scratch(values.node(step), transposed)
+
+    def _unpack_with_padding(self, tile: Tile, transposed: View, loaded: View, offsets: View) -> None:
+        """A tile that is not full repeats the last row that was loaded, since stale bytes could overflow."""
+        k = self.k
+        is_short = tile.columns < tile.pitch
+        short_share = where(is_short, self.short_tile_share(), 0)
+        with k.when(negate(is_short), 1 - short_share):
+            k.Gather(transposed, loaded, offsets, 0, self.tile.count(ValueShape.FULL))
+        with k.when(is_short, short_share):
+            vectors = tile.scratch[ValueShape.PER_COLUMN]  # a whole tile of offsets would take more of UB
+            clamped = vectors.take("int32")
+            with k.loop("element", tile.rows) as element:
+                start = element * tile.pitch
+                last_offset = ((tile.columns - 1) * tile.rows + element) * dtypes.size(loaded.dtype)
+                k.Mins(clamped, offsets.reinterpret("int32")[start], last_offset, tile.pitch)
+                k.Gather(transposed[start], loaded, clamped.reinterpret("uint32"), 0, tile.pitch)
+            vectors.give(clamped)
 
     def store(self, values: Values, steps: Sequence[int], window: Window, condition: Num = 1) -> None:
         with self.writing(steps, window, condition) as results:

@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 from npuplan import dtypes
 from npuplan.builder import Builder
-from npuplan.expr import Num, eq, every
+from npuplan.expr import Num, ceil_div, eq, every, minimum
 from npuplan.program import BLOCK_BYTES, View
 from npuplan_ascendc.paradigms.reduction.shape_class import ShapeClass
-from npuplan_ascendc.paradigms.reduction.tile import Tile
+from npuplan_ascendc.paradigms.reduction.tile import Tile, ValueShape
 from npuplan_ascendc.paradigms.reduction.values import Values
 from npuplan_ascendc.paradigms.reduction.windows import Window
 from npuplan_ascendc.tiles import InStreams, OutStreams, Slot, block
 from npuplan_ascendc.tiles.copies import copy_in, copy_out
+from npuplan_ascendc.tiles.padding import fill_padding
 
 Batch = tuple[int, ...]  # the tensors that travel in one queue
 _POSITIONS = ("VECIN", "VECOUT")
@@ -202,7 +203,23 @@ class Queues:
 
     def hold(self, values: Values, step: int, view: View) -> None:
         """Give `values` a loaded input, to release when it has done with it."""
+        self._fill_padding(values.tile, step, view)
         values.hold(values.node(step), view, lambda _: self.release(step))
+
+    def _has_padding(self, step: int) -> bool:
+        return self.tile.computes_padding and self.tile.column_group in self.shape_class.spans[step]
+
+    def short_tile_share(self) -> Num:
+        """For the price: the share of the tiles that may have fewer columns than fit, which is the last of each run."""
+        group = self.tile.column_group
+        has_run_per_core = group == self.shape_class.kept_group and not self.shape_class.loops_around(group)
+        runs = self.k.block_dim if has_run_per_core else 1
+        return minimum(runs / ceil_div(self.shape_class.extent(group), self.tile.pitch), 1)
+
+    def _fill_padding(self, tile: Tile, step: int, view: View) -> None:
+        if self._has_padding(step):
+            rows = tile.rows if tile.shape(step) == ValueShape.FULL else 1
+            fill_padding(self.k, view, rows, tile.columns, tile.pitch, self.short_tile_share())
 
     def load(self, values: Values, steps: Sequence[int], window: Window) -> None:
         picks = [step for step in steps if step in self.shape_class.picks]
@@ -211,6 +228,8 @@ class Queues:
         for step in picks:
             node = values.node(step)
             picked = self.tile.scratch[node.shape].take(self.shape_class.steps[step].dtype)
+            if self._has_padding(step) and dtypes.is_float(picked.dtype):
+                self.k.Duplicate(picked, 1.0, values.tile.count(node.shape))  # for the padding, which no index fills
             self._pick(step, window, picked)
             values.hold_scratch(node, picked)
 

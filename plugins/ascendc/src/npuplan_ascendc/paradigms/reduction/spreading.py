@@ -23,14 +23,14 @@ def spread(tile: Tile, vector: View, shape: ValueShape) -> View:
             _fill_rows(tile, dst, vector)
     else:
         with k.loop("row", tile.rows) as row:
-            k.Duplicate(dst[row * tile.pitch], k.GetValue(vector[row]), tile.spread_columns)
+            k.Duplicate(dst[row * tile.pitch], k.GetValue(vector[row]), tile.computed_columns)
     return dst
 
 
 def _repeat_row(tile: Tile, dst: View, row: View) -> None:
     k = tile.k
     k.comment("Repeat one row down the tile, doubling each time.")
-    copy(k, dst, row, tile.spread_columns)
+    copy(k, dst, row, tile.computed_columns)
     with doublings(k, tile.rows) as done:
         more = k.let("more_rows", minimum(done, tile.rows - done), mean_rows_a_doubling(tile.rows))
         copy(k, dst[done * tile.pitch], dst, more * tile.pitch)
@@ -44,11 +44,11 @@ def _fill_rows(tile: Tile, dst: View, values: View) -> None:
         tile.scratch[ValueShape.FULL].reserve_for_select()
     k.Brcb(blocks, values, ceil_div(tile.rows, BLOCK_ELEMENTS))
     with k.when(tile.call_per_row), k.loop("row", tile.rows) as row:
-        repeats = ceil_div(tile.columns, LANES)
+        repeats = ceil_div(tile.computed_columns, LANES)
         along_the_row = (LANES // BLOCK_ELEMENTS, 0)  # the repeat strides, in blocks
         source = blocks[row * BLOCK_ELEMENTS]
         k.Muls(dst[row * tile.pitch], source, 1.0, LANES, repeats=repeats, blk=_SAME_SOURCE_BLOCK, rep=along_the_row)
-    with k.when(negate(tile.call_per_row)), strips(k, tile.spread_columns) as strip:
+    with k.when(negate(tile.call_per_row)), strips(k, tile.computed_columns) as strip:
         down_the_rows = (tile.pitch // BLOCK_ELEMENTS, 1)
         k.Muls(dst[strip.start], blocks, 1.0, strip.count, repeats=tile.rows, blk=_SAME_SOURCE_BLOCK, rep=down_the_rows)
     tile.row_blocks.give(blocks)

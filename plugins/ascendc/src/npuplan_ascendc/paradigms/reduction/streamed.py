@@ -112,7 +112,7 @@ class Passes:
         """One pass, after which `outer` holds the reductions of this depth."""
         k = self.k
         shape_class = self.shape_class
-        count = task.window.counts[shape_class.kept_group]
+        count = task.window.counts[shape_class.kept_group] if shape_class.along_rows else outer.tile.computed_columns
         hows = {step: shape_class.how(step) for step in shape_class.reductions if shape_class.depths[step] == depth}
         k.comment(f"Pass {depth}: the {' and the '.join(hows.values())}, chunk by chunk.")
         trees = {

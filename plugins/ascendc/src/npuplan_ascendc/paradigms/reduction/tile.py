@@ -102,15 +102,14 @@ class Tile:
         return any(self.shape(step) == ValueShape.PER_ROW for step in self.shape_class.tensors)
 
     @property
-    def spread_columns(self) -> Num:
-        """The columns that spread values fill. They include the padding of rows that the tile holds whole.
+    def computes_padding(self) -> bool:
+        """Whether calls run on from one row to the next. Registers are masked at the end of each row."""
+        return not (self.fuses or self.is_one_row)
 
-        DataCopyPad pads a row with its first element. The padding then repeats the first column's arithmetic, and
-        does not raise the overflow flag, as arithmetic on arbitrary bytes could.
-        """
-        holds_whole_rows = self.columns == self.shape_class.extent(self.column_group)
-        is_spread_in_ub = self.shape_class.along_rows and self.in_repeats
-        return self.pitch if holds_whole_rows and is_spread_in_ub else self.columns
+    @property
+    def computed_columns(self) -> Num:
+        """The columns that calls compute on. Those of the padding must repeat real ones, or they could overflow."""
+        return self.pitch if self.computes_padding else self.columns
 
     def shape(self, step: int) -> ValueShape:
         span = self.shape_class.spans[step]
@@ -123,7 +122,7 @@ class Tile:
         if shape == ValueShape.FULL:
             return self.rows * self.pitch
         if shape == ValueShape.PER_COLUMN:
-            return self.spread_columns
+            return self.computed_columns
         return self.rows if shape == ValueShape.PER_ROW else 1
 
     def capacity(self, shape: ValueShape) -> Num:

@@ -14,7 +14,7 @@ from npuplan_ascendc import lowering
 from npuplan_ascendc.isa.reducers import COMBINE, IDENTITY, LANES, WIDE
 from npuplan_ascendc.paradigms.reduction.folding import fold_rows
 from npuplan_ascendc.paradigms.reduction.queues import Queues
-from npuplan_ascendc.paradigms.reduction.tile import BLOCK_ELEMENTS
+from npuplan_ascendc.paradigms.reduction.tile import BLOCK_ELEMENTS, ValueShape
 from npuplan_ascendc.paradigms.reduction.values import Values
 from npuplan_ascendc.paradigms.reduction.vector_calls import copy
 from npuplan_ascendc.paradigms.reduction.windows import Window
@@ -99,7 +99,8 @@ class Totals:
                 self.k.call(combine, accumulator, accumulator, partial, tile.columns)
                 tile.scratch[tile.shape(step)].give(partial)
             else:
-                self.k.call(combine, accumulator, accumulator, values.make(operand), tile.count(operand.shape))
+                count = tile.columns if operand.shape == ValueShape.PER_COLUMN else tile.count(operand.shape)
+                self.k.call(combine, accumulator, accumulator, values.make(operand), count)
             values.set_goals(goal for goal in values.goals if goal.step != step)
 
     def _combine(self, workspace: View) -> None:
