@@ -116,10 +116,15 @@ def print_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None
     click.echo(table_text(header, rows))
 
 
+def printable(text: str) -> str:
+    """Text may quote a user's file, and a terminal takes some characters as commands."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
 def table_text(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
     """Aligned columns, with a dash for None and nothing that a terminal would take as a command."""
     cells = [["-" if cell is None else str(cell) for cell in row] for row in (header, *rows)]
-    cells = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in cells]
+    cells = [[printable(cell) for cell in row] for row in cells]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 

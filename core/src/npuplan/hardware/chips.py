@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from npuplan.configs import config_error, freeze, load_json, thaw
 from npuplan.errors import unknown
 from npuplan.hardware.facts import ArchFacts, read_facts
-from npuplan.hardware.links import CollectiveCosts, Link, as_json
+from npuplan.hardware.links import BYTES_PER_US_AT_1_GBPS, CollectiveCosts, Link, as_json
 from npuplan.hookspecs import hookimpl
 
 if TYPE_CHECKING:
@@ -47,6 +47,11 @@ class Soc:
     def label(self) -> str | None:
         """The name that gives this hardware again: unlike `name`, it tells a virtual NPU from its card."""
         return f"{self.name}{self.template}" if self.template else self.name
+
+    @property
+    def bytes_per_us(self) -> float | None:
+        """The peak bandwidth of global memory, if it is known."""
+        return self.bandwidth_gbps * BYTES_PER_US_AT_1_GBPS if self.bandwidth_gbps else None
 
     @property
     def available_vector_cores(self) -> "Num":

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+BYTES_PER_US_AT_1_GBPS = 1e3
 Topology = Literal["mesh", "switch", "double_ring"]
 
 

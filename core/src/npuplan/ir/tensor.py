@@ -33,6 +33,10 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return dtypes.nbytes(self.dtype, self.elements)
+
+    @property
     def dynamic(self) -> bool:
         return min(self.shape, default=0) < 0
 

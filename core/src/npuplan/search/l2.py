@@ -6,7 +6,6 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple, cast
 
-from npuplan.ir import dtypes
 from npuplan.ir.expr import var
 from npuplan.ir.tensor import Tensor
 
@@ -22,7 +21,7 @@ class Operand(NamedTuple):
     def bytes(self) -> int:
         if self.touched_bytes is not None:
             return self.touched_bytes
-        return dtypes.nbytes(self.tensor.dtype, self.tensor.elements)
+        return self.tensor.nbytes
 
 
 class Carried(NamedTuple):

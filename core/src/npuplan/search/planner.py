@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from npuplan.errors import InputError, UnsupportedError, unknown
 from npuplan.hardware.coverage import KernelSize
-from npuplan.ir import dtypes
 from npuplan.ir.evaluate import compile_exprs
 from npuplan.ir.graph import Graph
 from npuplan.ir.kernel import Kernel
@@ -248,7 +247,7 @@ def _size_of(graph: Graph) -> KernelSize | None:
     tensors = {i: Tensor(graph.steps[i].dtype, graph.shapes[i]) for i in (*graph.inputs, *graph.outputs)}
     if any(not isinstance(extent, int) for tensor in tensors.values() for extent in tensor.shape):
         return None
-    sizes = {i: dtypes.nbytes(tensor.dtype, tensor.elements) for i, tensor in tensors.items()}
+    sizes = {i: tensor.nbytes for i, tensor in tensors.items()}
     written = sum(sizes[i] for i in graph.outputs)
     total = written + sum(sizes[i] for i in graph.inputs)
     return KernelSize(total, written, written / total if total else 0)

@@ -14,7 +14,6 @@ from npuplan.search.planner import Job
 from npuplan.target.resolve import Target
 
 STARTS = ("cold", "warm", "repeated")
-_BYTES_PER_MICROSECOND = 1e3  # at 1 GB/s
 CacheState = str | Carried  # what `plan` takes as `cache`
 
 
@@ -92,7 +91,7 @@ class OperatorSequence:
         """
         if start not in STARTS:
             raise InputError(unknown("start", start, STARTS))
-        bytes_per_us = _BYTES_PER_MICROSECOND * (target.soc.bandwidth_gbps or math.inf)
+        bytes_per_us = target.soc.bytes_per_us or math.inf
         l2 = L2Contents(target.soc.memories.get("L2", 0))
         if start != "cold":
             l2.run(self.inputs, ())

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from npuplan.errors import InputError, TargetError, UnsupportedError, unknown
-from npuplan.hardware.links import CollectiveCosts, Link
+from npuplan.hardware.links import BYTES_PER_US_AT_1_GBPS, CollectiveCosts, Link
 from npuplan.target.resolve import Target
 
 ALL_REDUCE = "AllReduce"
@@ -19,7 +19,6 @@ KINDS = (ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, *MOE_KINDS)
 MEASURED = "measured"
 INFERRED = "inferred"
 
-BYTES_PER_US_AT_1_GBPS = 1000
 # Our own limit, far above any device's memory, to catch a mistaken unit.
 MAX_BYTES = 1 << 50
 # Our choice, as no timing can test it: where nothing was measured, the band's ratios are raised to this power.

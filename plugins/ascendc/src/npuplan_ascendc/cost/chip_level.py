@@ -14,7 +14,6 @@ from npuplan.expr import Num, maximum, minimum, total
 from npuplan.pricing import Carried
 
 VECTOR_SIDE = "AIV "  # before the name of a pipe of the vector cores, in a mixed kernel
-_BYTES_PER_MICROSECOND = 1e3  # at 1 GB/s
 _ARITHMETIC_PIPES = ("V", "M")
 # The vector cores of a cube kernel copy to our own workspace, which says nothing of the vendor's kernel.
 _VECTOR_KERNEL_OVERHEADS = ("row_cycles", "mte3_extra")
@@ -192,8 +191,8 @@ def _setup_cycles(shape: Shape, stock: Mapping[str, Num]) -> Num:
 
 def _peak_bytes_per_cycle(target: Target) -> Num:
     soc = target.soc
-    if soc.bandwidth_gbps and soc.clock_mhz:
-        return _BYTES_PER_MICROSECOND * soc.bandwidth_gbps / soc.clock_mhz
+    if soc.bytes_per_us and soc.clock_mhz:
+        return soc.bytes_per_us / soc.clock_mhz
     assumed: Num = target.params.chip["memory_bytes_per_cycle"]
     return assumed
 

@@ -7,7 +7,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from npuplan.errors import Error
 from npuplan.tensor import Tensor
 from npuplan_profile.files.reader import Kernel, Profile
+from npuplan_profile.pricing.dataflow import Contents
 from npuplan_profile.pricing.runs import Run, slots
 
 Places = NDArray[np.intp]  # in `Calls.order`
@@ -23,17 +23,6 @@ LOOKAHEAD_CALLS = 32  # searched for a tensor's reader; our choice, about one la
 MIN_SHARE = 0.001  # of the compute time; our choice. A smaller saving is not worth a change to the model
 _BACKWARD_OR_OPTIMISER = re.compile(r"Grad|Backprop|Backward|Adam|Momentum|SGD", re.IGNORECASE)
 _CLEARS_WORKSPACE = "MemSet"  # it runs before a kernel that adds atomically, and records no tensors
-
-
-class Contents(NamedTuple):
-    """What a view keeps of a tensor. A profile has no addresses, so tensors are matched by this."""
-
-    dtype: str
-    elements: int
-
-    @classmethod
-    def of(cls, tensor: Tensor) -> Contents:
-        return cls(tensor.dtype, tensor.elements)
 
 
 @dataclass(frozen=True)

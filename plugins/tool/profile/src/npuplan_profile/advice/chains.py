@@ -13,7 +13,8 @@ from npuplan.errors import Error
 from npuplan.graph import Family, Graph, needed
 from npuplan.planning import Operand, OperatorCall, OperatorSequence, find_operator
 from npuplan.tensor import Tensor
-from npuplan_profile.advice.calls import Calls, Contents, Places, Row
+from npuplan_profile.advice.calls import Calls, Places, Row
+from npuplan_profile.pricing.dataflow import Contents
 
 PLACEHOLDER = 2.0  # for a constant that a profile lacks, where the default of 1 would drop its step from the formula
 _FUSABLE_FAMILIES = frozenset({Family.LEAF, Family.POINTWISE, Family.REDUCTION, Family.PRODUCT, Family.LAYOUT})

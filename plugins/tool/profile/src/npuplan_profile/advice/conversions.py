@@ -14,10 +14,11 @@ from npuplan import dtypes
 from npuplan.errors import Error
 from npuplan.formats import FRACTAL_NZ
 from npuplan.tensor import Tensor, tensor_text
-from npuplan_profile.advice.calls import Calls, Contents, Places, Row
+from npuplan_profile.advice.calls import Calls, Places, Row
 from npuplan_profile.advice.pricing import Pricer, error_ratio, time_us
 from npuplan_profile.advice.record import CONVERSION, Advice
 from npuplan_profile.advice.weights import CONVERT_TO_NZ, IS_CONSTANT
+from npuplan_profile.pricing.dataflow import Contents
 from npuplan_profile.pricing.runs import Run
 
 # The kernels that only move or convert data, and where each usually comes from.

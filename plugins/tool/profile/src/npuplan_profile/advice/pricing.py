@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import npuplan
-from npuplan import Plan, Target, dtypes
+from npuplan import Plan, Target
 from npuplan.configs import pairs_text
 from npuplan.errors import UnsupportedError
-from npuplan.tensor import Tensor, tensor_text
+from npuplan.tensor import tensor_text
 from npuplan_profile.pricing.limits import memory_us, streaming_us
 from npuplan_profile.pricing.runs import Run
 
 
 def time_us(plan: Plan) -> float:
     return plan.time_us or 0
-
-
-def _bytes(tensors: Iterable[Tensor]) -> int:
-    return sum(dtypes.nbytes(each.dtype, each.elements) for each in tensors)
 
 
 def error_ratio(plan: Plan) -> float:
@@ -44,8 +40,8 @@ class Pricer:
 
     def settled_us(self, plan: Plan) -> float:
         """A plan's time in a model, where the output that it leaves in L2 has to reach the memory too."""
-        read_bytes = min(plan.traffic["read"], _bytes(filter(None, plan.inputs)))
-        written_bytes = _bytes(plan.outputs)
+        read_bytes = min(plan.traffic["read"], sum(each.nbytes for each in plan.inputs if each))
+        written_bytes = sum(each.nbytes for each in plan.outputs)
         soc = self.target.soc
         settled_us = max(time_us(plan), memory_us(read_bytes + written_bytes, soc))
         if read_bytes + written_bytes > soc.memories.get("L2", 0):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from npuplan.cli.options import table_text
+from npuplan.cli.options import printable, table_text
 
 if TYPE_CHECKING:
     from npuplan_profile.advice import Advice
@@ -58,7 +58,7 @@ def _summary(analysis: Analysis) -> list[str]:
     if analysis.target:
         lines.append(_planned_share(analysis))
         lines.append(_savings(analysis))
-    return lines + [f"Note: {_printable(note)}" for note in analysis.notes]
+    return lines + [f"Note: {printable(note)}" for note in analysis.notes]
 
 
 def _savings(analysis: Analysis) -> str:
@@ -158,7 +158,7 @@ def _changes(advice: Sequence[Advice], top: int) -> list[str]:
     if advice[top:]:
         rest_us = sum(each.saving_us or 0 for each in advice[top:])
         lines.append(f"... and {len(advice[top:])} more, which save {_us(rest_us)} us; raise --top")
-    return list(map(_printable, lines))
+    return list(map(printable, lines))
 
 
 def _conversions(advice: Sequence[Advice], top: int) -> list[str]:
@@ -217,11 +217,6 @@ def _columns(finding: Finding) -> dict[str, object]:
         "bound": finding.bound,
         "calibration": finding.calibration,
     }
-
-
-def _printable(text: str) -> str:
-    """A line may quote the file, and a terminal takes some characters as commands."""
-    return text if text.isprintable() else repr(text)[1:-1]
 
 
 def _clip(text: str, width: int) -> str:

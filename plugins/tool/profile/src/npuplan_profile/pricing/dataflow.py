@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from npuplan import Target
+from npuplan import Target, Tensor
 from npuplan.planning import Carried, Operand, OperatorCall, OperatorSequence
 from npuplan_profile.pricing.demand import Demand, Use
 
@@ -25,6 +25,17 @@ _FIRST_CALLS = 2048  # of the profile, which are all followed
 _CALLS_OF_EACH = 4  # of each kernel, which are followed wherever they are
 
 
+class Contents(NamedTuple):
+    """What a view keeps of a tensor. A profile has no addresses, so tensors are matched by this."""
+
+    dtype: str
+    elements: int
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Contents:
+        return cls(tensor.dtype, tensor.elements)
+
+
 class _Output(NamedTuple):
     position: int  # of its call in the profile
     name: str
@@ -32,10 +43,10 @@ class _Output(NamedTuple):
 
 class _RecentOutputs:
     def __init__(self) -> None:
-        self._by_size: dict[tuple[str, int], deque[_Output]] = defaultdict(lambda: deque(maxlen=_RECENT_CALLS))
+        self._by_contents: dict[Contents, deque[_Output]] = defaultdict(lambda: deque(maxlen=_RECENT_CALLS))
 
     def add(self, use: Use, output: _Output) -> None:
-        self._by_size[use.tensor.dtype, use.tensor.elements].appendleft(output)
+        self._by_contents[Contents.of(use.tensor)].appendleft(output)
 
     def producers(self, reads: Sequence[Use], position: int) -> list[str | None]:
         """For each input of the call at `position`, the output that it is. No two are the same one."""
@@ -47,7 +58,7 @@ class _RecentOutputs:
     def _latest(self, use: Use, position: int, taken: Sequence[str | None]) -> str | None:
         if use.is_persistent:
             return None
-        for output in self._by_size[use.tensor.dtype, use.tensor.elements]:
+        for output in self._by_contents[Contents.of(use.tensor)]:
             if position - output.position > _RECENT_CALLS:
                 break
             if output.name not in taken:

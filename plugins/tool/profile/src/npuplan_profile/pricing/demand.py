@@ -16,8 +16,6 @@ from npuplan.tensor import Tensor
 from npuplan_profile.files.reader import Kernel
 from npuplan_profile.pricing.runs import Run, slots
 
-BYTES_PER_US = 1e3  # at 1 GB/s
-
 
 @dataclass(frozen=True)
 class Use:
@@ -55,10 +53,6 @@ class Demand:
         return sum(use.touched_bytes for use in self.reads if use.is_persistent)
 
 
-def _bytes(tensor: Tensor) -> int:
-    return int(dtypes.nbytes(tensor.dtype, tensor.elements))
-
-
 def of_plan(recorded: Run, plan: Plan) -> Demand:
     """`plan` is of the same call, but may leave out the padding that `recorded` has."""
     graph = plan.job.graph
@@ -68,12 +62,12 @@ def of_plan(recorded: Run, plan: Plan) -> Demand:
     weights = set(_weights(graph))
     reads = []
     for place, (tensor, planned, buffer) in enumerate(zip(tensors, plan.job.inputs, buffers, strict=True)):
-        most = _bytes(planned) * cast(float, substitute(buffer.read_share, plan.values))
+        most = planned.nbytes * cast(float, substitute(buffer.read_share, plan.values))
         touched = min(most, cached.get(place, most), plan.traffic["read"])
         reads.append(Use(tensor, int(touched), buffer.is_persistent or place in weights))
     updated = plan.job.operator.updates(graph)
     writes = [
-        Use(tensor, int(min(_bytes(planned), plan.traffic["written"])), updates=updated.get(place))
+        Use(tensor, int(min(planned.nbytes, plan.traffic["written"])), updates=updated.get(place))
         for place, (tensor, planned) in enumerate(zip(recorded.outputs, plan.outputs, strict=True))
     ]
     operations = 0.0
@@ -146,15 +140,15 @@ def of_row(kernel: Kernel, target: Target) -> Demand:
     most = _movable_bytes(kernel.median_us, target)
 
     def uses(tensors: list[Tensor | None]) -> tuple[Use, ...]:
-        return tuple(Use(tensor, _bytes(tensor)) for tensor in tensors if tensor and _bytes(tensor) <= most)
+        return tuple(Use(tensor, tensor.nbytes) for tensor in tensors if tensor and tensor.nbytes <= most)
 
     return Demand(uses(inputs), uses(outputs))
 
 
 def _movable_bytes(time_us: float, target: Target) -> float:
     soc = target.soc
-    if not (soc.bandwidth_gbps and soc.clock_mhz):
+    if not (soc.bytes_per_us and soc.clock_mhz):
         return math.inf
-    through_memory = soc.memories.get("L2", 0) + time_us * soc.bandwidth_gbps * BYTES_PER_US
+    through_memory = soc.memories.get("L2", 0) + time_us * soc.bytes_per_us
     through_l2 = time_us * soc.clock_mhz * target.params.chip.get("l2_bytes_per_cycle", math.inf)
     return float(min(through_memory, through_l2))

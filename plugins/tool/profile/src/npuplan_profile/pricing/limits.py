@@ -8,7 +8,7 @@ from typing import NamedTuple
 from npuplan import Plan
 from npuplan.hardware import Soc
 from npuplan.planning import Carried
-from npuplan_profile.pricing.demand import BYTES_PER_US, Demand
+from npuplan_profile.pricing.demand import Demand
 
 
 class Limits(NamedTuple):
@@ -43,7 +43,7 @@ def limits_of(demand: Demand, cache: str | Carried, soc: Soc) -> Limits:
 
 
 def memory_us(size: float, soc: Soc) -> float:
-    return size / (soc.bandwidth_gbps * BYTES_PER_US) if soc.bandwidth_gbps else 0
+    return size / soc.bytes_per_us if soc.bytes_per_us else 0
 
 
 def overflows_l2(demand: Demand, soc: Soc) -> bool:
@@ -54,7 +54,7 @@ def overflows_l2(demand: Demand, soc: Soc) -> bool:
 def smaller_l2_us(demand: Demand, measured_us: float, here: Soc, there: Soc) -> float:
     """The least time on `there` of a call that beat the bandwidth on `here` with the help of L2. Otherwise zero."""
     l2_here = here.memories.get("L2", 0)
-    held_bytes = demand.touched_bytes - measured_us * (here.bandwidth_gbps or 0) * BYTES_PER_US
+    held_bytes = demand.touched_bytes - measured_us * (here.bytes_per_us or 0)
     if not (overflows_l2(demand, there) and 0 < held_bytes <= l2_here):
         return 0
     share_of_l2 = min(there.memories.get("L2", 0) / l2_here, 1)
